@@ -1,0 +1,1 @@
+"""Safe leases on shared, logged-in browser profiles."""

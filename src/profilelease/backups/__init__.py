@@ -1,0 +1,1 @@
+"""Encryption, the cookie jar and snapshots."""

@@ -1,0 +1,60 @@
+"""The public errors. A message says what happened, then what to do next."""
+
+from profilelease.core.checkpoint import Checkpoint
+
+
+class ProfileLeaseError(Exception):
+    """Base of every error. `profile` and `task` are set where they are known."""
+
+    # Exceptions pickle as (args, __dict__), so the extra fields must stay optional keywords.
+    def __init__(self, message: str, *, profile: str | None = None, task: str | None = None) -> None:
+        super().__init__(message)
+        self.profile = profile
+        self.task = task
+
+
+class Busy(ProfileLeaseError):
+    """Someone else has the profile, or it is disabled. Worth trying again."""
+
+
+class LeaseLost(ProfileLeaseError):
+    """This lease is over and its owner is fenced. Delivering the task again is safe."""
+
+
+class StoreUnavailable(ProfileLeaseError):
+    """The database or the snapshot storage cannot be used just now. Worth trying again."""
+
+
+class BrowserUnavailable(ProfileLeaseError):
+    """The browser is missing or was refused, or the pinned proxy is down. Worth trying again."""
+
+
+class NeedsReview(ProfileLeaseError):
+    """A person has to decide before this can go on."""
+
+
+class AlreadyDone(ProfileLeaseError):
+    """The task was finished or cancelled earlier. `checkpoint` is its last one."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        profile: str | None = None,
+        task: str | None = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        super().__init__(message, profile=profile, task=task)
+        self.checkpoint = checkpoint
+
+
+class StepAlreadyDone(ProfileLeaseError):
+    """This task has already finished that sensitive step."""
+
+
+class UnknownProfile(ProfileLeaseError):
+    """No profile has that name or tag."""
+
+
+class InvalidInput(ProfileLeaseError, ValueError):
+    """An argument, a setting or a file was refused. Nothing has changed."""

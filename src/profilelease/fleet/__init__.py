@@ -1,0 +1,1 @@
+"""Use cases: profiles, leasing, recovery and review."""

@@ -1,0 +1,1 @@
+"""The process that stands between one lease's browser and everything else."""

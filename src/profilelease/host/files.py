@@ -1,0 +1,55 @@
+"""Private directories and writes that survive a crash."""
+
+import contextlib
+import os
+from pathlib import Path
+
+
+def make_private_dir(path: Path) -> None:
+    """Create `path` and any missing parents, each open to this user alone."""
+    if not path.parent.exists():
+        make_private_dir(path.parent)
+    path.mkdir(mode=0o700, exist_ok=True)
+
+
+def sync_dir(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True, mode: int = 0o600) -> None:
+    """Replace `path` whole. For one writer at a time: the next write reuses a killed one's draft."""
+    draft = path.with_name(path.name + ".new")
+    try:
+        _write(draft, data, durable, mode)
+        draft.replace(path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
+    if durable:
+        sync_dir(path.parent)
+
+
+def create_once(path: Path, data: bytes) -> bytes:
+    """Give `path` this content unless it exists, and return what it holds. Racers all get the same."""
+    if not path.exists():
+        draft = path.with_name(f"{path.name}.{os.urandom(6).hex()}.new")
+        try:
+            _write(draft, data, True, 0o600)
+            with contextlib.suppress(FileExistsError):
+                os.link(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+        sync_dir(path.parent)
+    return path.read_bytes()
+
+
+def _write(path: Path, data: bytes, durable: bool, mode: int) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode), "wb") as file:
+        file.write(data)
+        file.flush()
+        if durable:
+            os.fsync(file.fileno())
