@@ -1,0 +1,60 @@
+import os
+
+import pytest
+
+from tests.support.isolation import keep_to_loopback
+
+
+def pytest_configure():
+    if os.environ.get("TESTS_MAY_REACH_NETWORK") == "1":
+        return
+    try:
+        keep_to_loopback()
+    except OSError as error:
+        raise pytest.UsageError(
+            f"Cannot keep the tests off the network ({error}), and browsers call their vendors. "
+            "Run them as root or where user namespaces are allowed, or set TESTS_MAY_REACH_NETWORK=1."
+        ) from None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _without_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _without_skips_in_ci((yield))
+
+
+def _without_skips_in_ci(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"CI runs every test, but this one was not run. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _clean_environment():
+    """Hide the developer's own settings and proxies, from fixtures of every scope."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("PROFILELEASE_") or name.upper().endswith("_PROXY"):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty PROFILELEASE_HOME, outside `tmp_path`."""
+    path = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("PROFILELEASE_HOME", str(path))
+    return path
+
+
+@pytest.fixture
+def shop():
+    from tests.support.site import Site
+
+    with Site() as site:
+        yield site
