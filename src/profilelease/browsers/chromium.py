@@ -1,0 +1,144 @@
+"""How Chromium is launched: over a pipe, behind the gate, and with nothing to restore."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from profilelease.browsers.builds import Build, find_browser, identify_build
+from profilelease.browsers.layout import lookup, profile_folders, read_settings
+from profilelease.core.errors import BrowserUnavailable
+from profilelease.host.files import write_atomically
+
+__all__ = ["Build", "command_line", "find_browser", "identify_build", "prepare"]
+
+_ALWAYS = (
+    "--remote-debugging-pipe",
+    # No way round the gate: not for loopback, DNS, QUIC or WebRTC (the headless shell has its own flag).
+    "--proxy-bypass-list=<-loopback>",
+    "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
+    "--disable-quic",
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+    # Less traffic that is not the account's, and no prompts.
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--no-first-run",
+    "--no-default-browser-check",
+    "--hide-crash-restore-bubble",
+)
+_QUIET_FEATURES = (
+    "AutofillServerCommunication",
+    "MediaRouter",
+    "NetworkTimeServiceQuerying",
+    "OptimizationHints",
+    "Translate",
+)
+# A launcher's flags that would undo ours.
+_DROPPED = re.compile(
+    r"proxy-.*|no-proxy-server|host-(resolver-)?rules|(enable|origin-to-force)-quic.*|.*webrtc-ip-handling-policy"
+    r"|remote-debugging-.*|remote-allow-origins"
+    r"|password-store|use-mock-keychain|(disable|enable)-(cookie-encryption|encryption-selection)"
+    r"|restore-last-session|app|app-id|homepage|no-startup-window|user-data-dir"
+)
+_RESTORE_NOTHING = 5  # `session.restore_on_startup`: 1 reopens the last tabs, 4 a list of URLs
+
+
+def command_line(
+    build: Build,
+    directory: Path,
+    *,
+    http_port: int,
+    unwatched_port: int,
+    headless: bool | None,
+    launcher_args: list[str],
+    key_store: str,
+) -> list[str]:
+    """The whole command, program first. With `headless=None`, the launcher's arguments decide."""
+    if build.family != "chromium":
+        raise BrowserUnavailable(
+            f"{build.brand} cannot be driven over CDP. Launch it yourself with the lease's "
+            "user_data_dir and proxy_url, or pin a Chromium to the profile."
+        )
+    if build.headless_shell and headless is False:
+        raise BrowserUnavailable(
+            f"{str(build.path)!r} cannot show a window. Pin a full Chromium to the profile."
+        )
+    switches = _switches(launcher_args)
+    for name, value in switches:
+        _refuse_escape(name, value, directory, unwatched_port)
+
+    kept = {name: value for name, value in switches if not _DROPPED.fullmatch(name)}
+    if headless is not None:
+        kept.pop("headless", None)
+    # Chromium reads only the last of a repeated flag, so the lists are joined.
+    features = [item for name, value in switches if name == "disable-features" for item in value.split(",")]
+    kept["disable-features"] = ",".join(dict.fromkeys(filter(None, [*features, *_QUIET_FEATURES])))
+
+    http, unwatched = (f"socks5://127.0.0.1:{port}" for port in (http_port, unwatched_port))
+    flags = [
+        *(f"--{name}={value}" if value else f"--{name}" for name, value in kept.items()),
+        *_ALWAYS,
+        f"--user-data-dir={directory.absolute()}",
+        f"--proxy-server=http={http};https={http};socks={unwatched}",  # WebSockets take the last
+        *_key_store_flags(key_store),
+        *(["--headless"] if headless else []),
+        *(["--no-sandbox"] if os.geteuid() == 0 else []),
+    ]
+    return [str(build.path), *dict.fromkeys(flags), "about:blank"]
+
+
+def prepare(directory: Path) -> None:
+    """Stop the next launch from reopening pages, which could act before any worker asks.
+
+    The caller holds the directory's lock.
+    """
+    for folder in profile_folders(directory):
+        for path in (folder / "Preferences", folder / "Secure Preferences"):
+            settings = read_settings(path) or {}
+            restores = lookup(settings, "session", "restore_on_startup") not in (None, _RESTORE_NOTHING)
+            if restores:
+                settings["session"]["restore_on_startup"] = _RESTORE_NOTHING
+            if settings.pop("pinned_tabs", None) or restores:
+                write_atomically(path, msgspec.json.encode(settings))
+    state = read_settings(directory / "Local State") or {}
+    if lookup(state, "was", "restarted"):  # "relaunch to update" restores whatever the preference says
+        state["was"]["restarted"] = False
+        write_atomically(directory / "Local State", msgspec.json.encode(state))
+
+
+def _switches(arguments: list[str]) -> list[tuple[str, str]]:
+    """Read them as Chromium does: one dash or two. Anything else is a page to open, and is left out."""
+    switches = []
+    for argument in map(str.strip, arguments):
+        if argument == "--":
+            break
+        if match := re.fullmatch(r"--?([^-=][^=]*)=?(.*)", argument, re.DOTALL):
+            switches.append((match[1], match[2]))
+    return switches
+
+
+def _refuse_escape(name: str, value: str, directory: Path, unwatched_port: int) -> None:
+    other_directory = name == "user-data-dir" and os.path.realpath(value) != os.path.realpath(directory)
+    other_folder = name == "profile-directory" and ("/" in value or value == "..")
+    if other_directory or other_folder or name == "temp-profile":
+        raise BrowserUnavailable(
+            f"The launcher asked for another directory (--{name} {value!r}), but the lease is on "
+            f"{str(directory)!r}. Give it the lease's user_data_dir."
+        )
+    gate = rf"(\w+://)?(127\.0\.0\.1|localhost):{unwatched_port}/?"
+    if name == "proxy-server" and not re.fullmatch(gate, value):
+        # The value is not repeated: it may hold a password.
+        raise BrowserUnavailable(
+            "The launcher asked for a proxy of its own, but a profile's proxy is pinned. Give it the "
+            "lease's proxy_url, or change the pin with `profilelease set NAME --proxy URL`."
+        )
+
+
+def _key_store_flags(key_store: str) -> list[str]:
+    if key_store == "basic":
+        return ["--password-store=basic", "--use-mock-keychain"]
+    return []  # the desktop's keyring, which Chromium picks as it did when it made the profile

@@ -1,0 +1,96 @@
+"""Where browsers, and we, keep things in a profile directory."""
+
+import os
+import stat
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+OWN_FOLDER = ".profilelease"
+MAX_JSON_BYTES = 16 << 20
+
+_PROFILE_MARKS = ("Preferences", "Cookies", "Network/Cookies", "Local Storage", "Session Storage", "History")
+_FIREFOX_MARKS = (".parentlock", "compatibility.ini", "prefs.js", "cookies.sqlite")
+
+
+def lock_path(directory: Path) -> Path:
+    """The file that a lease's guard and browser hold an `flock` on."""
+    return directory / OWN_FOLDER / "lock"
+
+
+def family_of(directory: Path) -> str | None:
+    if _has_any(directory, _FIREFOX_MARKS):
+        return "firefox"
+    if _has_any(directory, ("Local State", "Last Version", "SingletonLock")) or profile_folders(directory):
+        return "chromium"
+    return None
+
+
+def is_profile_folder(path: Path) -> bool:
+    return _has_any(path, _PROFILE_MARKS)
+
+
+def profile_folders(directory: Path) -> list[Path]:
+    """Chromium's `Default`, `Profile 1` and so on, under whatever names they were given."""
+    with os.scandir(directory) as entries:
+        folders = [Path(entry) for entry in entries if entry.is_dir() and entry.name != OWN_FOLDER]
+    # A folder that we may not look into could be one, and must not pass for unused.
+    return sorted(path for path in folders if is_profile_folder(path) or _is_closed(path))
+
+
+def last_used_folder(directory: Path) -> Path:
+    name = lookup(read_settings(directory / "Local State"), "profile", "last_used")
+    is_plain_name = isinstance(name, str) and name not in ("", ".", "..") and not {"/", "\0"} & set(name)
+    return directory / (name if is_plain_name else "Default")
+
+
+def cookies_path(folder: Path) -> Path:
+    """Builds differ on where it is. With both present, the one in use is the one written last."""
+    present = [path for path in cookie_paths(folder) if os.path.exists(path)]
+    return max(present, key=os.path.getmtime, default=folder / "Cookies")
+
+
+def cookie_paths(folder: Path) -> tuple[Path, Path]:
+    return folder / "Network" / "Cookies", folder / "Cookies"
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """Open for reading, refusing a FIFO or a device, which could block or never end."""
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise OSError(0, "Not a regular file", str(path))
+    return open(fd, "rb")
+
+
+def read_start(path: Path, size_bytes: int) -> bytes:
+    """The first bytes of a file that is only a hint: empty if it cannot be read."""
+    try:
+        with open_regular(path) as file:
+            return file.read(min(size_bytes, os.fstat(file.fileno()).st_size))
+    except OSError:
+        return b""
+
+
+def read_settings(path: Path) -> dict[str, Any] | None:
+    """One of Chromium's JSON files. None if it is missing, broken or over `MAX_JSON_BYTES`."""
+    try:
+        text = read_start(path, MAX_JSON_BYTES).decode("utf-8-sig")
+        return msgspec.json.decode(text, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def lookup(settings: Any, *keys: str) -> Any:
+    for key in keys:
+        settings = settings.get(key) if isinstance(settings, dict) else None
+    return settings
+
+
+def _has_any(folder: Path, names: tuple[str, ...]) -> bool:
+    return any(os.path.lexists(f"{folder}/{name}") for name in names)
+
+
+def _is_closed(folder: Path) -> bool:
+    return folder.name != "lost+found" and not os.access(folder, os.X_OK, effective_ids=True)

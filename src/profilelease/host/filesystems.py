@@ -1,0 +1,49 @@
+"""What kind of file system a path is on, and how much room it has."""
+
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+# Another kernel may have these mounted too, and its locks need not show in ours.
+_SHARED = re.compile(
+    r"nfs\d?|cifs|smb\w*|9p|virtiofs|(mac|osx)?fuse(\..*)?|ceph|lustre|glusterfs|gfs2|ocfs2|gpfs|beegfs"
+    r"|afs|afpfs|coda|orangefs|pvfs2|webdav|vboxsf|vmhgfs|prl_fs|drvfs|fakeowner|wekafs|panfs"
+)
+_LOCAL_FUSE = "fuse.fuse-overlayfs"  # the root of a rootless container
+
+
+def is_shared(path: Path) -> bool:
+    """Could a browser on another machine be using this path without our kernel knowing?"""
+    kind = filesystem_type(path)
+    return kind != _LOCAL_FUSE and _SHARED.fullmatch(kind) is not None
+
+
+def filesystem_type(path: Path) -> str:
+    real = Path(os.path.realpath(path))
+    kind = ""
+    for mount_point, mount_kind in _mounts():
+        # Of the mounts above a path, the deepest serves it; of equals, the latest.
+        if real.is_relative_to(mount_point):
+            kind = mount_kind
+    return kind
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(path).free
+
+
+def _mounts() -> list[tuple[str, str]]:
+    if sys.platform == "darwin":  # untested
+        import psutil
+
+        mounts = [(disk.mountpoint, disk.fstype) for disk in psutil.disk_partitions(all=True)]
+    else:
+        rows = [line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().splitlines()]
+        mounts = [(_unescape(row[1]), _unescape(row[2])) for row in rows]
+    return sorted(mounts, key=lambda mount: len(mount[0]))
+
+
+def _unescape(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))

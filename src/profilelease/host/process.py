@@ -1,0 +1,140 @@
+"""Who a process is, and whether it lives. A process is dead only on proof."""
+
+import os
+import sys
+
+from profilelease.core.processes import Liveness, ProcessId
+
+if sys.platform == "darwin":
+    from profilelease.host import macos as system
+else:
+    from profilelease.host import procfs as system
+
+_MAX_ANCESTORS = 256
+
+
+def boot_id() -> str:
+    return system.boot_id()
+
+
+def identify(pid: int) -> ProcessId | None:
+    """Name whatever has this pid now, as seen from our own pid namespace."""
+    status = system.status(pid)
+    if status is None:
+        return None
+    return ProcessId(boot_id(), system.pid_namespace(), pid, status.start_ticks)
+
+
+def own_id() -> ProcessId:
+    process = identify(os.getpid())
+    if process is None:
+        raise OSError("This process cannot see itself in the process table. Mount /proc.")
+    return process
+
+
+def liveness(process: ProcessId) -> Liveness:
+    if not _is_local(process):
+        return Liveness.UNKNOWN
+    status = system.status(process.pid)
+    if status is None:
+        return Liveness.DEAD if _pid_is_unused(process.pid) else Liveness.UNKNOWN
+    return status.liveness if status.start_ticks == process.start_ticks else Liveness.DEAD
+
+
+def exit_fd(process: ProcessId) -> int | None:
+    """A descriptor, the caller's to close, that is readable once the process has exited.
+
+    None if it is already gone, or cannot be seen from here.
+    """
+    if not _is_local(process):
+        return None
+    try:
+        fd = system.open_exit_fd(process.pid)
+    except OSError:
+        return None
+    # The descriptor stays with one process, so a check made after opening it cannot go stale.
+    if identify(process.pid) == process:
+        return fd
+    os.close(fd)
+    return None
+
+
+def send_signal(process: ProcessId, sig: int) -> bool:
+    """Signal that very process. False, with nothing sent, if its identity is not proven."""
+    fd = exit_fd(process)
+    if fd is None:
+        return False
+    try:
+        system.signal_through(fd, process.pid, sig)
+    except (ProcessLookupError, PermissionError):
+        return False
+    finally:
+        os.close(fd)
+    return True
+
+
+def session_members(leader: ProcessId, mentioning: str) -> list[ProcessId]:
+    """The live processes of `leader`'s session whose command line has that text, whoever adopted them.
+
+    The leader may be dead. Its pid may then have led a later session, which the text tells apart.
+    """
+    if not _is_local(leader):
+        return []
+    text = os.fsencode(mentioning)
+    members = []
+    for pid in system.pids():
+        status = system.status(pid)
+        if (
+            status is not None
+            and status.session == leader.pid
+            and status.start_ticks >= leader.start_ticks
+            and status.liveness is not Liveness.DEAD
+            and text in system.command_line(pid)
+        ):
+            members.append(ProcessId(leader.boot_id, leader.pid_namespace, pid, status.start_ticks))
+    pid_was_reused = identify(leader.pid) not in (leader, None)
+    return [] if pid_was_reused else members
+
+
+def is_descendant(pid: int, ancestor: ProcessId) -> bool:
+    """Is `pid` that process, or below it? An orphan no longer is."""
+    if not _is_local(ancestor):
+        return False
+    for _ in range(_MAX_ANCESTORS):
+        status = system.status(pid)
+        if status is None:
+            return False
+        if pid == ancestor.pid:
+            return status.start_ticks == ancestor.start_ticks
+        pid = status.parent
+    return False
+
+
+def has_environment(pid: int, entry: str) -> bool:
+    """Was it started with `NAME=value`? Chromium overwrites its own, so False proves nothing."""
+    return os.fsencode(entry) in system.environment(pid)
+
+
+def describe(pid: int) -> str:
+    """A name for messages. Arguments can hold secrets, and are left out."""
+    status = system.status(pid)
+    if status is None:
+        return f"pid {pid}" if pid > 0 else "a process that cannot be seen from here"
+    name = "".join(letter if letter.isprintable() else "?" for letter in status.name)
+    return f"{name} (pid {pid})"
+
+
+def _is_local(process: ProcessId) -> bool:
+    here = (boot_id(), system.pid_namespace())
+    return process.pid > 0 and (process.boot_id, process.pid_namespace) == here
+
+
+def _pid_is_unused(pid: int) -> bool:
+    """Ask the kernel, since /proc may hide other users' processes. Signal 0 delivers nothing."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass
+    return False

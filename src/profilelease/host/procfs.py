@@ -1,0 +1,75 @@
+"""Linux's process table, read from /proc."""
+
+import functools
+import os
+import signal
+from pathlib import Path
+from typing import NamedTuple
+
+from profilelease.core.processes import Liveness
+
+
+class Status(NamedTuple):
+    name: str
+    liveness: Liveness
+    parent: int
+    session: int
+    start_ticks: int
+
+
+@functools.cache
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def pid_namespace() -> int:
+    return os.stat("/proc/self/ns/pid").st_ino
+
+
+def status(pid: int) -> Status | None:
+    """None if the process cannot be seen, which alone does not mean that it is gone."""
+    line = _read(pid, "stat")
+    if not line:
+        return None
+    # A process chooses its own name, brackets and spaces included.
+    head, _, tail = line.rpartition(b")")
+    fields = tail.split()
+    state, threads = fields[0], int(fields[17])
+    if state in b"ZX" and threads <= 1:  # with more, only the first thread has ended
+        liveness = Liveness.DEAD
+    else:
+        liveness = Liveness.STOPPED if state in b"Tt" else Liveness.RUNNING
+    name = head.partition(b"(")[2].decode(errors="replace")
+    return Status(name, liveness, int(fields[1]), int(fields[3]), int(fields[19]))
+
+
+def pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def command_line(pid: int) -> bytes:
+    return _read(pid, "cmdline")
+
+
+def environment(pid: int) -> list[bytes]:
+    return _read(pid, "environ").split(b"\0")
+
+
+def open_exit_fd(pid: int) -> int:
+    return os.pidfd_open(pid)
+
+
+def signal_through(exit_fd: int, pid: int, signal_number: int) -> None:
+    signal.pidfd_send_signal(exit_fd, signal_number)
+
+
+def _read(pid: int, name: str) -> bytes:
+    own_pid = os.getpid()
+    try:
+        # A /proc mounted for another pid namespace gives our numbers to other processes.
+        if pid != own_pid and os.readlink("/proc/self") != str(own_pid):
+            return b""
+        with open(f"/proc/{'self' if pid == own_pid else pid}/{name}", "rb") as file:
+            return file.read()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return b""
