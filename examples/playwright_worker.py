@@ -1,0 +1,83 @@
+"""Places one order in the example shop, at most once, however often it is run or killed.
+
+python examples/shop.py &
+profilelease add shop-1
+profilelease open shop-1        # log in at http://127.0.0.1:8000/login, then close the window
+python examples/playwright_worker.py shop-1 order-1042
+"""
+
+import argparse
+import sys
+
+from playwright.sync_api import sync_playwright
+
+import profilelease
+
+ITEMS = ["Coffee beans", "Paper filters"]
+TRY_AGAIN, NEEDS_REVIEW = 75, 77  # the exit codes of `profilelease run`
+
+
+def place_order(profile, order_id, shop_url):
+    """The task id is what makes a second delivery safe."""
+    with profilelease.acquire(profile, task=order_id, wait=60) as lease, sync_playwright() as playwright:
+        browser = playwright.chromium.launch_persistent_context(**lease.playwright_options, base_url=shop_url)
+        page = browser.new_page()
+
+        page.goto("/account")
+        if page.url.endswith("/login"):
+            lease.flag("logged out")
+            # Leaving the block normally would record the task as done.
+            raise profilelease.NeedsReview(
+                f"{profile} is logged out. Log in with: profilelease open {profile}"
+            )
+
+        if lease.resume is None:  # else an earlier attempt got past this
+            fill_cart(page)
+            lease.checkpoint("cart-filled", {"items": ITEMS})
+
+        if not lease.finished("checkout"):
+            page.goto("/checkout")
+            page.get_by_label("Your reference").fill(order_id)
+            with lease.step("checkout", sensitive=True):  # a crash in here goes to a person
+                page.get_by_role("button", name="Pay now").click()
+                page.wait_for_url("**/orders")
+
+
+def fill_cart(page):
+    page.goto("/cart")
+    for item in ITEMS:
+        row = page.get_by_role("cell", name=item)
+        if not row.count():
+            page.get_by_role("combobox").select_option(item)
+            page.get_by_role("button", name="Add to cart").click()
+            row.wait_for()
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Place one order in the example shop.")
+    parser.add_argument("profile")
+    parser.add_argument("order_id")
+    parser.add_argument("--shop", default="http://127.0.0.1:8000", metavar="URL")
+    args = parser.parse_args()
+    try:
+        place_order(args.profile, args.order_id, args.shop)
+    except profilelease.AlreadyDone as done:
+        print(done)
+    except profilelease.NeedsReview as error:
+        print(error, file=sys.stderr)
+        return NEEDS_REVIEW
+    except (
+        profilelease.Busy,
+        profilelease.LeaseLost,
+        profilelease.StoreUnavailable,
+        profilelease.BrowserUnavailable,
+    ) as error:
+        print(error, file=sys.stderr)
+        return TRY_AGAIN
+    else:
+        print(f"Placed {args.order_id}.")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
