@@ -2,9 +2,13 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
+from profilelease.browsers.builds import find_browser
+from profilelease.core.errors import BrowserUnavailable
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,7 +32,7 @@ PACKAGES = {
     "unshare": "util-linux",
     "xvfb-run": "xvfb xauth",
 }
-OTHER_SOURCES = {"weed": "micromamba create -p .tools -c conda-forge seaweedfs"}
+OTHER_SOURCES = {"weed": "scripts/setup test (it needs micromamba)"}
 
 
 def need(program):
@@ -41,6 +45,9 @@ def need(program):
     ]
     if path := shutil.which(program, path=os.pathsep.join(map(str, folders))):
         return path
+    if program == "chromium":  # under another name, or Playwright's download
+        with suppress(BrowserUnavailable):
+            return str(find_browser(None))
     command = OTHER_SOURCES.get(program, f"apt-get install {PACKAGES.get(program, program)}")
     pytest.skip(f"{program} is missing. Install it with: {command}")
 
@@ -49,7 +56,7 @@ def need_node_package(name):
     """Return the folder of one of the packages in examples/package.json."""
     need("node")
     if not (folder := ROOT / "examples/node_modules" / name).is_dir():
-        pytest.skip(f"{name} is missing. Install it with: npm install --prefix examples")
+        pytest.skip(f"{name} is missing. Install it with: scripts/setup test")
     return folder
 
 

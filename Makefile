@@ -1,0 +1,43 @@
+# Each target first installs what it lacks. ARGS goes to its last command: make test ARGS="-k cookies"
+PYTHON ?= python3
+SETUP = $(PYTHON) scripts/setup
+VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
+
+.PHONY: help demo test lint bench chaos pin
+
+help:
+	@echo "make demo   hurt real workers, and watch their profiles recover"
+	@echo "make test   lint, then run every test"
+	@echo "make lint   check style, types and imports"
+	@echo "make bench  measure speed and memory"
+	@echo "make chaos  run workers under random faults"
+	@echo "make pin    record the packages in .venv in requirements.txt"
+
+demo:
+	@$(SETUP) demo
+	@$(VENV) python examples/demo.py $(ARGS)
+
+test: lint
+	$(VENV) pytest -n 2 -ra $(ARGS)
+
+lint:
+	@$(SETUP) test
+	$(VENV) ruff check . scripts/setup
+	$(VENV) ruff format --check . scripts/setup
+	$(VENV) mypy
+	$(VENV) lint-imports
+
+bench:
+	@$(SETUP) bench
+	$(VENV) python -m benchmarks $(ARGS)
+
+chaos:
+	@$(SETUP) test
+	$(VENV) python -m tests.proof.chaos $(ARGS)
+
+# `pip list`, unlike `pip freeze`, never records where a package came from.
+pin:
+	@pins=$$(.venv/bin/pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools \
+		--disable-pip-version-check) && \
+	printf '%s\n' "# For the demo and the tests. To change it: pip install into .venv, then make pin." \
+		"$$pins" > requirements.txt
