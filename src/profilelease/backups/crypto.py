@@ -13,6 +13,10 @@ from profilelease.settings import Settings
 _IDENTITY = re.compile(r"^[^#\n]*?(AGE-SECRET-KEY-1[0-9A-Z]+)", re.MULTILINE)
 
 
+class WrongKey(InvalidInput):
+    """The data may be sound, but this key does not open it."""
+
+
 class Key:
     def __init__(self, text: str, source: str = "PROFILELEASE_KEY") -> None:
         """`text` holds exactly one age identity. `source` names it in errors, which never quote it."""
@@ -55,7 +59,7 @@ class Key:
             data: bytes = pyrage.decrypt(sealed, [self._identity])
         except (pyrage.DecryptError, OSError) as error:
             if "No matching keys" in str(error):
-                raise InvalidInput(
+                raise WrongKey(
                     f"This was sealed with another key. {self._source} holds {self.fingerprint}...; "
                     "set PROFILELEASE_KEY to the key that it was sealed with."
                 ) from None
