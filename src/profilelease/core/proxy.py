@@ -57,8 +57,8 @@ class Proxy(Struct, frozen=True):
     def __repr__(self) -> str:
         return f"Proxy({self.id})"
 
-    def __rich_repr__(self) -> list[str]:  # the inherited one lists every field
-        return [self.id]
+    def __rich_repr__(self) -> list[tuple[str, str]]:  # the inherited one lists every field
+        return [("id", self.id)]
 
 
 def parse_proxy(text: str) -> Proxy:
