@@ -1,0 +1,239 @@
+import json
+import time
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from playwright.sync_api import Error, sync_playwright
+
+from profilelease.core.cookie_files import MAX_ENTRIES, MAX_FILE_BYTES, MAX_PROBLEMS, parse_cookie_file
+from profilelease.core.errors import InvalidInput
+from tests.support.needs import need
+
+NOW = int(time.time())  # a real browser judges some of these
+LATER = NOW + 3600
+GOOD = {
+    "name": "id",
+    "value": "SECRET",
+    "domain": "shop.example",
+    "path": "/",
+    "secure": False,
+    "httpOnly": False,
+}
+
+NETSCAPE = f"""# Netscape HTTP Cookie File
+
+.shop.example\tTRUE\t/\tTRUE\t{LATER}\twide\ta b=c
+#HttpOnly_shop.example\tFALSE\t/account\tFALSE\t0\tlogin\t"é"
+shop.example\tTRUE\t/\tFALSE\t\tempty\t
+"""
+FROM_NETSCAPE = [
+    GOOD | {"name": "wide", "value": "a b=c", "domain": ".shop.example", "secure": True, "expires": LATER},
+    GOOD | {"name": "login", "value": '"é"', "path": "/account", "httpOnly": True},
+    GOOD | {"name": "empty", "value": "", "domain": ".shop.example"},
+]
+
+# What a file says, and what Chromium is to be given.
+ACCEPTED = [
+    ({"expires": -1}, {}),
+    ({"expires": LATER + 0.5}, {"expires": LATER + 0.5}),
+    ({"expires": str(LATER)}, {"expires": LATER}),
+    ({"expires": 1e30}, {"expires": NOW + 400 * 86400}),
+    ({"sameSite": "lax"}, {"sameSite": "Lax"}),
+    ({"sameSite": "None"}, {}),
+    ({"sameSite": "None", "secure": True}, {"sameSite": "None", "secure": True}),
+    ({"domain": ".Bücher.Example"}, {"domain": ".xn--bcher-kva.example"}),
+    ({"domain": ".127.0.0.1"}, {"domain": "127.0.0.1"}),
+    ({"domain": ".localhost"}, {"domain": "localhost"}),
+    ({"domain": "::1"}, {"domain": "[::1]"}),
+    ({"name": ""}, {"name": ""}),
+    ({"value": "x" * 4094}, {"value": "x" * 4094}),
+    ({"name": "__Host-id", "secure": True}, {"name": "__Host-id", "secure": True}),
+    (
+        {"secure": True, "partitionKey": "https://top.example"},
+        {
+            "secure": True,
+            "partitionKey": {"topLevelSite": "https://top.example", "hasCrossSiteAncestor": True},
+        },
+    ),
+]
+REFUSED_BY_CHROMIUM = [
+    ({"value": "SECRET;"}, "its value has a semicolon"),
+    ({"value": "SECRET\n"}, "its value has a semicolon"),
+    ({"value": " SECRET"}, "its value has a semicolon"),
+    ({"name": "a=SECRET"}, 'its name has "="'),
+    ({"name": "", "value": "a=SECRET"}, 'its name has "="'),
+    ({"name": "", "value": ""}, "neither name nor value"),
+    ({"value": "é" * 2048}, "over 4096 bytes"),
+    ({"path": "SECRET"}, "its path does not start"),
+    ({"path": "/" * 1025}, "over 1024 bytes"),
+    ({"domain": ""}, "its host"),
+    ({"domain": "a.999"}, "its host"),
+    ({"name": "__Secure-id"}, "must be Secure"),
+    ({"name": "__Http-id", "secure": True}, "must be HttpOnly"),
+    ({"name": "__Host-id", "secure": True, "domain": ".shop.example"}, "for one host"),
+    ({"name": "__Host-id", "secure": True, "path": "/a"}, "for one host"),
+    ({"expires": NOW - 1}, "expired"),
+    ({"value": ["SECRET"]}, "malformed"),
+]
+REFUSED = [
+    *REFUSED_BY_CHROMIUM,
+    ({"sameSite": "SECRET"}, "sameSite"),
+    ({"partitionKey": "https://top.example"}, "must be Secure"),
+    ({"partitionKey": "SECRET", "secure": True}, "its origin"),
+    ({"value": "SECRET\ud800"}, "not UTF-8"),
+    ({"expires": float("nan")}, "not a number"),
+]
+
+
+def parse(text):
+    return parse_cookie_file(text.encode(), NOW)
+
+
+def parse_state(*cookies, origins=()):
+    return parse(json.dumps({"cookies": cookies, "origins": origins}))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        NETSCAPE,
+        "\ufeff" + NETSCAPE.replace("\n", "\r\n"),
+        NETSCAPE.replace("\n", "\r"),
+        NETSCAPE.replace("\n", "  \n"),
+        NETSCAPE.replace("\n", "\t\n"),
+        NETSCAPE.rstrip(),
+        NETSCAPE.replace("TRUE", "true"),
+        NETSCAPE.replace("\t0\t", "\t-1\t"),
+        NETSCAPE.replace("\t\t", "\t0\t").replace("\t", "    "),
+        NETSCAPE.partition("\n")[2],
+    ],
+)
+def test_cookies_txt_as_people_save_it(text):
+    found = parse(text)
+    assert (found.cookies, found.problems) == (FROM_NETSCAPE, [])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b"SECRET", "seven fields"),
+        (b"a.example\tFALSE\t/\tFALSE\t0\tid\tSECRET\tmore", "seven fields"),
+        (b"a.example\tSECRET\t/\tFALSE\t0\tid\tv", "TRUE or FALSE"),
+        (b"a.example\tFALSE\t/\tFALSE\tSECRET\tid\tv", "not a number"),
+        (b"a.example\tFALSE\t/\tFALSE\t1\tid\tSECRET", "expired"),
+        (b"a.example\tFALSE\t/\tFALSE\t0\tid\tSECRET\xe9", "not UTF-8"),
+    ],
+)
+def test_a_bad_line_is_reported_and_the_rest_kept(line, cause):
+    found = parse_cookie_file(b"# title\n" + line + b"\n" + NETSCAPE.encode(), NOW)
+    [problem] = found.problems
+    assert found.cookies == FROM_NETSCAPE
+    assert problem.startswith("Line 2 ")
+    assert cause in problem
+    assert "SECRET" not in problem
+
+
+@pytest.mark.parametrize(("saved", "params"), ACCEPTED)
+def test_a_cookie_becomes_cdp_parameters(saved, params):
+    found = parse_state(GOOD | saved)
+    assert (found.cookies, found.problems) == ([GOOD | params], [])
+
+
+@pytest.mark.parametrize(("saved", "cause"), REFUSED)
+def test_a_bad_cookie_is_reported_and_the_rest_kept(saved, cause):
+    found = parse_state(GOOD | saved, GOOD)
+    [problem] = found.problems
+    assert found.cookies == [GOOD]
+    assert problem.startswith("Cookie 1 ")
+    assert cause in problem
+    assert "SECRET" not in repr(found)
+
+
+def test_local_storage_is_kept_by_origin():
+    items = [{"name": "k", "value": "line\n日本"}, {"name": "half", "value": "\ud800"}, {"name": "k2"}]
+    found = parse_state(
+        origins=[
+            {"origin": "HTTPS://Shop.example:443/", "localStorage": items, "indexedDB": [{}]},
+            {"origin": "http://127.0.0.1:8000", "localStorage": [{"name": "", "value": ""}]},
+            {"origin": "file:///SECRET", "localStorage": items},
+        ]
+    )
+    assert found.local_storage == {
+        "https://shop.example": {"k": "line\n日本"},
+        "http://127.0.0.1:8000": {"": ""},
+    }
+    assert [problem.partition(" was left out")[0] for problem in found.problems] == [
+        "Item 2 of the localStorage of https://shop.example",
+        "Item 3 of the localStorage of https://shop.example",
+        "The IndexedDB of https://shop.example",
+        "Origin 3",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: b"", "no usable cookie"),
+        (lambda: b'{"cookies": [], "origins": []}', "no usable cookie"),
+        (lambda: b"a.example\tFALSE\t/\tFALSE\t1\tid\tv", "Line 1 was left out: it has expired"),
+        (lambda: NETSCAPE.encode("utf-16"), "saved as UTF-8"),
+        (lambda: b'{"cookies":\n["SECRET', "broken at line 2, column 2"),
+        (lambda: json.dumps([GOOD]).encode(), "not an object"),
+        (lambda: b'{"cookies":' + b"[" * 100_000, "nested too deeply"),
+        (lambda: b"x\n" * (MAX_ENTRIES + 1), "more than 50,000 entries"),
+        (lambda: bytes(MAX_FILE_BYTES + 1), "larger than 20 MB"),
+    ],
+)
+def test_a_file_with_nothing_to_use_is_refused(make, cause):
+    with pytest.raises(InvalidInput, match=cause) as refusal:
+        parse_cookie_file(make(), NOW)
+    assert "SECRET" not in str(refusal.value)
+
+
+def test_problems_are_bounded():
+    problems = parse_state(GOOD, *[None] * (MAX_PROBLEMS + 7)).problems
+    assert problems[MAX_PROBLEMS:] == ["7 more entries were left out."]
+
+
+ANY_JSON = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()) | st.just([])
+ANY_COOKIE = st.dictionaries(
+    st.sampled_from([*GOOD, "expires", "sameSite", "partitionKey"]), ANY_JSON, max_size=2
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(ANY_COOKIE)
+def test_no_cookie_costs_its_neighbour(changes):
+    found = parse_state(GOOD | changes, GOOD)
+    assert found.cookies[-1] == GOOD
+    assert len(found.cookies) + len(found.problems) == 2
+
+
+def test_chromium_agrees():
+    def kept(cookies):
+        browser_cdp.send("Storage.clearCookies")
+        with suppress(Error):
+            browser_cdp.send("Storage.setCookies", {"cookies": cookies})
+        return browser_cdp.send("Storage.getCookies")["cookies"]
+
+    with sync_playwright() as playwright:
+        browser_cdp = playwright.chromium.launch(executable_path=need("chromium")).new_browser_cdp_session()
+        for cookie in [*FROM_NETSCAPE, *(GOOD | params for _, params in ACCEPTED)]:
+            [stored] = kept([cookie])
+            assert stored == stored | cookie | {"expires": pytest.approx(cookie.get("expires", -1), abs=1)}
+        assert [saved for saved, _ in REFUSED_BY_CHROMIUM if kept([GOOD | saved])] == []
+
+
+def test_a_file_that_playwright_wrote(shop, tmp_path):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=need("chromium")).new_page()
+        page.goto(f"{shop.url}/login?account=alice&cookie=session")
+        page.evaluate("localStorage.theme = 'dark'")
+        page.goto(f"{shop.url}/cart")
+        page.context.storage_state(path=tmp_path / "state.json")
+    found = parse_cookie_file((tmp_path / "state.json").read_bytes(), NOW)
+    login = {"name": "login", "value": shop.requests[-1].cookie, "domain": "127.0.0.1", "httpOnly": True}
+    assert found.cookies == [GOOD | login | {"sameSite": "Lax"}]
+    assert (found.local_storage, found.problems) == ({shop.url: {"theme": "dark"}}, [])
