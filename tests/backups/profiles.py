@@ -1,0 +1,42 @@
+"""Small made-up profiles, and a plain reading of a directory that owes nothing to the product."""
+
+import os
+import random
+from pathlib import Path
+
+JAR = ".profilelease/jar.age"
+LOCK = ".profilelease/lock"
+
+
+def noise(size_bytes, seed=0):
+    return random.Random(seed).randbytes(size_bytes)
+
+
+def write(directory, files):
+    for name, data in files.items():
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_bytes(data)
+    return directory
+
+
+def read(directory):
+    """Every regular file, but of our own folder only the jar."""
+    paths = (Path(folder, name) for folder, _, names in os.walk(directory) for name in names)
+    files = {
+        str(path.relative_to(directory)): path for path in paths if path.is_file() and not path.is_symlink()
+    }
+    return {
+        name: path.read_bytes()
+        for name, path in files.items()
+        if name == JAR or not name.startswith(".profilelease/")
+    }
+
+
+def state(version):
+    return {
+        "Local State": b"never changes",
+        "Default/Cookies": b"cookies %d" % version,
+        f"Default/Local Storage/leveldb/{version:06}.log": noise(3000, version),
+        f"Only in {version}": b"",
+        JAR: b"jar %d" % version,
+    }
