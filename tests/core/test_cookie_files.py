@@ -183,6 +183,7 @@ def test_local_storage_is_kept_by_origin():
         (lambda: json.dumps([GOOD]).encode(), "not an object"),
         (lambda: b'{"cookies":' + b"[" * 100_000, "nested too deeply"),
         (lambda: b"x\n" * (MAX_ENTRIES + 1), "more than 50,000 entries"),
+        (lambda: b"\n" * 1_000_000, "more than 200,000 lines"),
         (lambda: bytes(MAX_FILE_BYTES + 1), "larger than 20 MB"),
     ],
 )

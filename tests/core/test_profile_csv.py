@@ -115,6 +115,8 @@ def test_the_limits():
     assert len(parse(full)) == MAX_PROFILES
     with pytest.raises(InvalidInput, match="more than 50,000 profiles"):
         parse(full + "one-more")
+    with pytest.raises(InvalidInput, match="more than 1,048,576 lines"):
+        parse("name\na" + "\n" * 2_000_000)
     with pytest.raises(InvalidInput, match="larger than 10 MB"):
         parse_profiles(bytes(MAX_FILE_BYTES + 1))
 

@@ -22,6 +22,7 @@ MAX_FILE_BYTES = 20_000_000
 MAX_ENTRIES = 50_000  # cookies, origins and localStorage items together
 MAX_PROBLEMS = 100
 
+_MAX_LINES = 4 * MAX_ENTRIES  # with comments and blank ones
 _MAX_COOKIE_BYTES = 4096
 _MAX_PATH_BYTES = 1024
 _MAX_LIFETIME_S = 400 * 24 * 3600  # Chromium's own cap
@@ -90,7 +91,7 @@ def parse_cookie_file(data: bytes, now: float) -> CookieImport:
         )
     text = data.decode("utf-8-sig", "surrogateescape")  # a bad byte spoils only its own entry
     reader = _Reader(now)
-    if re.match(r'\s*(\{|\[\s*[]{"])', text):  # "[" alone may start an IPv6 host
+    if re.match(r'\s*+(\{|\[\s*[]{"])', text):  # "[" alone may start an IPv6 host
         reader.read_storage_state(text)
     else:
         reader.read_netscape(text)
@@ -120,7 +121,10 @@ class _Reader:
             self.found.problems.append(f"{place} was left out: {cause}.")
 
     def read_netscape(self, text: str) -> None:
-        for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), start=1):
+        lines = re.split(r"\r\n?|\n", text, maxsplit=_MAX_LINES)
+        if len(lines) > _MAX_LINES:
+            raise InvalidInput(f"The cookie file has more than {_MAX_LINES:,} lines. Export fewer sites.")
+        for number, line in enumerate(lines, start=1):
             line = line.strip(" ")
             if line.strip() and (line.startswith(_HTTP_ONLY) or not line.startswith("#")):
                 with self.entry(f"Line {number}"):

@@ -25,6 +25,7 @@ _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "descri
 _UNIQUE_COLUMNS = ("name", "dir", "account")
 _DELIMITERS = ",;\t"
 _HEADER_WITHIN_ROWS = 50
+_MAX_LINES = 1 << 20  # a whole sheet of blank rows, as Excel can save
 
 
 class Row(Struct, frozen=True):
@@ -63,6 +64,8 @@ def parse_profiles(data: bytes) -> list[Row]:
 def _decode(data: bytes) -> str:
     if len(data) > MAX_FILE_BYTES:
         raise InvalidInput(f"The file is larger than {MAX_FILE_BYTES // 10**6} MB. Import it in parts.")
+    if max(data.count(b"\n"), data.count(b"\r")) > _MAX_LINES:
+        raise InvalidInput(f"The file has more than {_MAX_LINES:,} lines. Remove its blank rows.")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -104,7 +107,7 @@ def _find_header(text: str) -> tuple[int, str, list[str]]:
 
 def _check_header(line: int, header: list[str]) -> None:
     for position, column in enumerate(header, start=1):
-        if column in header[: position - 1] and column:
+        if column in COLUMNS and header.index(column) < position - 1:
             raise _refusal(line, position, f'"{column}" is there twice. Remove one.')
         # Other columns are not ignored: a misspelt "proxy" would leave every account without its proxy.
         if column and column not in COLUMNS + _REMARKS:
@@ -116,7 +119,7 @@ def _check_header(line: int, header: list[str]) -> None:
 
 def _parse_row(line: int, header: list[str], cells: list[str]) -> Row:
     values = {}
-    for position, (column, cell) in enumerate(zip_longest(header, cells), start=1):
+    for position, (column, cell) in enumerate(zip_longest(header[: len(cells)], cells), start=1):
         if cell and not column:
             raise _refusal(
                 line, position, "It has no heading. Add one, or quote a cell that contains the separator."
