@@ -63,7 +63,7 @@ class Proxy(Struct, frozen=True):
 
 def parse_proxy(text: str) -> Proxy:
     """Read a URL, `host:port` or `host:port:user:password`. Without a scheme it is an HTTP proxy."""
-    text = text.strip()
+    text = text.removeprefix("\ufeff").strip()
     if len(text) > _MAX_TEXT_CHARS or not text.isprintable():
         raise _refusal(f"it has a control character or is longer than {_MAX_TEXT_CHARS} characters")
     prefix = _SCHEME.match(text)
@@ -74,7 +74,9 @@ def parse_proxy(text: str) -> Proxy:
 
     as_url, as_list = _URL_FORM.fullmatch(rest), _LIST_FORM.fullmatch(rest)
     if as_url and as_list:  # a password with "@" in it fits both forms
-        as_url, as_list = (as_url, None) if prefix else (None, as_list)
+        if prefix and as_url["port"]:
+            raise _refusal("it can be read in two ways (write a colon in a URL's password as %3A)")
+        as_url = None
     parts = as_url or as_list
     if parts is None:
         raise _refusal("it is not in a known form")

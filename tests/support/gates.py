@@ -1,0 +1,81 @@
+"""A real gate on a loop in a thread, for tests that drive it with blocking sockets or a browser."""
+
+import asyncio
+import socket
+import threading
+
+import socks as pysocks
+import uvloop
+
+from profilelease.core.proxy import parse_proxy
+from profilelease.guard.gate import Gate
+
+TIMEOUT_S = 30
+
+
+class RunningGate:
+    def __init__(self, proxy_url=None, *, watching=True, on_unwatched=None):
+        self.permitted = True
+        self.refusals = 0  # how often the gate asked and was told no
+        self.reports = []
+        self.traffic = threading.Event()
+        self.errors = []
+        self.gate = Gate(
+            proxy_url and parse_proxy(proxy_url),
+            permitted=self._ask,
+            on_unwatched=on_unwatched or self._report,
+            on_traffic=self.traffic.set,
+        )
+        self.gate.watching = watching
+
+    def __enter__(self):
+        self.loop = uvloop.new_event_loop()
+        self.loop.set_exception_handler(lambda _, context: self.errors.append(context))
+        self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
+        self._thread.start()
+        listeners = [socket.create_server(("127.0.0.1", 0), backlog=512) for _ in range(2)]
+        self.watched, self.unwatched = (listener.getsockname()[1] for listener in listeners)
+        self._run(self.gate.start(*listeners))
+        return self
+
+    def __exit__(self, *_):
+        self._run(self.gate.close())
+        left = self.call(lambda: asyncio.all_tasks() - {asyncio.current_task()})
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join()
+        self.loop.close()
+        assert not left
+        assert not self.errors
+
+    def call(self, function, *args):
+        async def on_loop():
+            return function(*args)
+
+        return self._run(on_loop())
+
+    def permit(self, permitted):
+        self.call(setattr, self, "permitted", permitted)
+        self.call(self.gate.wake)
+
+    def connect(self, host, port, *, watched=True):
+        """A tunnel, made by an independent SOCKS client."""
+        sock = pysocks.socksocket()
+        sock.set_proxy(pysocks.SOCKS5, "127.0.0.1", self.watched if watched else self.unwatched, rdns=True)
+        sock.settimeout(TIMEOUT_S)
+        sock.connect((host, port))
+        return sock
+
+    def turn(self):
+        """Let the loop do whatever it can do now, so that a test may assert that it did nothing."""
+        for _ in range(20):
+            self._run(asyncio.sleep(0))
+
+    def _run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop).result(TIMEOUT_S)
+
+    def _ask(self):
+        self.refusals += not self.permitted
+        return self.permitted
+
+    async def _report(self, host, port):
+        self.reports.append((host, port))
