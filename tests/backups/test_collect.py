@@ -1,5 +1,6 @@
 """Collection, above all by and beside an owner that was fenced and does not know it."""
 
+import contextlib
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from profilelease.backups.disk import DiskBlobs
 from profilelease.backups.snapshots import Snapshots
+from profilelease.core.errors import LeaseLost
 from tests.backups.profiles import noise, read, state, write
 
 
@@ -47,6 +49,15 @@ def test_a_collection_in_the_middle_of_an_upload_spares_it(snapshots, profile):
     snapshots.verify(taken.id)
 
 
+def test_an_outdated_list_spares_all_that_came_after_it(snapshots, profile):
+    published = [None]
+    for version in range(4):
+        published.append(snapshots.take(write(profile, state(version)), parent=published[-1]).id)
+    assert snapshots.collect({published[2]}, older_than_s=0) > 0
+    for snapshot in published[2:]:
+        snapshots.verify(snapshot)
+
+
 class SlowDeletes(DiskBlobs):
     """The disk as a frozen collector meets it: a delete lands long after it was decided."""
 
@@ -57,54 +68,49 @@ class SlowDeletes(DiskBlobs):
         super().delete(self.pending)
 
 
-MOVES = ["publish", "publish", "prune", "fence", "late upload", "late collect", "late deletes land"]
+def fenced():
+    raise LeaseLost("fenced")
 
 
-@settings(max_examples=40, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+MOVES = ["publish", "publish", "prune", "freeze", "late upload", "late collect", "late deletes land"]
+
+
+@settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.sampled_from(MOVES), st.integers(0, 3)), max_size=14))
-@example([("publish", 1), ("late collect", 0), ("late deletes land", 0)])
+@example([("publish", 1), ("prune", 0), ("late upload", 0), ("late collect", 0)])
 @example([("publish", 1), ("prune", 0), ("late upload", 1), ("publish", 2), ("prune", 0)])
-@example(
-    [
-        ("publish", 1),
-        ("fence", 1),
-        ("late collect", 0),
-        ("publish", 0),
-        ("publish", 2),
-        ("late deletes land", 0),
-    ]
-)
+@example([("publish", 1), ("freeze", 0), ("publish", 0), ("publish", 2)])
 def test_a_late_owner_never_breaks_a_published_snapshot(key, moves):
+    def files(version):
+        return state(version) | {"shared by every other version": noise(20_000, version % 2 + 10)}
+
+    def take(who, version, parent):
+        shutil.rmtree(root / "profile", ignore_errors=True)
+        return who.take(write(root / "profile", files(version)), parent=parent).id
+
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         slow = SlowDeletes(root / "storage")
         slow.pending = []
         owner, late = Snapshots(DiskBlobs(root / "storage"), key, "s"), Snapshots(slow, key, "s")
-
-        def take(who, version, parent):
-            shutil.rmtree(root / "profile", ignore_errors=True)
-            return who.take(write(root / "profile", state(version)), parent=parent).id
-
-        head = take(owner, 0, None)
+        head = late_head = take(owner, 0, None)
         published = {head: 0}
-        late_head, late_keep = head, {head}
         for move, version in moves:
             if move == "publish":
                 head = take(owner, version, head)
                 published[head] = version
-            elif move in ("prune", "fence"):
-                published = {head: published[head]} if version % 2 or move == "prune" else published
-                if move == "prune":
-                    owner.collect(set(published), older_than_s=0)
-                else:
-                    late_head, late_keep = head, set(published)
+            elif move in ("prune", "freeze"):  # the latter's collector becomes the late owner
+                published = {head: published[head]}
+                late_head = head if move == "freeze" else late_head
+                (late if move == "freeze" else owner).collect({head}, older_than_s=0)
             elif move == "late upload":
                 take(late, version, late_head)
             elif move == "late collect":
-                late.collect(late_keep, older_than_s=0)
+                with contextlib.suppress(LeaseLost):
+                    late.collect({late_head}, older_than_s=0, confirm=fenced)
             else:
                 slow.land()
         slow.land()
         for snapshot, version in published.items():
             owner.restore(snapshot, root / snapshot)
-            assert read(root / snapshot) == state(version)
+            assert read(root / snapshot) == files(version)

@@ -55,6 +55,16 @@ def test_a_pack_that_swells_is_refused(snapshots, key, profile, storage):
         snapshots.verify(taken.id)
 
 
+def test_a_pack_forged_with_the_public_key_is_refused(snapshots, key, profile, storage, tmp_path):
+    taken = snapshots.take(profile, parent=None)
+    pack = next(storage.glob("*.pack.age"))
+    forged = zstd.decompress(key.open(pack.read_bytes())).replace(b"cookies 1", b"cookies X")
+    pack.write_bytes(key.seal(zstd.compress(forged)))
+    with pytest.raises(InvalidInput, match="does not match the manifest"):
+        snapshots.restore(taken.id, tmp_path / "b")
+    assert read(tmp_path / "b") == {}
+
+
 def test_ids_outlive_this_version():
     assert content(parse(SOUND).entries) == f"dir 700 a\nfile 600 a/b\\0012\n{CHUNK} 4\n".encode()
     assert render(parse(SOUND)) == SOUND

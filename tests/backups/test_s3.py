@@ -100,9 +100,14 @@ def test_a_server_that_freezes_in_an_upload_loses_nothing(s3, key, profile):
     patient, hasty = (Snapshots(S3Blobs(s3.url, timeout_s=bound), key, "frozen") for bound in (20, 2))
     first = patient.take(profile, parent=None)
     write(profile, state(2))
+
+    def freeze(*_):
+        s3.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, s3.process.pid, os.WSTOPPED | os.WNOWAIT)
+
     try:
         with pytest.raises(StoreUnavailable, match="did not answer in time"):
-            hasty.take(profile, parent=first.id, progress=lambda *_: s3.process.send_signal(signal.SIGSTOP))
+            hasty.take(profile, parent=first.id, progress=freeze)
         every_verb_fails(S3Blobs(s3.url, timeout_s=0.2), "did not answer in time")
     finally:
         s3.process.send_signal(signal.SIGCONT)

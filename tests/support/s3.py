@@ -2,12 +2,13 @@
 
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import tempfile
 import urllib.request
 from pathlib import Path
+
+from obstore.store import S3Store
 
 from tests.support.needs import need
 from tests.support.waiting import until
@@ -19,7 +20,8 @@ IDENTITY = {
     "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}],
     "actions": ["Read", "Write", "List"],
 }
-PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+PARTS = ("master", "volume", "filer", "s3")
+PORTS = [f"{part}.port{kind}" for part in PARTS for kind in ("", ".grpc")]
 
 
 class S3:
@@ -39,10 +41,12 @@ class S3:
                 "AWS_ACCESS_KEY_ID": ACCESS_KEY,
                 "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
             }
+            stack.callback(self._remove_sockets)
             self.process = self._launch()
             stack.callback(self.process.wait)
             stack.callback(self.process.kill)
-            until(self._ready, "SeaweedFS to accept a write")
+            until(self._ready, "SeaweedFS to make the bucket")
+            self._warm_up()
             self._cleanup = stack.pop_all()
         return self
 
@@ -56,6 +60,7 @@ class S3:
             "ip.bind": "127.0.0.1",
             "dir": self._folder,
             "filer.localSocket": self._folder / "filer.sock",
+            "master.peers": "none",
             "master.telemetry": "false",
             "master.volumeSizeLimitMB": 256,
             "volume.max": 64,
@@ -68,22 +73,38 @@ class S3:
             return subprocess.Popen(
                 [need("setpriv"), "--pdeathsig=KILL", *command],
                 cwd=self._folder,
-                env={"PATH": os.environ["PATH"], "HOME": str(self._folder)},
+                env={"HOME": str(self._folder)},
                 stdout=log,
                 stderr=log,
             )
 
+    def _remove_sockets(self):
+        """No flag moves these out of /tmp."""
+        for part in PARTS:
+            Path(f"/tmp/seaweedfs-{part}-grpc-{self._ports[f'{part}.port.grpc']}.sock").unlink(
+                missing_ok=True
+            )
+
     def _ready(self):
         assert self.process.poll() is None, (self._folder / "log").read_text()[-2000:]
-        # A write through the filer makes the bucket, and proves that a volume is ready.
-        probe = f"http://127.0.0.1:{self._ports['filer.port']}/buckets/snapshots/ready"
+        bucket = f"http://127.0.0.1:{self._ports['filer.port']}/buckets/snapshots/"
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             socket.create_connection(("127.0.0.1", self.port), timeout=5).close()
-            opener.open(urllib.request.Request(probe, b"ready", method="PUT"), timeout=20).close()
+            opener.open(urllib.request.Request(bucket + "made", b"x", method="PUT"), timeout=20).close()
         except OSError:
             return False
         return True
+
+    def _warm_up(self):
+        """A new server holds its first S3 write for about 15 s. Spend them here, and not in a test."""
+        S3Store(
+            "snapshots",
+            endpoint=self.environment["AWS_ENDPOINT_URL"],
+            access_key_id=ACCESS_KEY,
+            secret_access_key=SECRET_KEY,
+            client_options={"allow_http": True, "timeout": "90s"},
+        ).put("ready", b"x")
 
 
 def _free_ports(count):

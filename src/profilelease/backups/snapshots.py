@@ -116,14 +116,20 @@ class Snapshots:
         """Read every byte. Raises `InvalidInput` unless the snapshot could be restored."""
         self._with_manifest(snapshot, lambda _, manifest: self._verify(manifest))
 
-    def collect(self, keep: set[str], *, older_than_s: float) -> int:
+    def collect(
+        self, keep: set[str], *, older_than_s: float, confirm: Callable[[], object] | None = None
+    ) -> int:
         """Delete what no snapshot in `keep` needs, and return the bytes freed.
 
         `keep` may be out of date, as it is for a fenced owner. So nothing is deleted that was begun after the
-        newest snapshot in it, and an empty `keep` deletes nothing.
+        newest snapshot in it, and an empty `keep` deletes nothing. That rule is fooled if a state in `keep`
+        was dropped and then taken again. `confirm` closes the gap: it is called once the objects are listed,
+        and raises if the caller has been fenced since it read `keep`.
         """
         written_before = time.time() - older_than_s
         listing = self._objects.listing()
+        if confirm:
+            confirm()
         born = {
             item.snapshot: item.generation for item in reversed(listing.values()) if item.snapshot in keep
         }
