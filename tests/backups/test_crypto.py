@@ -20,6 +20,7 @@ def test_racers_get_one_private_key(tmp_path):
     "saved",
     [
         lambda text: text,
+        lambda text: text.replace("\n", "\r"),
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: f' "{text.split()[-1]}" ',
         lambda text: f"# was {text.split()[-1][:-1]}\n{text}",

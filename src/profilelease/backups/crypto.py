@@ -10,7 +10,7 @@ from profilelease.host.files import create_once, make_private_dir
 from profilelease.settings import Settings
 
 # Searched for, so that the whole output of `age-keygen`, comments and all, is a valid key.
-_IDENTITY = re.compile(r"^[^#\n]*?(AGE-SECRET-KEY-1[0-9A-Z]+)", re.MULTILINE)
+_IDENTITY = re.compile(r"(?:^|\r)[^#\r\n]*?(AGE-SECRET-KEY-1[0-9A-Z]+)", re.MULTILINE)
 
 
 class WrongKey(InvalidInput):
