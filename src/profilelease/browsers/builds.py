@@ -117,7 +117,7 @@ def _ask_version(path: Path) -> re.Match[str]:
     match = _VERSION_LINE.search(output.decode(errors="replace"))
     if match is None or child.returncode != 0:
         raise BrowserUnavailable(
-            f"{str(path)!r} did not answer --version as a browser does. Run that yourself to see why. {_INSTALL}."
+            f"{str(path)!r} did not answer --version as a browser does. Run that to see why. {_INSTALL}."
         )
     return match
 

@@ -115,6 +115,11 @@ def has_environment(pid: int, entry: str) -> bool:
     return os.fsencode(entry) in system.environment(pid)
 
 
+def command_line(pid: int) -> str:
+    """Arguments joined by spaces, as Chromium rewrites its own. Empty if unseen. Not for messages."""
+    return os.fsdecode(system.command_line(pid).replace(b"\0", b" "))
+
+
 def describe(pid: int) -> str:
     """A name for messages. Arguments can hold secrets, and are left out."""
     status = system.status(pid)

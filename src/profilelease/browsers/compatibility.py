@@ -1,0 +1,101 @@
+"""Whether a browser can open a directory without destroying its login."""
+
+import os
+import sys
+from pathlib import Path
+
+import apsw
+
+from profilelease.browsers import cookie_db, layout, traces
+from profilelease.browsers.builds import Build
+from profilelease.core.errors import BrowserUnavailable
+
+# An encrypted cookie's first bytes tell which key it needs. "v10" is the fixed key on Linux.
+_KEY_STORES = {b"v11": "keyring", b"v12": "keyring", b"v20": "windows"}
+_NEWEST_KNOWN_MAJOR, _ITS_COOKIE_SCHEMA = 156, 24
+_BRAND_KEYS = {"brave": "Brave", "edge": "Edge", "vivaldi": "Vivaldi"}  # each adds its own to Local State
+
+
+def key_store_of(directory: Path) -> str:
+    """One of "basic", "keyring" (the desktop's) and "windows"."""
+    try:
+        return _evident_key_store(directory, _summaries(directory)) or "basic"
+    except BrowserUnavailable:
+        return "basic"  # damage is inspection's to report, and `check_launch` looks again
+
+
+def check_launch(directory: Path, build: Build, *, key_store: str, brand: str | None) -> None:
+    """`key_store` and `brand` are the profile's pins. Raises BrowserUnavailable, and touches nothing."""
+    family = layout.family_of(directory)
+    if family is None:
+        return
+    conflict = _build_conflict(directory, family, build, brand)
+    if conflict is None and family == "chromium":
+        conflict = _cookie_conflict(directory, build, key_store)
+    if conflict:
+        raise BrowserUnavailable(
+            f"Refusing to open {str(directory)!r} with {build.brand} {build.version}, which could lose its "
+            f"login: {conflict}. Nothing was changed. Open it where it was made, or pin a browser that "
+            "matches with `profilelease set NAME --browser PATH`."
+        )
+
+
+def _build_conflict(directory: Path, family: str, build: Build, brand: str | None) -> str | None:
+    if family != build.family:
+        return f"it is a {family.title()} profile"
+    if brand not in (None, build.brand):
+        return f"it was made with {brand}"
+    state = layout.read_settings(directory / "Local State") or {}
+    makers = [name for key, name in _BRAND_KEYS.items() if key in state]
+    if brand is None and makers and not any(name in build.brand for name in makers):
+        return f"it was made with {makers[0]}"
+    version = traces.browser_version(directory)
+    if version and _major(version) > _major(build.version):  # formats change only with the major version
+        return f"it was last written by the newer version {version}"
+    return None
+
+
+def _cookie_conflict(directory: Path, build: Build, key_store: str) -> str | None:
+    summaries = _summaries(directory)
+    schema = max((summary.needs_schema or 0 for summary in summaries), default=0)
+    if schema > _ITS_COOKIE_SCHEMA and _major(build.version) <= _NEWEST_KNOWN_MAJOR:
+        return f"its cookies are in schema {schema}, and this browser reads at most {_ITS_COOKIE_SCHEMA}"
+    made_with = _evident_key_store(directory, summaries)
+    if made_with not in (None, key_store):
+        return f"its cookies need the {made_with!r} key store, not {key_store!r}"
+    if made_with == "windows":
+        return "its cookies are encrypted for a Windows account, whose key is not here"
+    if made_with == "keyring" and (build.headless_shell or not _has_desktop_keyring()):
+        return "its cookies need the desktop's 'keyring' key store, and only 'basic' is within reach"
+    return None
+
+
+def _evident_key_store(directory: Path, summaries: list[cookie_db.Summary]) -> str | None:
+    """None where any would do: "v10" cookies stay readable beside a keyring."""
+    prefixes = {prefix for summary in summaries for prefix in summary.prefixes}
+    if prefixes and layout.lookup(
+        layout.read_settings(directory / "Local State"), "os_crypt", "encrypted_key"
+    ):
+        return "windows"
+    return next((store for prefix, store in _KEY_STORES.items() if prefix in prefixes), None)
+
+
+def _summaries(directory: Path) -> list[cookie_db.Summary]:
+    try:
+        folders = layout.profile_folders(directory)
+        return [cookie_db.summarise(layout.cookies_path(folder)) for folder in folders]
+    except (OSError, apsw.Error) as error:
+        raise BrowserUnavailable(
+            f"Cannot read the cookies in {str(directory)!r} ({type(error).__name__}). "
+            "Run `profilelease doctor` on it."
+        ) from None
+
+
+def _has_desktop_keyring() -> bool:
+    """Outside a desktop session, Chromium quietly falls back to the fixed key."""
+    desktop = os.environ.get("XDG_CURRENT_DESKTOP") or os.environ.get("DESKTOP_SESSION")
+    return sys.platform == "darwin" or bool(desktop and os.environ.get("DBUS_SESSION_BUS_ADDRESS"))
+
+
+def _major(version: str) -> int:
+    return int(version.partition(".")[0])

@@ -1,0 +1,108 @@
+"""The diagnosis of a profile directory. It changes no byte and launches nothing."""
+
+import os
+from pathlib import Path
+
+from profilelease.browsers import layout, native_locks, soundness, traces
+from profilelease.core.health import Condition, Diagnosis, Finding
+from profilelease.host import filesystems, process
+from profilelease.host.locks import flock_is_held
+
+MIN_FREE_BYTES = 8 << 20
+_WORST_FIRST = (Condition.IN_USE, Condition.MISSING, Condition.DAMAGED, Condition.UNKNOWN, Condition.STALE)
+
+
+def inspect(directory: Path, *, deep: bool, own_lock_held: bool = False) -> Diagnosis:
+    """`deep=False` is the check before a launch. `own_lock_held`: the caller has the directory's lock."""
+    try:
+        if not directory.is_dir():
+            text = f"{str(directory)!r} {'is not a directory' if directory.exists() else 'does not exist'}."
+            advice = "Check the path, and that its volume is mounted."
+            return _diagnosis([Finding("missing", Condition.MISSING, text, advice)])
+        if _is_inner_folder(directory):
+            return _diagnosis(_inner_folder_findings(directory))
+        return _inspect(directory, deep, own_lock_held)
+    except OSError as error:
+        return _diagnosis([soundness.unreadable(directory, Path(error.filename or directory), error)])
+
+
+def _inspect(directory: Path, deep: bool, own_lock_held: bool) -> Diagnosis:
+    family = layout.family_of(directory)
+    links = native_locks.links(directory, ("lock",) if family == "firefox" else native_locks.SINGLETONS)
+    findings = _holders(directory, own_lock_held)
+    if not findings:
+        findings = _leftovers(directory, family, links)
+        # Files that a browser may be writing look torn, so they are judged only when none can be.
+        if family and _verdict(findings) is not Condition.UNKNOWN:
+            examination = soundness.Examination(directory, deep=deep)
+            findings += examination.of_firefox() if family == "firefox" else examination.of_chromium()
+            findings = _holders(directory, own_lock_held) or findings  # one may have started meanwhile
+    if (free_bytes := filesystems.free_bytes(directory)) < MIN_FREE_BYTES:
+        text = (
+            f"The disk is full: {free_bytes // 1024} KB are free, and a browser could not save its cookies."
+        )
+        findings.append(Finding("disk_full", Condition.UNKNOWN, text, "Free some space, then check again."))
+    if not findings:
+        text = "No process holds its kernel locks, and no damage was found."
+        findings.append(Finding("free", Condition.FREE, text if family else "No browser has used it yet."))
+    return Diagnosis(
+        condition=_verdict(findings),
+        findings=tuple(findings),
+        family=family,
+        browser_version=traces.browser_version(directory),
+        last_url=traces.last_url(directory, family, deep=deep) if family else None,
+        cookie_count=traces.cookie_count(directory, family) if family else None,
+        native_locks=links,
+    )
+
+
+def _holders(directory: Path, own_lock_held: bool) -> list[Finding]:
+    findings = []
+    if not own_lock_held and flock_is_held(layout.lock_path(directory)):
+        text = f"A lease holds it: the kernel reports a lock on '{layout.OWN_FOLDER}/lock'."
+        findings.append(Finding("leased", Condition.IN_USE, text, "See whose with `profilelease list`."))
+    if found := native_locks.find_holder(directory):
+        pid, path = found
+        who = process.describe(pid) if pid else "a process in another container or pid namespace"
+        how = f"the kernel reports its lock on {os.path.relpath(path, directory)!r}"
+        if path.name == "SingletonLock":
+            how = "SingletonLock names it, and it is running"
+        advice = "Close that browser, or wait for it. Removing lock files would let two run at once."
+        findings.append(Finding("browser_running", Condition.IN_USE, f"It is held by {who}: {how}.", advice))
+    return findings
+
+
+def _leftovers(directory: Path, family: str | None, links: dict[str, str]) -> list[Finding]:
+    if not links:
+        return []
+    owner = links.get("SingletonLock") or links.get("lock")
+    left = f"A browser{f' ({owner!r})' if owner else ''} left {', '.join(sorted(links))}"
+    if filesystems.is_shared(directory):
+        kind = filesystems.filesystem_type(directory)
+        text = f"{left}. The file system is shared ({kind}), so it may be running on another machine."
+        advice = "Make sure that no machine runs a browser on it. Only then remove those links by hand."
+        return [Finding("shared_filesystem", Condition.UNKNOWN, text, advice)]
+    if family == "firefox":
+        return []  # its link outlasts a clean exit too, and stops nothing
+    text = f"{left}, and is gone: no process in any container holds the kernel's locks on the profile."
+    advice = "Move them aside with `profilelease doctor DIR --fix`."
+    return [Finding("stale_lock", Condition.STALE, text, advice)]
+
+
+def _is_inner_folder(directory: Path) -> bool:
+    return layout.is_profile_folder(directory) and layout.family_of(directory) is None
+
+
+def _inner_folder_findings(directory: Path) -> list[Finding]:
+    parent = directory.resolve().parent
+    text = "This is one profile folder inside a user data directory. The locks are a level up."
+    return [Finding("profile_folder", Condition.UNKNOWN, text, f"Use {str(parent)!r} instead.")]
+
+
+def _diagnosis(findings: list[Finding]) -> Diagnosis:
+    return Diagnosis(condition=_verdict(findings), findings=tuple(findings))
+
+
+def _verdict(findings: list[Finding]) -> Condition:
+    present = {finding.condition for finding in findings}
+    return next((condition for condition in _WORST_FIRST if condition in present), Condition.FREE)
