@@ -1,0 +1,88 @@
+import json
+import time
+from pathlib import Path
+
+import apsw
+import pytest
+from msgspec.structs import replace
+
+from profilelease.browsers.chromium import Build, command_line, identify_build, prepare
+from profilelease.browsers.compatibility import check_launch, key_store_of
+from profilelease.browsers.cookie_db import stored_cookies
+from profilelease.core.errors import BrowserUnavailable
+from tests.support.profiles import fingerprint
+
+BUILD = Build(Path("/chromium"), "chromium", "Chromium", "156.0.1.1", False)
+
+
+def command(*arguments):
+    options = {"http_port": 1, "unwatched_port": 2, "headless": None, "key_store": "basic"}
+    return command_line(BUILD, Path("/p"), launcher_args=list(arguments), **options)
+
+
+def test_a_launcher_keeps_its_options_but_cannot_undo_ours():
+    undoing = ["-remote-debugging-port=9", "--no-proxy-server", "--restore-last-session", "http://a.test"]
+    assert command(*undoing, "--password-store=kwallet", "--proxy-server=socks5://127.0.0.1:2") == command()
+    assert set(command("--load-extension=/e")) - set(command()) == {"--load-extension=/e"}
+    assert any(flag.startswith("--disable-features=A,") for flag in command("--disable-features=A"))
+
+
+@pytest.mark.parametrize(
+    "flag", ["--user-data-dir=/q", "--temp-profile", "--proxy-server=http://u:secret@a.test"]
+)
+def test_another_directory_or_proxy_is_refused(flag):
+    with pytest.raises(BrowserUnavailable) as refusal:
+        command(flag)
+    assert "secret" not in str(refusal.value)
+
+
+def test_an_upgrade_behind_a_wrapper_is_noticed(tmp_path):
+    binary, wrapper, runs = tmp_path / "real", tmp_path / "wrapper", tmp_path / "runs"
+    wrapper.write_text(f'#!/bin/sh\nLIB={tmp_path}\nexec $LIB/real "$@"\n')
+    wrapper.chmod(0o700)
+    for major in (150, 151):
+        with binary.open("w") as file:
+            file.write(f"#!/bin/sh\necho >>{runs}; echo Chromium {major}.0.1.2; exit\n")
+            file.truncate((60 << 20) + major)
+        binary.chmod(0o700)
+        assert {identify_build(wrapper, tmp_path / "cache").version for _ in range(3)} == {f"{major}.0.1.2"}
+    assert runs.read_text() == "\n\n"
+
+
+def test_restoring_tabs_is_switched_off_once(used):
+    preferences = used / "Default/Preferences"
+    preferences.write_text('{"session": {"restore_on_startup": 1}, "pinned_tabs": [{}], "other": "é"}')
+    prepare(used)
+    assert json.loads(preferences.read_text()) == {"session": {"restore_on_startup": 5}, "other": "é"}
+    before = fingerprint(used)
+    prepare(used)
+    assert fingerprint(used) == before
+
+
+@pytest.mark.parametrize(
+    ("change", "sql", "reason"),
+    [
+        ({"version": "100.0.1.1"}, "", "100.0.1.1.*newer version"),
+        ({"brand": "Google Chrome"}, "", "Google Chrome.*made with Chromium"),
+        ({"family": "firefox"}, "", "a Chromium profile"),
+        ({}, "UPDATE meta SET value = 99", "schema 99"),
+        ({}, "UPDATE cookies SET encrypted_value = CAST('v11x' AS BLOB)", "'keyring' key store, not 'basic'"),
+    ],
+)
+def test_a_launch_that_would_lose_the_login_is_refused(used, change, sql, reason):
+    (used / "Last Version").write_text(BUILD.version)
+    check_launch(used, BUILD, key_store=key_store_of(used), brand="Chromium")
+    connection = apsw.Connection(str(used / "Default/Cookies"))
+    connection.execute(sql)
+    connection.close()
+    before = fingerprint(used)
+    with pytest.raises(BrowserUnavailable, match=reason):
+        check_launch(used, replace(BUILD, **change), key_store="basic", brand="Chromium")
+    assert fingerprint(used) == before
+
+
+def test_stored_cookies_are_named_and_dated(used, tmp_path):
+    written_at, cookies = stored_cookies(used)
+    assert len(cookies) == 4
+    assert time.time() - 86400 < cookies["127.0.0.1", "login", "/", ""] <= written_at + 1
+    assert stored_cookies(tmp_path) == (None, {})
