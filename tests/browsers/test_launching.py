@@ -86,3 +86,10 @@ def test_stored_cookies_are_named_and_dated(used, tmp_path):
     assert len(cookies) == 4
     assert time.time() - 86400 < cookies["127.0.0.1", "login", "/", ""] <= written_at + 1
     assert stored_cookies(tmp_path) == (None, {})
+
+
+def test_restoring_tabs_is_switched_off_in_a_file_with_comments(used):
+    preferences = used / "Default/Preferences"
+    preferences.write_text('// mine\n{"session": {"restore_on_startup": 1}}')
+    prepare(used)
+    assert preferences.read_text() == '// mine\n{"session": {"restore_on_startup": 5}}'

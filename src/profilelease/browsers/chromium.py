@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from profilelease.browsers.builds import Build, find_browser, identify_build
-from profilelease.browsers.layout import lookup, profile_folders, read_settings
+from profilelease.browsers.layout import MAX_JSON_BYTES, lookup, profile_folders, read_settings, read_start
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.host.files import write_atomically
 
@@ -98,7 +98,10 @@ def prepare(directory: Path) -> None:
     """
     for folder in profile_folders(directory):
         for path in (folder / "Preferences", folder / "Secure Preferences"):
-            settings = read_settings(path) or {}
+            settings = read_settings(path)
+            if settings is None:
+                _restore_nothing_in_text(path)
+                continue
             restores = lookup(settings, "session", "restore_on_startup") not in (None, _RESTORE_NOTHING)
             if restores:
                 settings["session"]["restore_on_startup"] = _RESTORE_NOTHING
@@ -108,6 +111,14 @@ def prepare(directory: Path) -> None:
     if lookup(state, "was", "restarted"):  # "relaunch to update" restores whatever the preference says
         state["was"]["restarted"] = False
         write_atomically(directory / "Local State", msgspec.json.encode(state))
+
+
+def _restore_nothing_in_text(path: Path) -> None:
+    """A file edited by hand, with a comment say, is not JSON to us but may be to Chromium."""
+    text = read_start(path, MAX_JSON_BYTES)
+    edited = re.sub(rb'("restore_on_startup"\s*:\s*)\d+', rb"\g<1>%d" % _RESTORE_NOTHING, text)
+    if edited != text and len(text) < MAX_JSON_BYTES:
+        write_atomically(path, edited)
 
 
 def _switches(arguments: list[str]) -> list[tuple[str, str]]:
