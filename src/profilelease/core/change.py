@@ -1,0 +1,93 @@
+"""How a rule talks to the store: it is given a `Situation` and returns a `Change`."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from profilelease.core.errors import ProfileLeaseError
+from profilelease.core.records import Event, Incident, Profile, Purpose, Snapshot, Task
+from profilelease.core.states import ALLOWED, State
+
+
+class Situation(Struct, frozen=True):
+    """A profile with its active task and latest incident, at one moment of the store's clock."""
+
+    profile: Profile
+    task: Task | None
+    incident: Incident | None
+    now: float
+
+
+class Change:
+    """All that one commit writes. A rule builds it up; the store commits it whole or not at all."""
+
+    def __init__(self, before: Situation) -> None:
+        self.before = before
+        self.now = before.now
+        self.profile = before.profile
+        self.task = before.task
+        self.incident = before.incident
+        self.events: list[Event] = []
+        self.claims_task = False
+        self.drops_task = False
+        self.snapshot: Snapshot | None = None
+        self.dropped_snapshots: tuple[int, ...] = ()
+        self.jar: bytes | None = None  # empty: forget the stored one
+        self.screenshot: tuple[int, bytes] | None = None
+        self.refusal: ProfileLeaseError | None = None  # raised once its event is committed
+
+    @property
+    def empty(self) -> bool:
+        untouched = self.profile is self.before.profile and self.task is self.before.task
+        return untouched and not (self.events or self.jar is not None or self.screenshot)
+
+    @property
+    def own_task(self) -> Task | None:
+        """The task that the lease works on. A visit during a review leaves the reviewed task alone."""
+        lease = self.profile.lease
+        return self.task if lease and lease.purpose is Purpose.TASK else None
+
+    def set(self, **fields: Any) -> None:
+        self.profile = replace(self.profile, **fields)
+
+    def set_lease(self, **fields: Any) -> None:
+        assert self.profile.lease
+        self.set(lease=replace(self.profile.lease, **fields))
+
+    def set_task(self, **fields: Any) -> None:
+        assert self.task
+        self.task = replace(self.task, **fields)
+
+    def note(
+        self, kind: str, /, *, token: int | None = None, incident: str | None = None, **detail: Any
+    ) -> None:
+        self.events.append(
+            Event(
+                at=self.now,
+                kind=kind,
+                token=self.profile.token if token is None else token,
+                state=self.profile.state,
+                task=self.task.id if self.task and self.task.named else None,
+                incident=incident,
+                detail=detail,
+            )
+        )
+
+    def move(self, kind: str, target: State, /, **detail: Any) -> None:
+        """The only way to change a profile's state."""
+        if (self.profile.state, kind, target) not in ALLOWED:
+            raise RuntimeError(f"no transition from {self.profile.state} to {target} on {kind}")
+        self.set(state=target)
+        self.note(kind, **detail)
+
+    def rest(self) -> None:
+        """Clear what the profile's new state has no use for."""
+        state, task = self.profile.state, self.task
+        self.set(
+            lease=None,
+            recoverer=None,
+            task=None if state is State.AVAILABLE else self.profile.task,
+            resume_by=self.now + task.resume_within_s if task and state is State.RESUME_PENDING else None,
+            rested_at=self.now,
+        )

@@ -1,0 +1,127 @@
+"""The decision: a pure function from evidence to an outcome and its reason."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from profilelease.core.health import Condition
+from profilelease.core.ledger import Risk, Write
+from profilelease.core.records import Evidence, Stop
+from profilelease.core.states import Outcome
+
+MAX_ATTEMPTS_WITHOUT_PROGRESS = 3
+
+
+def _not_stopped(e: Evidence) -> Iterator[str]:
+    if e.stop is Stop.UNPROVEN:
+        yield "the old browser is neither proven stopped nor cut off"
+    elif e.directory is Condition.IN_USE:
+        yield "a browser outside the lease holds the directory"
+
+
+def _not_sound(e: Evidence) -> Iterator[str]:
+    if e.directory in (Condition.MISSING, Condition.DAMAGED):
+        yield f"the directory is {e.directory}"
+    if e.directory is Condition.UNKNOWN:
+        yield "the directory could not be shown to be sound"
+    if e.proxy_differed:
+        yield "the proxy differed from the one that the task began with"
+    if e.review_rollback and e.storage_went_back_s is not None:
+        yield f"site storage went back {e.storage_went_back_s:.0f} s with the lost host"
+    if e.open_review:
+        yield f"the review of incident {e.open_review} is still open"
+    for reason in e.flags:
+        yield f"the worker flagged it ({reason})"
+
+
+def _sensitive_doubt(e: Evidence) -> Iterator[str]:
+    for name in e.unfinished_steps:
+        yield f"the sensitive step '{name}' is unfinished"
+    if steps := [name for name in e.recent_sensitive_steps if name not in e.unfinished_steps]:
+        yield f"the sensitive step '{steps[-1]}' came after the last checkpoint"
+    sensitive = [w for w in e.writes if w.risk is Risk.SENSITIVE]
+    yield from _about([w for w in sensitive if w.unanswered], "a sensitive write is unanswered")
+    recent = [w for w in sensitive if not w.unanswered and not w.before_checkpoint]
+    yield from _about(recent, "a sensitive write came after the last checkpoint")
+
+
+def _done(e: Evidence) -> Iterator[str]:
+    if e.done:
+        yield "the task is recorded as done"
+
+
+def _doubt(e: Evidence) -> Iterator[str]:
+    recent = [w for w in e.writes if not w.before_checkpoint]
+    yield from _about([w for w in recent if w.risk is Risk.PLAIN], "a write came after the last checkpoint")
+    unwatched = [w for w in recent if w.risk is Risk.UNWATCHED]
+    yield from _about(unwatched, "unwatched traffic came after the last checkpoint")
+    late = [w for w in e.writes if w.before_checkpoint and not (w.risk is Risk.SENSITIVE and w.unanswered)]
+    yield from _about(late, "a write was unanswered at the last checkpoint")
+
+
+def _resumable(e: Evidence) -> Iterator[str]:
+    if e.checkpoint is not None and not e.done:
+        yield f"there is a checkpoint, '{e.checkpoint}'"
+
+
+def _reached_network(e: Evidence) -> Iterator[str]:
+    if e.reached_network:
+        yield "the browser reached the network"
+
+
+def _about(writes: Sequence[Write], text: str) -> Iterator[str]:
+    if writes:
+        more = f" and {len(writes) - 1} more" if len(writes) > 1 else ""
+        yield f"{text} ({writes[-1].method} {writes[-1].url}{more})"
+
+
+class Row(NamedTuple):
+    holds: Callable[[Evidence], Iterator[str]]
+    outcome: Outcome
+    summary: str
+
+
+_REVIEW = Outcome.MANUAL_REVIEW
+TABLE = (
+    Row(_not_stopped, _REVIEW, "The old browser is neither proven stopped nor cut off, or a stranger's "
+        "browser holds the directory"),
+    Row(_not_sound, _REVIEW, "The directory is missing, damaged or cannot be judged; the proxy differed; the "
+        "worker flagged it; a review was already open; or site storage went back under `--review-rollback`"),
+    Row(_sensitive_doubt, _REVIEW, "A sensitive step is unfinished, a sensitive write is unanswered, or "
+        "either came after the last checkpoint"),
+    Row(_done, Outcome.AVAILABLE, "The task is recorded as done"),
+    Row(_doubt, _REVIEW, "A write or unwatched traffic came after the last checkpoint, or was unanswered at it"),
+    Row(_resumable, Outcome.RESUME_PENDING, "There is a checkpoint"),
+    Row(_reached_network, Outcome.RETRY, "The browser reached the network"),
+)  # fmt: skip
+OTHERWISE = "the account was never touched"
+
+
+class Decision(NamedTuple):
+    outcome: Outcome
+    reason: str
+
+
+def decide(evidence: Evidence) -> Decision:
+    """The first row that holds decides. The reason lists all that hold."""
+    holding = [(row.outcome, text) for row in TABLE for text in row.holds(evidence)]
+    if not holding:
+        return Decision(Outcome.AVAILABLE, _sentence([OTHERWISE]))
+    outcome, reasons = holding[0][0], [text for _, text in holding]
+    if outcome is Outcome.RESUME_PENDING and evidence.abandoned:
+        return abandon(evidence, reasons)
+    return Decision(outcome, _sentence(reasons))
+
+
+def abandon(evidence: Evidence, reasons: Sequence[str] = ()) -> Decision:
+    """Nobody will resume the task. Half-done work needs a person; mere reading does not."""
+    assert evidence.abandoned
+    if evidence.ever_wrote:
+        return Decision(
+            _REVIEW, _sentence([evidence.abandoned, "the task has written to the account", *reasons])
+        )
+    return Decision(Outcome.RETRY, _sentence([evidence.abandoned, "the task wrote nothing", *reasons]))
+
+
+def _sentence(reasons: Sequence[str]) -> str:
+    text = "; ".join(reasons)
+    return f"{text[0].upper()}{text[1:]}."

@@ -1,0 +1,265 @@
+"""From a lapsed lease to its one decision, and from a review to its verdict."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from profilelease.core import decision, hints, leases, ledger
+from profilelease.core.change import Change, Situation
+from profilelease.core.errors import InvalidInput, LeaseLost, ProfileLeaseError
+from profilelease.core.leases import fenced
+from profilelease.core.ledger import Ledger
+from profilelease.core.processes import Liveness
+from profilelease.core.records import Evidence, Incident, Purpose, Recoverer, Ruling, Status, Task
+from profilelease.core.states import STATE_AFTER, Cause, Outcome, State, Verdict
+
+MIN_RECOVERER_TTL_S = 2.0
+WAIT_FOR_OWN_HOST_S = 900.0  # then a directory that no recoverer can see goes to review
+
+
+class Signs(Struct, frozen=True, kw_only=True):
+    """What a recoverer can see of a lease's processes."""
+
+    worker: Liveness = Liveness.UNKNOWN
+    guard: Liveness = Liveness.UNKNOWN
+    rebooted: bool = False  # the lease's host has another boot id now
+    alone: bool = False  # the store serves this host only, so no clone of it can hold the lease
+
+
+class Ending(Struct, frozen=True):
+    cause: Cause
+    detail: str = ""
+    browser_was_running: bool | None = None
+
+
+def cause_of(s: Situation, signs: Signs) -> Cause | None:
+    """Why an outsider may quarantine the lease now, or None while it must be left alone."""
+    assert s.profile.lease
+    overdue = s.now >= s.profile.lease.forfeits_at
+    if signs.rebooted and (signs.alone or overdue):
+        return Cause.HOST_RESTARTED
+    if signs.worker is Liveness.DEAD and (overdue or signs.guard in (Liveness.DEAD, Liveness.STOPPED)):
+        return Cause.WORKER_CRASHED
+    if signs.guard is Liveness.DEAD:
+        return Cause.GUARD_CRASHED
+    return Cause.HEARTBEAT_STOPPED if overdue else None
+
+
+def recoverer_ttl_s(s: Situation) -> float:
+    assert s.profile.lease
+    return max(s.profile.lease.terms.ttl_s, MIN_RECOVERER_TTL_S)
+
+
+def _appoint(change: Change, recoverer: Recoverer | None) -> None:
+    until = change.now + recoverer_ttl_s(change.before)
+    change.set(token=change.profile.token + 1, recoverer=recoverer and replace(recoverer, expires_at=until))
+
+
+def quarantine(
+    s: Situation, token: int, ending: Ending, recoverer: Recoverer | None, incident_id: str
+) -> Change:
+    """Revoke the lease with `token`. The change is empty if someone else has dealt with it."""
+    change, lease = Change(s), s.profile.lease
+    if lease is None or s.profile.token != token or s.profile.state is State.QUARANTINED:
+        return change
+    own_word = recoverer is not None and recoverer.process == lease.owner.guard
+    if ending.cause is Cause.HEARTBEAT_STOPPED and s.now < lease.forfeits_at and not own_word:
+        return change  # a heartbeat came in since the caller looked
+    if (
+        lease.seat is None
+        and (task := change.own_task)
+        and task.attempts == 1
+        and ending.cause is Cause.FLAGGED
+    ):
+        # The check before launch failed. The task is not at fault, and may go to another profile.
+        leases.undo_attempt(change)
+        change.set(task=None)
+        change.set_lease(purpose=Purpose.UPKEEP)
+    if s.profile.state is State.HELD:
+        change.move("suspected", State.SUSPECTED_STALE, cause=ending.cause)
+    task = change.own_task
+    change.incident = Incident(
+        id=incident_id,
+        profile=s.profile.name,
+        task=task.id if task and task.named else None,
+        token=token,
+        cause=ending.cause,
+        detail=ending.detail,
+        opened_at=s.now,
+        evidence=Evidence(browser_was_running=ending.browser_was_running, last_url=lease.last_url),
+    )
+    change.set(incident=incident_id)
+    _appoint(change, recoverer)
+    change.move("quarantined", State.QUARANTINED, incident=incident_id, cause=ending.cause, why=ending.detail)
+    return change
+
+
+def take_over(s: Situation, recoverer: Recoverer, dead: str | None) -> Change:
+    """Replace a recoverer that is missing, silent, or has the id `dead`. Otherwise the change is empty."""
+    change, old = Change(s), s.profile.recoverer
+    if s.profile.state is State.QUARANTINED and (old is None or old.id == dead or s.now >= old.expires_at):
+        _appoint(change, recoverer)
+        change.move("taken_over", State.QUARANTINED, incident=s.profile.incident)
+    return change
+
+
+@fenced
+def recoverer_heartbeat(change: Change) -> None:
+    assert change.profile.recoverer
+    until = change.now + recoverer_ttl_s(change.before)
+    change.set(recoverer=replace(change.profile.recoverer, expires_at=until))
+
+
+@fenced
+def step_down(change: Change, why: str) -> None:
+    change.set(recoverer=None)
+    change.note("recovery_paused", incident=change.profile.incident, why=why)
+
+
+def _with_task(evidence: Evidence, task: Task | None, proxy_id: str | None) -> Evidence:
+    if task is None:
+        return evidence
+    book, abandoned = task.ledger, None
+    if not task.named:
+        abandoned = "the task has no id, so nobody can resume it"
+    elif task.attempts_since_checkpoint >= decision.MAX_ATTEMPTS_WITHOUT_PROGRESS:
+        abandoned = f"{task.attempts_since_checkpoint} attempts made no new checkpoint"
+    return replace(
+        evidence,
+        proxy_differed=task.proxy_id != proxy_id and task.status is Status.OPEN,
+        flags=book.flags,
+        last_step=book.last_step.name if book.last_step else None,
+        step_was_sensitive=bool(book.last_step and book.last_step.sensitive),
+        unfinished_steps=book.unfinished,
+        recent_sensitive_steps=book.recent_sensitive,
+        writes=book.writes,
+        done=task.status is Status.DONE,
+        checkpoint=task.checkpoint.name if task.checkpoint else None,
+        reached_network=book.reached_network,
+        ever_wrote=book.ever_wrote,
+        abandoned=abandoned,
+    )
+
+
+@fenced
+def decide(change: Change, seen: Evidence) -> None:
+    """Join what the recoverer saw to what the store knows, and decide."""
+    profile, lease, incident = change.profile, change.profile.lease, change.incident
+    assert lease
+    assert incident
+    evidence = replace(
+        _with_task(seen, change.own_task, profile.options.proxy_id),
+        browser_was_running=incident.evidence.browser_was_running,
+        last_url=seen.last_url or lease.last_url,
+        proxy_id=profile.options.proxy_id,
+        review_rollback=profile.options.review_rollback,
+        open_review=lease.review,
+    )
+    if evidence.storage_went_back_s is not None:
+        change.set(copy=None)
+    change.move("inspected", State.INSPECTED, incident=incident.id, directory=seen.directory, stop=seen.stop)
+    _conclude(change, replace(incident, evidence=evidence), decision.decide(evidence))
+    if lease.review:
+        change.set(incident=lease.review)  # the person still has to rule on the first one
+
+
+def _conclude(change: Change, incident: Incident, decided: decision.Decision) -> None:
+    outcome, reason = decided
+    change.incident = replace(incident, outcome=outcome, reason=reason, decided_at=change.now)
+    task = change.task
+    if (
+        outcome in (Outcome.RETRY, Outcome.AVAILABLE)
+        and task
+        and task.status is Status.OPEN
+        and not task.checkpoint
+    ):
+        # Starting over forgets ordinary steps. A sensitive one is forgotten only by a person.
+        kept = {name: True for name, sensitive in task.ledger.finished.items() if sensitive}
+        change.set_task(ledger=replace(task.ledger, finished=kept))
+    change.set(incident=incident.id)
+    change.move("decided", STATE_AFTER[outcome], incident=incident.id, outcome=outcome, reason=reason)
+    change.rest()
+
+
+def give_up_waiting(s: Situation, incident_id: str) -> Change:
+    """End a `resume_pending` that nobody came back for. It is a new incident: the old one has its decision."""
+    change, old = Change(s), s.incident
+    if s.profile.state is State.RESUME_PENDING and s.now >= (s.profile.resume_by or 0):
+        assert old
+        assert s.task
+        why = f"nobody resumed the task within {s.task.resume_within_s:g} s"
+        evidence = replace(_with_task(old.evidence, s.task, s.profile.options.proxy_id), abandoned=why)
+        incident = replace(old, id=incident_id, opened_at=s.now, evidence=evidence, ruling=None)
+        _conclude(change, incident, decision.abandon(evidence))
+    return change
+
+
+def report_partition(s: Situation, token: int, incident: Incident | None) -> Change:
+    """A guard that is back in touch says why it fell silent. Others could only see the silence."""
+    change = Change(s)
+    change.task = None
+    if incident and incident.cause is Cause.HEARTBEAT_STOPPED:
+        change.incident = replace(incident, cause=Cause.PARTITIONED)
+        change.note("cause_reported", token=token, incident=incident.id, cause=Cause.PARTITIONED)
+    return change
+
+
+def check_verdict(s: Situation, ruling: Ruling, incident_id: str | None) -> Incident:
+    profile, name = s.profile, s.profile.name
+    if ruling.step_done and ruling.verdict is not Verdict.RESUME:
+        raise InvalidInput("--step-done goes with the verdict `resume` only. Leave it out.", profile=name)
+    if profile.lease and profile.lease.review:
+        raise ProfileLeaseError(
+            f"Profile '{name}' is open for {profile.lease.owner.label}. Close that window, then try again.",
+            profile=name,
+        )
+    if profile.state is not State.MANUAL_REVIEW or s.incident is None:
+        raise ProfileLeaseError(
+            f"Profile '{name}' is {profile.state}, not in review. {hints.see(name)}", profile=name
+        )
+    if incident_id not in (None, s.incident.id):
+        raise ProfileLeaseError(
+            f"Profile '{name}' now waits on incident {s.incident.id}, not the one that you named. Read it "
+            f"first. {hints.see(name)}",
+            profile=name,
+        )
+    return s.incident
+
+
+def resolve(s: Situation, ruling: Ruling, incident_id: str | None) -> Change:
+    incident, change, task = check_verdict(s, ruling, incident_id), Change(s), s.task
+    if task:
+        fields: dict[Verdict, dict[str, object]] = {
+            Verdict.DONE: {"status": Status.DONE},
+            Verdict.CANCEL: {"status": Status.CANCELLED},
+            Verdict.RETRY: {"status": Status.OPEN, "checkpoint": None, "ledger": Ledger()},
+            Verdict.RESUME: {"status": Status.OPEN, "ledger": ledger.forgive(task.ledger, ruling.step_done)},
+        }
+        change.set_task(
+            attempts_since_checkpoint=0, proxy_id=s.profile.options.proxy_id, **fields[ruling.verdict]
+        )
+    change.incident = replace(incident, ruling=replace(ruling, at=s.now))
+    awaited = ruling.verdict is Verdict.RESUME and task is not None and task.named
+    change.move(
+        "verdict",
+        State.RESUME_PENDING if awaited else State.AVAILABLE,
+        incident=incident.id,
+        verdict=ruling.verdict,
+        by=ruling.by,
+        note=ruling.note,
+        step_done=ruling.step_done,
+    )
+    change.rest()
+    return change
+
+
+def summary(incident: Incident) -> str:
+    """One paragraph for a worker's error: the outcome, its reason and the next command."""
+    name = incident.profile
+    if incident.outcome is None:
+        return f"'{name}' is quarantined ({incident.cause}). Next: {hints.command('recover', name)}"
+    return f"Outcome for '{name}': {incident.outcome} ({incident.cause}). {incident.reason} {hints.see(name)}"
+
+
+def lease_lost(name: str, task: str | None, incident: Incident | None) -> LeaseLost:
+    rest = summary(incident) if incident else hints.see(name)
+    return LeaseLost(f"The lease on '{name}' is lost. {rest}", profile=name, task=task)

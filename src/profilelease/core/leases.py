@@ -1,0 +1,271 @@
+"""Granting, renewing and releasing a lease, and the token check on every write."""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from profilelease.core import hints
+from profilelease.core.change import Change, Situation
+from profilelease.core.checkpoint import Checkpoint
+from profilelease.core.errors import AlreadyDone, Busy, InvalidInput, LeaseLost, NeedsReview
+from profilelease.core.processes import ProcessId
+from profilelease.core.records import Copy, Lease, Owner, Purpose, Seat, Snapshot, Status, Task
+from profilelease.core.states import State
+from profilelease.core.terms import Terms
+
+P = ParamSpec("P")
+
+GRANTED_FROM = {
+    Purpose.TASK: (State.AVAILABLE,),  # and RESUME_PENDING, for its own task
+    Purpose.VISIT: (State.AVAILABLE, State.MANUAL_REVIEW),
+    Purpose.UPKEEP: (State.AVAILABLE, State.MANUAL_REVIEW),
+}
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    """What someone asks for."""
+
+    id: str  # random; it becomes the lease's id
+    owner: Owner
+    purpose: Purpose = Purpose.TASK
+    task: str | None = None
+    terms: Terms = Terms()
+
+
+def check_claim(s: Situation, claim: Claim, known: Task | None) -> None:
+    """Raise the reason why `claim` cannot be granted now. `known` is its task, if seen before."""
+    profile, name = s.profile, s.profile.name
+    about = {"profile": name, "task": claim.task}
+    own = claim.task is not None and profile.task == claim.task
+    in_review = profile.state is State.MANUAL_REVIEW or bool(profile.lease and profile.lease.review)
+    if known and known.profile != name:
+        raise InvalidInput(
+            f"Task '{known.id}' belongs to profile '{known.profile}', not '{name}'. Ask for that profile, or "
+            "give this work a new task id.",
+            **about,
+        )
+    if known and known.status is not Status.OPEN and not own:
+        raise already_done(known)
+    if in_review and claim.purpose is Purpose.TASK:
+        reason = f" {s.incident.reason}" if s.incident and s.incident.reason else ""
+        raise NeedsReview(f"Profile '{name}' waits for a person.{reason} {hints.see(name)}", **about)
+    if not profile.enabled and claim.purpose is Purpose.TASK:
+        raise Busy(f"Profile '{name}' is disabled. Next: {hints.command('enable', name)}", **about)
+    if profile.state not in GRANTED_FROM[claim.purpose] and not (
+        own and profile.state is State.RESUME_PENDING
+    ):
+        raise Busy(f"Profile '{name}' is {_occupied(s)}. Wait for it, or look. {hints.see(name)}", **about)
+
+
+def already_done(task: Task) -> AlreadyDone:
+    what = "was cancelled by a person" if task.status is Status.CANCELLED else "is already done"
+    return AlreadyDone(
+        f"Task '{task.id}' {what}, and will not run again. Next: {hints.command('log', task.profile)}",
+        profile=task.profile,
+        task=task.id,
+        checkpoint=resume_point(task),
+    )
+
+
+def resume_point(task: Task | None) -> Checkpoint | None:
+    return (
+        Checkpoint(task.checkpoint.name, json.loads(task.checkpoint.data))
+        if task and task.checkpoint
+        else None
+    )
+
+
+def _occupied(s: Situation) -> str:
+    profile = s.profile
+    if profile.state is State.RESUME_PENDING:
+        return f"kept for task '{profile.task}', which has a checkpoint to resume from"
+    if profile.state is State.QUARANTINED or not profile.lease:
+        return "quarantined until its last lease has been recovered"
+    return f"held by {profile.lease.owner.label}"
+
+
+def grant(s: Situation, claim: Claim, known: Task | None) -> Change:
+    check_claim(s, claim, known)
+    change = Change(s)
+    if claim.purpose is Purpose.TASK:
+        task = known or Task(
+            id=claim.task or f"unnamed-{claim.id}", profile=s.profile.name, named=bool(claim.task)
+        )
+        change.claims_task = known is None
+        change.task = replace(
+            task,
+            attempts=task.attempts + 1,
+            attempts_since_checkpoint=task.attempts_since_checkpoint + 1,
+            resume_within_s=claim.terms.resume_within_s,
+            proxy_id=task.proxy_id if task.checkpoint else s.profile.options.proxy_id,
+            ledger=replace(task.ledger, running=()),
+        )
+        change.set(task=task.id)
+    lease = Lease(
+        id=claim.id,
+        token=s.profile.token + 1,
+        purpose=claim.purpose,
+        owner=claim.owner,
+        terms=claim.terms,
+        came_from=s.profile.state,
+        granted_at=s.now,
+        renewed_at=s.now,
+        review=s.profile.incident if s.profile.state is State.MANUAL_REVIEW else None,
+    )
+    change.set(token=lease.token, lease=lease)
+    change.move("granted", State.HELD, owner=claim.owner.label, purpose=claim.purpose)
+    return change
+
+
+def holds(s: Situation, token: int) -> bool:
+    """Is `token` the live one, whether of the lease or of its recoverer?"""
+    profile = s.profile
+    if profile.token != token or profile.lease is None:
+        return False
+    if profile.state is State.QUARANTINED:
+        return profile.recoverer is not None
+    return s.now < profile.lease.forfeits_at
+
+
+def fenced(rule: Callable[Concatenate[Change, P], None]) -> Callable[Concatenate[Situation, int, P], Change]:
+    """Make `rule` a write that names its token. With a stale one, only the refusal is written."""
+
+    @functools.wraps(rule)
+    def checked(s: Situation, token: int, /, *args: P.args, **kwargs: P.kwargs) -> Change:
+        if not holds(s, token):
+            return refuse(s, token, rule.__name__)
+        change = Change(s)
+        rule(change, *args, **kwargs)
+        return change
+
+    return checked
+
+
+def refuse(s: Situation, token: int, write: str) -> Change:
+    change, name = Change(s), s.profile.name
+    change.task = None  # whatever task is active now, the refused write was not its own
+    change.note("refused", token=token, write=write, current_token=s.profile.token)
+    change.refusal = LeaseLost(
+        f"The lease on '{name}' with token {token} is over, so its {write} was refused. {hints.see(name)}",
+        profile=name,
+    )
+    return change
+
+
+def refuse_if_stale(s: Situation, token: int, write: str) -> Change:
+    return Change(s) if holds(s, token) else refuse(s, token, write)
+
+
+def _revive(change: Change) -> None:
+    change.set_lease(renewed_at=change.now)
+    if change.profile.state is State.SUSPECTED_STALE:
+        change.move("renewed", State.HELD)
+
+
+@fenced
+def heartbeat(change: Change, last_url: str | None = None) -> None:
+    _revive(change)
+    if last_url:
+        change.set_lease(last_url=last_url)
+
+
+def suspect(s: Situation) -> Change:
+    """Anyone may record that a lease has been silent for its `ttl`."""
+    change = Change(s)
+    if s.profile.state is State.HELD and s.profile.lease and s.now >= s.profile.lease.expires_at:
+        change.move("suspected", State.SUSPECTED_STALE, silent_s=round(s.now - s.profile.lease.renewed_at, 1))
+    return change
+
+
+@fenced
+def take_seat(change: Change, seat: Seat, key_store: str) -> None:
+    """From here on this host's files are the profile's newest."""
+    lease = change.profile.lease
+    assert lease
+    change.set_lease(seat=seat)
+    change.set(copy=Copy(host=lease.owner.host, token=lease.token, published=False), key_store=key_store)
+
+
+@fenced
+def record_browser(change: Change, browser: ProcessId, brand: str | None) -> None:
+    """`brand` is None for a browser that the worker launched itself."""
+    change.set_lease(browser=browser)
+    change.set(brand=brand or change.profile.brand)
+    change.note("browser_started", pid=browser.pid, by="guard" if brand else "worker")
+
+
+@fenced
+def record_event(change: Change, kind: str, detail: dict[str, Any]) -> None:
+    change.note(kind, **detail)
+
+
+@fenced
+def save_jar(change: Change, sealed: bytes) -> None:
+    change.jar = sealed
+
+
+@fenced
+def save_screenshot(change: Change, token: int, sealed: bytes) -> None:
+    change.screenshot = (token, sealed)
+
+
+@fenced
+def save_snapshot(change: Change, snapshot: Snapshot, publish: bool) -> None:
+    """Record a snapshot. Publishing moves the pointer that other hosts follow."""
+    profile = change.profile
+    snapshot = replace(snapshot, at=change.now, token=profile.token)
+    unchanged = profile.snapshot and (profile.snapshot.id, profile.snapshot.clean) == (
+        snapshot.id,
+        snapshot.clean,
+    )
+    if not unchanged:
+        change.snapshot = snapshot
+        change.note("snapshot", id=snapshot.id, clean=snapshot.clean, reason=snapshot.reason)
+    if publish:
+        change.set(snapshot=snapshot, copy=profile.copy and replace(profile.copy, published=True))
+
+
+@fenced
+def drop_snapshots(change: Change, numbers: tuple[int, ...]) -> None:
+    change.dropped_snapshots = numbers
+    change.note("pruned", snapshots=len(numbers))
+
+
+@fenced
+def release(change: Change) -> None:
+    lease, task = change.profile.lease, change.own_task
+    assert lease
+    assert task is None or task.status is Status.DONE, "only a finished task is released"
+    _revive(change)
+    change.move("released", State.MANUAL_REVIEW if lease.review else State.AVAILABLE)
+    change.rest()
+
+
+def undo_attempt(change: Change) -> None:
+    """An attempt that never began does not count, and a first one does not tie the task to the profile."""
+    if task := change.own_task:
+        change.set_task(
+            attempts=task.attempts - 1, attempts_since_checkpoint=task.attempts_since_checkpoint - 1
+        )
+        change.drops_task = task.attempts == 1
+
+
+@fenced
+def withdraw(change: Change, why: str) -> None:
+    """Give back a lease whose worker never got it."""
+    before = change.profile
+    assert before.lease
+    undo_attempt(change)
+    _revive(change)
+    change.move("released", before.lease.came_from, withdrawn=why)
+    change.rest()
+    change.set(resume_by=before.resume_by, rested_at=before.rested_at)
+
+
+@fenced
+def check_token(change: Change) -> None:
+    """Writes nothing, unless it is refused."""

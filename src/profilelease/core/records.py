@@ -1,0 +1,221 @@
+"""The stored records. Their field names are part of the store's format: add, but never rename."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from profilelease.core.health import Condition, Finding
+from profilelease.core.ledger import Ledger, Write
+from profilelease.core.processes import ProcessId
+from profilelease.core.states import Cause, Outcome, State, Verdict
+from profilelease.core.terms import Terms
+
+
+class Purpose(StrEnum):
+    TASK = "task"
+    VISIT = "visit"  # a person's window
+    UPKEEP = "upkeep"  # work on the files, with no browser
+
+
+class Owner(Struct, frozen=True, kw_only=True):
+    label: str
+    host: str  # the id of a home directory; host names change with every container
+    worker: ProcessId
+    guard: ProcessId
+
+
+class Seat(Struct, frozen=True):
+    """The kernel lock that a lease holds. Until a lease has one, its gate has never opened."""
+
+    directory: str
+    lock_id: str
+
+
+class Lease(Struct, frozen=True, kw_only=True):
+    id: str
+    token: int
+    purpose: Purpose
+    owner: Owner
+    terms: Terms
+    came_from: State
+    granted_at: float
+    renewed_at: float
+    seat: Seat | None = None
+    browser: ProcessId | None = None
+    last_url: str | None = None
+    review: str | None = None  # the incident whose review this lease must leave open
+
+    @property
+    def expires_at(self) -> float:
+        return self.renewed_at + self.terms.ttl_s
+
+    @property
+    def forfeits_at(self) -> float:
+        return self.expires_at + self.terms.grace_s
+
+
+class Recoverer(Struct, frozen=True, kw_only=True):
+    id: str
+    host: str
+    process: ProcessId
+    expires_at: float = 0.0
+
+
+class Copy(Struct, frozen=True, kw_only=True):
+    """Where a profile's newest files are."""
+
+    host: str
+    token: int
+    published: bool  # does the current snapshot hold them?
+
+
+class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a user sets on a profile."""
+
+    directory: str | None = None  # None: in the home of whichever host has the profile
+    account: str | None = None
+    tags: tuple[str, ...] = ()
+    sealed_proxy: bytes | None = None
+    proxy_id: str | None = None
+    browser: str | None = None
+    review_rollback: bool = False
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    id: str
+    at: float = 0.0
+    token: int = 0
+    clean: bool
+    reason: str
+    side: bool = False  # a late copy from a lost host: kept, and never published
+    files: int
+    size_bytes: int
+    added_bytes: int
+
+
+class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    options: Options = Options()
+    state: State = State.AVAILABLE
+    token: int = 0
+    version: int = 0
+    enabled: bool = True
+    removed: bool = False  # the row stays, so that tokens keep rising if the name returns
+    brand: str | None = None
+    key_store: str | None = None
+    lease: Lease | None = None  # stays through quarantine: it names the processes to stop
+    recoverer: Recoverer | None = None
+    task: str | None = None
+    incident: str | None = None
+    resume_by: float | None = None
+    rested_at: float = 0.0
+    copy: Copy | None = None
+    snapshot: Snapshot | None = None
+
+    @property
+    def free(self) -> bool:
+        return self.state is State.AVAILABLE and self.enabled and not self.removed
+
+    @property
+    def due_at(self) -> float | None:
+        """When someone has to act if nothing is heard."""
+        if self.state is State.QUARANTINED:
+            return self.recoverer.expires_at if self.recoverer else 0.0
+        if self.lease:
+            return self.lease.expires_at if self.state is State.HELD else self.lease.forfeits_at
+        return self.resume_by
+
+
+class Status(StrEnum):
+    OPEN = "open"
+    DONE = "done"
+    CANCELLED = "cancelled"
+
+
+class Mark(Struct, frozen=True):
+    """A stored checkpoint. `data` is JSON text."""
+
+    name: str
+    data: str = "null"
+
+
+class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    id: str
+    profile: str
+    named: bool = True  # False: we made the id up, so nobody can deliver it again
+    status: Status = Status.OPEN
+    attempts: int = 0
+    attempts_since_checkpoint: int = 0
+    checkpoint: Mark | None = None
+    resume_within_s: float = 0.0
+    proxy_id: str | None = None  # the proxy under which it made its progress
+    ledger: Ledger = Ledger()
+
+
+class Stop(StrEnum):
+    PROVEN = "proven"
+    CUT_OFF = "cut_off"
+    UNPROVEN = "unproven"
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    """All that the decision reads. The recoverer supplies the first group, the store the second."""
+
+    stop: Stop = Stop.PROVEN
+    directory: Condition = Condition.FREE
+    findings: tuple[Finding, ...] = ()
+    native_locks: dict[str, str] = {}
+    last_url: str | None = None
+    screenshot_age_s: float | None = None
+    storage_went_back_s: float | None = None
+
+    browser_was_running: bool | None = None
+    proxy_id: str | None = None
+    proxy_differed: bool = False
+    review_rollback: bool = False
+    open_review: str | None = None
+    flags: tuple[str, ...] = ()
+    last_step: str | None = None
+    step_was_sensitive: bool = False
+    unfinished_steps: tuple[str, ...] = ()
+    recent_sensitive_steps: tuple[str, ...] = ()
+    writes: tuple[Write, ...] = ()
+    done: bool = False
+    checkpoint: str | None = None
+    reached_network: bool = False
+    ever_wrote: bool = False
+    abandoned: str | None = None  # why nobody is expected back
+
+
+class Ruling(Struct, frozen=True, kw_only=True):
+    verdict: Verdict
+    by: str
+    note: str = ""
+    step_done: bool = False
+    at: float = 0.0
+
+
+class Incident(Struct, frozen=True, kw_only=True):
+    id: str
+    profile: str
+    task: str | None
+    token: int  # of the lease that ended
+    cause: Cause
+    detail: str = ""
+    opened_at: float
+    evidence: Evidence = Evidence()
+    outcome: Outcome | None = None
+    reason: str | None = None
+    decided_at: float | None = None
+    ruling: Ruling | None = None
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    at: float
+    kind: str
+    token: int
+    state: State
+    task: str | None = None
+    incident: str | None = None
+    detail: dict[str, Any] = {}

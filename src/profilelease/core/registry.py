@@ -1,0 +1,65 @@
+"""Adding, changing and removing profiles."""
+
+from msgspec.structs import replace
+
+from profilelease.core import hints
+from profilelease.core.change import Change, Situation
+from profilelease.core.errors import Busy, InvalidInput
+from profilelease.core.records import Options, Profile
+from profilelease.core.states import State
+
+MAX_TAGS = 32
+
+
+def add(s: Situation, options: Options) -> Change:
+    old, change = s.profile, Change(s)
+    if not old.removed:
+        raise InvalidInput(
+            f"Profile '{old.name}' exists. Choose another name, or change it: {hints.command('set', old.name)}",
+            profile=old.name,
+        )
+    if old.options.directory is None and options.directory is None:
+        change.set(removed=False, enabled=True)  # the same files return, and their snapshot with them
+    else:
+        change.profile = Profile(name=old.name, token=old.token, version=old.version)
+    change.set(options=options, rested_at=s.now)
+    change.note("added", proxy_id=options.proxy_id)
+    return change
+
+
+def configure(s: Situation, fields: dict[str, object]) -> Change:
+    old, change = s.profile.options, Change(s)
+    new = replace(old, **fields)
+    changed = [name for name in fields if getattr(old, name) != getattr(new, name)]
+    if {"sealed_proxy", "browser"} & set(changed):
+        _require_available(s, "change its proxy or browser")
+    if changed:
+        change.set(options=new)
+        change.note("changed", fields=changed, proxy_id=new.proxy_id)
+    return change
+
+
+def enable(s: Situation, enabled: bool) -> Change:
+    """A disabled profile gets no new task. A running one goes on."""
+    change = Change(s)
+    if s.profile.enabled != enabled:
+        change.set(enabled=enabled)
+        change.note("enabled" if enabled else "disabled")
+    return change
+
+
+def remove(s: Situation) -> Change:
+    _require_available(s, "remove it")
+    change = Change(s)
+    change.set(removed=True, options=Options(directory=s.profile.options.directory))
+    change.note("removed")
+    return change
+
+
+def _require_available(s: Situation, what: str) -> None:
+    name = s.profile.name
+    if s.profile.state is not State.AVAILABLE:
+        raise Busy(
+            f"Profile '{name}' is {s.profile.state}. You can {what} only while it is available. {hints.see(name)}",
+            profile=name,
+        )
