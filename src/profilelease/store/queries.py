@@ -1,0 +1,126 @@
+"""Reading the store. Each query walks an index, so it costs the same in a fleet of any size."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.json import Decoder
+
+from profilelease.core.change import Situation
+from profilelease.core.records import Event, Incident, Snapshot, Task
+from profilelease.core.states import State
+from profilelease.store.store import Store, decode_incident, decode_profile, decode_task
+
+PAGE = 1000
+
+_decode_event = Decoder(Event).decode
+_decode_snapshot = Decoder(Snapshot).decode
+
+
+def page_of_profiles(
+    store: Store, *, state: State | None = None, tag: str | None = None, after: str = "", limit: int = PAGE
+) -> list[Situation]:
+    """Profiles in the order of their names, from the first one past `after`."""
+    source, key = "profiles", "profiles.name"
+    where, values = ["profiles.state IS NOT NULL"], list[Any]()
+    if tag is not None:
+        source, key = "tags JOIN profiles ON profiles.name = tags.profile", "tags.profile"
+        where.append("tags.tag = ?")
+        values.append(tag)
+    if state is not None:
+        where.append("profiles.state = ?")
+        values.append(state.value)
+    found = store.database.query(
+        f"""SELECT profiles.body, tasks.body, incidents.body FROM {source}
+            LEFT JOIN tasks ON tasks.id = profiles.task LEFT JOIN incidents ON incidents.id = profiles.incident
+            WHERE {" AND ".join(where)} AND {key} > ? ORDER BY {key} LIMIT ?""",
+        (*values, after, limit),
+    )
+    now = store.now()
+    return [
+        Situation(
+            decode_profile(profile), task and decode_task(task), incident and decode_incident(incident), now
+        )
+        for profile, task, incident in found
+    ]
+
+
+def all_profiles(store: Store, *, state: State | None = None, tag: str | None = None) -> Iterator[Situation]:
+    after = ""
+    while page := page_of_profiles(store, state=state, tag=tag, after=after):
+        yield from page
+        after = page[-1].profile.name
+
+
+def _first_column(store: Store, sql: str, *values: Any) -> list[Any]:
+    return [row[0] for row in store.database.query(sql, values)]
+
+
+def profile_in(store: Store, directory: str) -> str | None:
+    return next(iter(_first_column(store, "SELECT name FROM profiles WHERE directory = ?", directory)), None)
+
+
+def profile_inside(store: Store, directory: str) -> str | None:
+    """Any profile whose directory lies below this one."""
+    sql = "SELECT name FROM profiles WHERE directory > ? AND substr(directory, 1, ?) = ? AND directory < ? LIMIT 1"
+    prefix = directory.rstrip("/") + "/"
+    return next(iter(_first_column(store, sql, prefix, len(prefix), prefix, prefix + "\U0010ffff")), None)
+
+
+def profile_of(store: Store, account: str) -> str | None:
+    return next(iter(_first_column(store, "SELECT name FROM profiles WHERE account = ?", account)), None)
+
+
+def tag_exists(store: Store, tag: str) -> bool:
+    return bool(_first_column(store, "SELECT 1 FROM tags WHERE tag = ? LIMIT 1", tag))
+
+
+def free_in_pool(store: Store, tag: str, limit: int, host: str | None = None) -> list[str]:
+    """Those that have rested longest; with `host`, only those whose newest files are there."""
+    on_host, values = ("AND host = ?", (tag, host, limit)) if host else ("", (tag, limit))
+    sql = f"SELECT profile FROM tags WHERE tag = ? {on_host} AND free_since IS NOT NULL ORDER BY free_since LIMIT ?"
+    return _first_column(store, sql, *values)
+
+
+def worth_checking(store: Store, host: str, tag: str | None = None, limit: int = 10_000) -> list[str]:
+    """Profiles that are overdue, or whose lease is on this host, where a death shows sooner."""
+    in_pool = "AND EXISTS (SELECT 1 FROM tags WHERE profile = name AND tag = ?)" if tag else ""
+    sql = f"""SELECT name FROM profiles WHERE due_at IS NOT NULL AND (due_at <= ? OR host = ?) {in_pool}
+              ORDER BY due_at LIMIT ?"""
+    return _first_column(store, sql, store.now(), host, *([tag] if tag else []), limit)
+
+
+def events(store: Store, name: str, last: int | None = None) -> list[Event]:
+    """A profile's trail, oldest first: all of it, or its `last` events."""
+    sql = "SELECT body FROM events WHERE profile = ? ORDER BY version DESC, ordinal DESC LIMIT ?"
+    return [_decode_event(body) for body in reversed(_first_column(store, sql, name, last or 2**62))]
+
+
+def incident(store: Store, incident_id: str) -> Incident | None:
+    found = _first_column(store, "SELECT body FROM incidents WHERE id = ?", incident_id)
+    return decode_incident(found[0]) if found else None
+
+
+def incident_of_lease(store: Store, name: str, token: int) -> Incident | None:
+    sql = "SELECT body FROM incidents WHERE profile = ? AND token = ? ORDER BY opened_at LIMIT 1"
+    found = _first_column(store, sql, name, token)
+    return decode_incident(found[0]) if found else None
+
+
+def recent_tasks(store: Store, name: str, limit: int) -> list[Task]:
+    sql = "SELECT body FROM tasks WHERE profile = ? ORDER BY claimed_at DESC LIMIT ?"
+    return [decode_task(body) for body in _first_column(store, sql, name, limit)]
+
+
+def snapshots(store: Store, name: str) -> dict[int, Snapshot]:
+    """Newest first, by the number under which each is stored."""
+    sql = "SELECT version, body FROM snapshots WHERE profile = ? ORDER BY version DESC"
+    return {number: _decode_snapshot(body) for number, body in store.database.query(sql, (name,))}
+
+
+def sealed_jar(store: Store, name: str) -> bytes | None:
+    return next(map(bytes, _first_column(store, "SELECT sealed FROM jars WHERE profile = ?", name)), None)
+
+
+def sealed_screenshot(store: Store, name: str, token: int) -> bytes | None:
+    sql = "SELECT sealed FROM screenshots WHERE profile = ? AND token = ?"
+    return next(map(bytes, _first_column(store, sql, name, token)), None)

@@ -1,0 +1,116 @@
+"""From a `Change` to the statements that write it."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from profilelease.core.change import Change
+from profilelease.core.records import Profile
+from profilelease.store.database import Statement
+
+_encode = msgspec.json.Encoder().encode
+
+_PROFILE_COLUMNS = (
+    "version",
+    "token",
+    "state",
+    "directory",
+    "account",
+    "task",
+    "incident",
+    "host",
+    "due_at",
+    "body",
+)
+_INSERT_PROFILE = (
+    f"INSERT INTO profiles ({', '.join(_PROFILE_COLUMNS)}, name) VALUES (?{', ?' * len(_PROFILE_COLUMNS)})"
+)
+_INSERT_EVENT = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_PUT_INCIDENT = """
+    INSERT INTO incidents (id, profile, token, cause, outcome, opened_at, decided_at, body)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+    SET cause = excluded.cause, outcome = excluded.outcome, decided_at = excluded.decided_at,
+        body = excluded.body
+"""
+_PUT_JAR = "INSERT INTO jars VALUES (?, ?) ON CONFLICT (profile) DO UPDATE SET sealed = excluded.sealed"
+_PUT_SCREENSHOT = (
+    "INSERT INTO screenshots VALUES (?, ?, ?) "
+    "ON CONFLICT (profile, token) DO UPDATE SET sealed = excluded.sealed"
+)
+
+
+def as_json(record: object) -> str:
+    return _encode(record).decode()
+
+
+def statements(change: Change, stamp: int) -> list[Statement]:
+    """The profile's row comes first: its trigger is the compare-and-swap for all the rest."""
+    old = change.before.profile
+    new = replace(change.profile, version=old.version + 1)
+    name = new.name
+    result = [_profile(old, new), *_tags(old, new), *_task(change)]
+    if (i := change.incident) and i is not change.before.incident:
+        outcome = i.outcome and i.outcome.value
+        values = (i.id, name, i.token, i.cause.value, outcome, i.opened_at, i.decided_at, as_json(i))
+        result.append((_PUT_INCIDENT, values))
+    for ordinal, e in enumerate(change.events):
+        result.append(
+            (_INSERT_EVENT, (name, new.version, ordinal, stamp, e.at, e.kind, e.incident, as_json(e)))
+        )
+    if change.snapshot:
+        result.append(
+            ("INSERT INTO snapshots VALUES (?, ?, ?)", (name, new.version, as_json(change.snapshot)))
+        )
+    for number in change.dropped_snapshots:
+        result.append(("DELETE FROM snapshots WHERE profile = ? AND version = ?", (name, number)))
+    if change.jar == b"":
+        result.append(("DELETE FROM jars WHERE profile = ?", (name,)))
+    elif change.jar:
+        result.append((_PUT_JAR, (name, change.jar)))
+    if change.screenshot:
+        result.append((_PUT_SCREENSHOT, (name, *change.screenshot)))
+    return result
+
+
+def _columns(p: Profile) -> tuple[Any, ...]:
+    state, directory = (None, None) if p.removed else (p.state.value, p.options.directory)
+    host = p.lease.owner.host if p.lease else None
+    return (p.version, p.token, state, directory, p.options.account, p.task, p.incident, host, p.due_at)
+
+
+def _profile(old: Profile, new: Profile) -> Statement:
+    values = (*_columns(new), as_json(new))
+    if old.version == 0:
+        return (_INSERT_PROFILE, (*values, new.name))
+    # Naming a column rewrites its indexes, so only the changed ones are named.
+    changed = {
+        c: v for c, v, was in zip(_PROFILE_COLUMNS, values, (*_columns(old), ""), strict=True) if v != was
+    }
+    return (f"UPDATE profiles SET {' = ?, '.join(changed)} = ? WHERE name = ?", (*changed.values(), new.name))
+
+
+def _pool_entry(p: Profile) -> tuple[str | None, float | None]:
+    return (p.copy.host if p.copy else None, p.rested_at) if p.free else (None, None)
+
+
+def _tags(old: Profile, new: Profile) -> list[Statement]:
+    tags, entry = new.options.tags, _pool_entry(new)
+    if tags != old.options.tags:
+        inserts = [("INSERT INTO tags VALUES (?, ?, ?, ?)", (new.name, tag, *entry)) for tag in tags]
+        return [("DELETE FROM tags WHERE profile = ?", (new.name,)), *inserts]
+    if tags and entry != _pool_entry(old):
+        return [("UPDATE tags SET host = ?, free_since = ? WHERE profile = ?", (*entry, new.name))]
+    return []
+
+
+def _task(change: Change) -> list[Statement]:
+    task = change.task
+    if task is None or task is change.before.task:
+        return []
+    if change.drops_task:
+        return [("DELETE FROM tasks WHERE id = ?", (task.id,))]
+    if change.claims_task:
+        values = (task.id, task.profile, int(task.named), change.now, as_json(task))
+        return [("INSERT INTO tasks VALUES (?, ?, ?, ?, ?)", values)]
+    return [("UPDATE tasks SET body = ? WHERE id = ?", (as_json(task), task.id))]

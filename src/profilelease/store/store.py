@@ -1,0 +1,137 @@
+"""The store: read a profile, let a rule of `core` compute the change, commit it by compare-and-swap."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from msgspec.json import Decoder
+
+from profilelease.core import hints
+from profilelease.core.change import Change, Situation
+from profilelease.core.errors import StoreUnavailable, UnknownProfile
+from profilelease.core.records import Incident, Profile, Task
+from profilelease.host.clock import uptime_s
+from profilelease.store import migrations, rows
+from profilelease.store.database import Conflict, Database
+
+MAX_CONFLICTS = 200  # each means that another writer made progress
+RETRY_PAUSE_S = 0.1
+SETTLE_S = 5.0  # the least time spent finding out whether an unanswered commit went through
+
+T = TypeVar("T")
+decode_profile = Decoder(Profile).decode
+decode_task = Decoder(Task).decode
+decode_incident = Decoder(Incident).decode
+
+_SITUATION = """
+    SELECT profiles.body, tasks.body, incidents.body, now_s() FROM profiles
+    LEFT JOIN tasks ON tasks.id = profiles.task LEFT JOIN incidents ON incidents.id = profiles.incident
+    WHERE profiles.name = ?
+"""
+
+
+class Store:
+    def __init__(self, database: Database, clock: Callable[[], float] | None = None) -> None:
+        """`clock` replaces the database's own, for simulation."""
+        self.database = database
+        self._clock = clock
+        migrations.upgrade(database)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def now(self) -> float:
+        return self._clock() if self._clock else float(self.database.query("SELECT now_s()")[0][0])
+
+    def read(self, name: str, *, or_blank: bool = False) -> Situation:
+        """With `or_blank`, a name that is not registered reads as a removed profile."""
+        found = self.database.query(_SITUATION, (name,))
+        if found:
+            profile, task, incident, now = found[0]
+            s = Situation(
+                decode_profile(profile),
+                decode_task(task) if task else None,
+                decode_incident(incident) if incident else None,
+                self._clock() if self._clock else now,
+            )
+        else:
+            s = Situation(Profile(name=name, removed=True), None, None, self.now())
+        if s.profile.removed and not or_blank:
+            raise UnknownProfile(
+                f"There is no profile '{name}'. See `profilelease list`, or add it: {hints.command('add', name)}",
+                profile=name,
+            )
+        return s
+
+    def update(self, name: str, rule: Callable[[Situation], Change], *, patience_s: float = 0) -> Change:
+        """Apply `rule` once, retrying through an outage of up to `patience_s`.
+
+        After `StoreUnavailable` the change may or may not be in the store.
+        """
+        deadline_s = uptime_s() + patience_s
+        for _ in range(MAX_CONFLICTS):
+            change = _patiently(lambda: rule(self.read(name)), deadline_s)
+            if change.empty or self._settle([change], deadline_s):
+                if change.refusal:
+                    raise change.refusal
+                return change
+        raise StoreUnavailable(
+            f"Profile '{name}' is changing too fast to be written. Try again.", profile=name
+        )
+
+    def commit(self, changes: Sequence[Change]) -> bool:
+        """All or none. False if a profile has changed since it was read, or a unique value is taken."""
+        return self._settle(changes, 0)
+
+    def _settle(self, changes: Sequence[Change], deadline_s: float) -> bool:
+        stamp = int.from_bytes(os.urandom(7))
+        statements = [statement for change in changes for statement in rows.statements(change, stamp)]
+        try:
+            self.database.commit(statements)
+        except Conflict:
+            return False
+        except StoreUnavailable:
+            first = changes[0]
+            if not first.events and uptime_s() >= deadline_s:
+                raise  # a change without events can be made twice, so its caller need not know
+        else:
+            return True
+
+        def again() -> bool:
+            # Only reading could miss a commit that is still on its way. Sent again, at most one lands.
+            try:
+                self.database.commit(statements)
+            except Conflict:
+                sql = "SELECT 1 FROM events WHERE profile = ? AND version = ? AND stamp = ?"
+                return bool(
+                    self.database.query(sql, (first.profile.name, first.before.profile.version + 1, stamp))
+                )
+            return True
+
+        return _patiently(again, max(deadline_s, uptime_s() + SETTLE_S * self.database.shared))
+
+    def task(self, task_id: str) -> Task | None:
+        found = self.database.query("SELECT body FROM tasks WHERE id = ?", (task_id,))
+        return decode_task(found[0][0]) if found else None
+
+    def fact(self, name: str) -> str | None:
+        found = self.database.query("SELECT value FROM facts WHERE name = ?", (name,))
+        return found[0][0] if found else None
+
+    def establish(self, name: str, value: str) -> str:
+        """Set a fact about the store unless it is set, and return what it is."""
+        if (known := self.fact(name)) is None:
+            self.database.commit([("INSERT INTO facts VALUES (?, ?) ON CONFLICT DO NOTHING", (name, value))])
+            known = self.fact(name)
+        return str(known)
+
+
+def _patiently(action: Callable[[], T], deadline_s: float) -> T:
+    while True:
+        try:
+            return action()
+        except StoreUnavailable:
+            if uptime_s() >= deadline_s:
+                raise
+        time.sleep(RETRY_PAUSE_S)
