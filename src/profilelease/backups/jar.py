@@ -1,0 +1,88 @@
+"""The sealed files that a guard leaves in the profile: its cookie jar and the last thing it saw."""
+
+import time
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from profilelease.backups.crypto import Key
+from profilelease.browsers.layout import OWN_FOLDER
+from profilelease.core import cookies
+from profilelease.core.cookies import Jar, Plan
+from profilelease.core.errors import InvalidInput, StoreUnavailable
+from profilelease.host.files import write_atomically
+
+T = TypeVar("T")
+JAR_FORMAT = 1
+
+
+class Scene(msgspec.Struct, frozen=True):
+    token: int
+    url: str | None = None
+    screenshot: bytes | None = None
+    screenshot_at: float = 0.0
+
+
+class Vault:
+    """Writers hold the directory's kernel lock."""
+
+    def __init__(self, directory: Path, key: Key) -> None:
+        self._directory = directory
+        self._key = key
+        self._jar = directory / OWN_FOLDER / "jar.age"
+        self._scene = directory / OWN_FOLDER / "scene.age"
+
+    def open_jar(self, sealed: bytes) -> Jar:
+        jar = msgspec.json.decode(self._key.open(sealed), type=Jar)
+        if jar.format > JAR_FORMAT:
+            raise InvalidInput("It was written by a newer profilelease. Upgrade this one.")
+        return jar
+
+    def jar(self) -> Jar | None:
+        try:
+            return self.open_jar(self._jar.read_bytes())
+        except FileNotFoundError:
+            return None
+        except (InvalidInput, msgspec.DecodeError) as error:
+            raise InvalidInput(f"The cookie jar {self._jar} cannot be read. {error}") from error
+
+    def save_jar(self, jar: Jar) -> bytes:
+        return self._write(self._jar, jar, durable=True)
+
+    def plan(self, jar: Jar) -> Plan:
+        from profilelease.browsers.cookie_db import stored_cookies
+
+        return cookies.plan(jar, *stored_cookies(self._directory))
+
+    def reconcile(self) -> None:
+        """Before a snapshot, which keeps no file times: record in the jar what they tell."""
+        if (jar := self.jar()) and (plan := self.plan(jar)) != (list(jar.cookies), jar.leave):
+            self.save_jar(replace(jar, cookies=tuple(plan.put_back), leave=plan.leave))
+
+    def adopt(self, jar: Jar | None = None) -> None:
+        """After a restore: the files look new, but `jar` (by default their own) is at least as recent."""
+        if jar := jar or self.jar():
+            self.save_jar(replace(jar, at=time.time()))
+
+    def scene(self, token: int) -> Scene:
+        """What the lease with `token` last saw. Evidence that cannot be read is merely absent."""
+        try:
+            scene = msgspec.json.decode(self._key.open(self._scene.read_bytes()), type=Scene)
+        except (OSError, InvalidInput, msgspec.DecodeError):
+            return Scene(token)
+        return scene if scene.token == token else Scene(token)
+
+    def save_scene(self, scene: Scene) -> None:
+        self._write(self._scene, scene, durable=False)
+
+    def _write(self, path: Path, record: object, *, durable: bool) -> bytes:
+        sealed = self._key.seal(msgspec.json.encode(record))
+        try:
+            write_atomically(path, sealed, durable=durable)
+        except OSError as error:
+            raise StoreUnavailable(
+                f"Cannot write {path}: {error.strerror}. Fix that, then try again."
+            ) from error
+        return sealed

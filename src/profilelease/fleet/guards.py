@@ -1,0 +1,57 @@
+"""The guards of this host, each with a folder under `run/`. They can be found without the store."""
+
+import contextlib
+import shutil
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from profilelease.core.processes import Liveness, ProcessId
+from profilelease.host import process
+from profilelease.host.clock import uptime_s
+from profilelease.host.files import make_private_dir, write_atomically
+from profilelease.host.turns import is_holding
+
+
+class Card(msgspec.Struct, frozen=True):
+    process: ProcessId
+    deadline_s: float  # of its lease, in uptime; 0 while it has none
+
+
+def folder(home: Path, lease_id: str) -> Path:
+    return home / "run" / lease_id
+
+
+def announce(home: Path, lease_id: str, deadline_s: float = 0.0) -> None:
+    make_private_dir(folder(home, lease_id))
+    card = msgspec.json.encode(Card(process.own_id(), deadline_s))
+    write_atomically(folder(home, lease_id) / "card", card, durable=False)
+
+
+def forget(home: Path, lease_id: str) -> None:
+    shutil.rmtree(folder(home, lease_id), ignore_errors=True)
+
+
+def forget_the_dead(home: Path) -> None:
+    for lease_id, card in _cards(home):
+        if card.process.boot_id != process.boot_id() or process.liveness(card.process) is Liveness.DEAD:
+            forget(home, lease_id)
+
+
+def end_frozen_writer(home: Path, turn_file: Path) -> bool:
+    """Kill a guard that is frozen inside a SQLite write, once its lease is past its deadline."""
+    return any(
+        process.liveness(card.process) is Liveness.STOPPED
+        and uptime_s() > card.deadline_s
+        and is_holding(card.process.pid, turn_file)
+        and process.send_signal(card.process, signal.SIGKILL)
+        for _, card in _cards(home)
+    )
+
+
+def _cards(home: Path) -> Iterator[tuple[str, Card]]:
+    for path in home.glob("run/*/card"):
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            yield path.parent.name, msgspec.json.decode(path.read_bytes(), type=Card)

@@ -1,0 +1,156 @@
+"""Driving a lapsed lease to its decision. Anyone may try at any time; the tokens let one succeed."""
+
+import contextlib
+from typing import NamedTuple
+
+from profilelease.browsers.layout import lock_path
+from profilelease.core import incidents, leases
+from profilelease.core.change import Change, Situation
+from profilelease.core.errors import LeaseLost, ProfileLeaseError
+from profilelease.core.incidents import Ending, Signs
+from profilelease.core.processes import Liveness, ProcessId
+from profilelease.core.records import Incident, Recoverer
+from profilelease.core.states import State
+from profilelease.fleet import examination, guards
+from profilelease.fleet.examination import Reach
+from profilelease.fleet.fleet import Fleet, new_id
+from profilelease.fleet.tenure import Tenure
+from profilelease.host import process
+from profilelease.host.clock import uptime_s
+from profilelease.host.locks import flock_is_held
+from profilelease.store import queries
+
+
+class Report(NamedTuple):
+    """What one attempt came to. All empty: there was nothing to recover."""
+
+    decided: Incident | None = None
+    waiting: str | None = None  # why it has to be left for now
+    imminent: bool = False  # a running process of this host is about to decide
+
+
+def recover(fleet: Fleet, name: str) -> Report:
+    s = fleet.store.read(name)
+    if s.profile.state is State.RESUME_PENDING:
+        change = fleet.store.update(name, lambda s: incidents.give_up_waiting(s, new_id()))
+        return Report(None if change.empty else change.incident)
+    if s.profile.lease is None:
+        return Report()
+    if s.profile.state is State.QUARANTINED:
+        return _take_over(fleet, s)
+    signs = _signs(fleet, s)
+    cause = incidents.cause_of(s, signs)
+    if cause is None:
+        if s.profile.state is State.HELD and s.now >= s.profile.lease.expires_at:
+            fleet.store.update(name, leases.suspect)
+        return Report(imminent=signs.worker is Liveness.DEAD and signs.guard is Liveness.RUNNING)
+    ending = Ending(cause, browser_was_running=_was_running(s.profile.lease.browser, signs))
+    waiting = _for_another_host(fleet, s)
+    tenure = quarantine(fleet, name, s.profile.token, ending, appoint=not waiting)
+    return finish(tenure) if tenure else Report(waiting=waiting, imminent=not waiting)
+
+
+def sweep(fleet: Fleet, tag: str | None = None) -> dict[str, Report]:
+    """Recover all that can be. A profile that fails does not hold up the rest."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def attempt(name: str) -> Report:
+        try:
+            return recover(fleet, name)
+        except ProfileLeaseError as error:
+            return Report(waiting=str(error))
+
+    names = queries.worth_checking(fleet.store, fleet.host, tag)
+    # A lost host's leases each wait for `ttl`, so they wait side by side.
+    with ThreadPoolExecutor(max_workers=16) as pool:
+        return {
+            name: report for name, report in zip(names, pool.map(attempt, names), strict=True) if any(report)
+        }
+
+
+def quarantine(
+    fleet: Fleet, name: str, token: int, ending: Ending, *, appoint: bool = True, patience_s: float = 0
+) -> Tenure | None:
+    """Revoke `token` and become the recoverer. None if someone else got there first."""
+    me, sent_s = _me(fleet) if appoint else None, uptime_s()
+    change = fleet.store.update(
+        name, lambda s: incidents.quarantine(s, token, ending, me, new_id()), patience_s=patience_s
+    )
+    return Tenure(fleet, change, sent_s) if appoint and not change.empty else None
+
+
+def finish(tenure: Tenure, predecessor: ProcessId | None = None) -> Report:
+    with tenure:
+        try:
+            evidence = examination.examine(tenure, predecessor)
+            if tenure.lease.owner.guard != process.own_id():
+                guards.forget_the_dead(tenure.fleet.home)
+                guards.forget(tenure.fleet.home, tenure.lease.id)
+            tenure.keeper.stop()
+            return Report(tenure.write(incidents.decide, evidence).incident)
+        except LeaseLost:
+            return Report(waiting="Another recoverer has taken over.")
+        except ProfileLeaseError as error:
+            # Let the next one begin at once. If even that cannot be written, our lease lapses.
+            why = str(error)
+            with contextlib.suppress(ProfileLeaseError):
+                tenure.fleet.store.update(tenure.name, lambda s: incidents.step_down(s, tenure.token, why))
+            raise
+
+
+def _take_over(fleet: Fleet, s: Situation) -> Report:
+    if waiting := _for_another_host(fleet, s):
+        return Report(waiting=waiting)
+    old, me, sent_s = s.profile.recoverer, _me(fleet), uptime_s()
+    liveness = process.liveness(old.process) if old else Liveness.UNKNOWN
+    rebooted = old and not fleet.shared and old.process.boot_id != process.boot_id()
+    dead = old.id if old and (liveness is Liveness.DEAD or rebooted) else None
+
+    def take(now: Situation) -> Change:
+        same = now.profile.token == s.profile.token
+        return incidents.take_over(now, me, dead) if same else Change(now)
+
+    change = fleet.store.update(s.profile.name, take)
+    if change.empty:
+        return Report(waiting="Another process is recovering it.", imminent=liveness is Liveness.RUNNING)
+    return finish(Tenure(fleet, change, sent_s), old.process if old else None)
+
+
+def _me(fleet: Fleet) -> Recoverer:
+    return Recoverer(id=new_id(), host=fleet.host, process=process.own_id())
+
+
+def _signs(fleet: Fleet, s: Situation) -> Signs:
+    assert s.profile.lease
+    owner = s.profile.lease.owner
+    guard = process.liveness(owner.guard)
+    # In another pid namespace we cannot see the guard, but the lock that it held shows its death.
+    unseen = guard is Liveness.UNKNOWN and examination.lock_is_proof(fleet, s.profile)
+    if unseen and not flock_is_held(lock_path(fleet.directory(s.profile))):
+        guard = Liveness.DEAD
+    return Signs(
+        worker=process.liveness(owner.worker),
+        guard=guard,
+        rebooted=(owner.host == fleet.host or not fleet.shared) and owner.guard.boot_id != process.boot_id(),
+        alone=not fleet.shared,
+    )
+
+
+def _was_running(browser: ProcessId | None, signs: Signs) -> bool | None:
+    if browser is None or signs.rebooted:
+        return False
+    liveness = process.liveness(browser)
+    return None if liveness is Liveness.UNKNOWN else liveness is not Liveness.DEAD
+
+
+def _for_another_host(fleet: Fleet, s: Situation) -> str | None:
+    lease = s.profile.lease
+    assert lease
+    since = s.incident.opened_at if s.incident and s.profile.state is State.QUARANTINED else s.now
+    left_s = since + incidents.WAIT_FOR_OWN_HOST_S - s.now
+    if left_s <= 0 or examination.reach(fleet, s.profile) is not Reach.ELSEWHERE:
+        return None
+    return (
+        f"This host cannot see its directory, so it stays quarantined. Run `profilelease recover` where "
+        f"{lease.owner.label} ran; otherwise it goes to review in {left_s:.0f} s."
+    )

@@ -1,0 +1,23 @@
+"""One round of the work that `recover` and `serve` do. Nothing depends on anyone making rounds."""
+
+from profilelease.fleet import recovery, stopping
+from profilelease.fleet.fleet import Fleet
+from profilelease.fleet.leasing import IMMINENT_S
+from profilelease.fleet.recovery import Report
+
+__all__ = ["Report", "make_round"]
+
+
+def make_round(fleet: Fleet, name: str | None = None, *, watching: bool = False) -> dict[str, Report]:
+    """`watching`: another round follows soon, so this one need not wait for other recoverers."""
+    reports: dict[str, Report] = {}
+
+    def settled() -> bool:
+        latest = {name: recovery.recover(fleet, name)} if name else recovery.sweep(fleet)
+        decided = {each: report for each, report in reports.items() if report.decided}
+        reports.clear()
+        reports.update(latest | decided)
+        return watching or not any(report.imminent for report in latest.values())
+
+    stopping.wait_until(settled, IMMINENT_S)
+    return reports
