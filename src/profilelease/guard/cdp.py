@@ -1,0 +1,197 @@
+"""The browser's one CDP pipe, shared between the guard and its clients. Replies are routed unparsed."""
+
+import asyncio
+import itertools
+import json
+import re
+from collections.abc import Callable
+from typing import Any, Protocol, cast
+
+import msgspec
+
+from profilelease.core.errors import BrowserUnavailable
+
+MAX_MESSAGE_BYTES = 256 << 20
+MAX_CALLS_IN_FLIGHT = 50_000
+CALL_TIMEOUT_S = 30.0
+
+_REPLY = re.compile(rb'\{"id":(\d+)')
+_SESSION = re.compile(rb',"sessionId":"([^"]{1,64})"\}\Z')  # Chromium writes it last
+_ATTACHED = b'{"method":"Target.attachedToTarget"'
+_DETACHED = b'{"method":"Target.detachedFromTarget"'
+_NOTHING = msgspec.Raw(b"{}")
+
+
+class Call(msgspec.Struct, omit_defaults=True):
+    id: int
+    method: str
+    params: msgspec.Raw = _NOTHING
+    sessionId: str | None = None
+
+
+class _Reply(msgspec.Struct):
+    result: msgspec.Raw = _NOTHING
+    error: dict[str, Any] | None = None
+
+
+class CdpError(BrowserUnavailable):
+    """The browser refused a call, did not answer it in time, or is gone."""
+
+
+class Refused(CdpError):
+    """The browser answered with an error."""
+
+
+class Client(Protocol):
+    root: bytes  # the session that stands in for the browser's own
+
+    def send(self, message: bytes) -> None: ...
+
+
+class Framer:
+    """Splits a stream into NUL-terminated messages."""
+
+    def __init__(self, limit_bytes: int = MAX_MESSAGE_BYTES) -> None:
+        self._limit_bytes = limit_bytes
+        self._partial = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """Raises ValueError at a message that is over the limit."""
+        *whole, rest = data.split(b"\0")
+        if whole and self._partial:
+            whole[0], self._partial = b"".join((self._partial, whole[0])), bytearray()
+        self._partial += rest
+        if max(map(len, whole), default=0) > self._limit_bytes or len(self._partial) > self._limit_bytes:
+            raise ValueError(f"a message is over {self._limit_bytes} bytes")
+        return whole
+
+
+class Pipe(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.on_event: Callable[[str, dict[str, Any]], None] = lambda method, params: None
+        self._framer = Framer()
+        self._ids = itertools.count(1)
+        self._own_calls: dict[int, asyncio.Future[bytes]] = {}
+        self._relayed: dict[int, tuple[Client, int, bytes]] = {}  # -> its client, id and session
+        self._owners: dict[bytes, Client] = {}
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        for future in self._own_calls.values():
+            if not future.done():
+                future.set_exception(CdpError("The browser has gone."))
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    async def call_raw(
+        self,
+        method: str,
+        params: object = None,
+        *,
+        session: str | None = None,
+        timeout_s: float = CALL_TIMEOUT_S,
+    ) -> bytes:
+        if self._transport.is_closing():
+            raise CdpError("The browser has gone.")
+        number = self.notify(method, params, session=session)
+        self._own_calls[number] = future = asyncio.get_running_loop().create_future()
+        try:
+            async with asyncio.timeout(timeout_s):
+                reply = msgspec.json.decode(await future, type=_Reply)
+        except TimeoutError:
+            raise CdpError(f"The browser did not answer {method} in {timeout_s:g} s.") from None
+        finally:
+            del self._own_calls[number]
+        if reply.error:
+            raise Refused(f"The browser refused {method}: {reply.error.get('message')}")
+        return bytes(reply.result)
+
+    async def call(
+        self,
+        method: str,
+        params: object = None,
+        *,
+        session: str | None = None,
+        timeout_s: float = CALL_TIMEOUT_S,
+    ) -> Any:
+        return decode(await self.call_raw(method, params, session=session, timeout_s=timeout_s))
+
+    def notify(self, method: str, params: object = None, *, session: str | None = None) -> int:
+        """Call, and ignore the reply."""
+        number = next(self._ids)
+        self._write(Call(number, method, msgspec.Raw(msgspec.json.encode(params or {})), session))
+        return number
+
+    async def admit(self, client: Client) -> None:
+        client.root = (await self.call("Target.attachToBrowserTarget"))["sessionId"].encode()
+        self._owners[client.root] = client
+
+    def dismiss(self, client: Client) -> None:
+        self._owners = {session: owner for session, owner in self._owners.items() if owner is not client}
+        self._relayed = {n: entry for n, entry in self._relayed.items() if entry[0] is not client}
+        self.notify("Target.detachFromTarget", {"sessionId": client.root.decode()})
+
+    def relay(self, client: Client, call: Call) -> None:
+        """Raises ValueError if the browser is too far behind."""
+        if (
+            len(self._relayed) >= MAX_CALLS_IN_FLIGHT
+            or self._transport.get_write_buffer_size() > MAX_MESSAGE_BYTES
+        ):
+            raise ValueError("too many calls are waiting for the browser")
+        number, session = next(self._ids), call.sessionId or client.root.decode()
+        self._relayed[number] = (client, call.id, session.encode())
+        call.id, call.sessionId = number, session
+        self._write(call)
+
+    def _write(self, call: Call) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(msgspec.json.encode(call) + b"\0")
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            messages = self._framer.feed(data)
+        except ValueError:
+            return self.close()
+        for message in messages:
+            self._route(message)
+        return None
+
+    def _route(self, message: bytes) -> None:
+        tail = _SESSION.search(message, max(len(message) - 82, 0))
+        if reply := _REPLY.match(message):
+            number = int(reply[1])
+            if entry := self._relayed.pop(number, None):
+                client, own_id, _ = entry
+                client.send(b'{"id":%d%b' % (own_id, _as_seen_by(client, message, tail)[reply.end() :]))
+            elif (future := self._own_calls.get(number)) and not future.done():
+                future.set_result(message)
+        elif tail is None:
+            event = decode(message)
+            self.on_event(event.get("method", ""), event.get("params", {}))
+        elif owner := self._owners.get(tail[1]):
+            if message.startswith((_ATTACHED, _DETACHED)):
+                self._track(
+                    owner, decode(message)["params"]["sessionId"].encode(), message.startswith(_ATTACHED)
+                )
+            owner.send(_as_seen_by(owner, message, tail))
+
+    def _track(self, client: Client, session: bytes, attached: bool) -> None:
+        if attached:
+            self._owners[session] = client
+        else:
+            self._owners.pop(session, None)
+            # Calls on a session that has gone are never answered. Leave the recent ones, whose errors may follow.
+            if len(self._relayed) > MAX_CALLS_IN_FLIGHT // 100:
+                self._relayed = {n: entry for n, entry in self._relayed.items() if entry[2] in self._owners}
+
+
+def _as_seen_by(client: Client, message: bytes, tail: re.Match[bytes] | None) -> bytes:
+    return message[: tail.start()] + b"}" if tail and tail[1] == client.root else message
+
+
+def decode(message: bytes) -> Any:
+    # Not msgspec: a page can put a lone surrogate in its title, which only `json` accepts.
+    return json.loads(message)

@@ -1,0 +1,112 @@
+"""Keeping the cookie jar: put back before the first request, and saved whenever it changes."""
+
+import asyncio
+import contextlib
+import time
+
+from msgspec.structs import replace
+
+from profilelease.core import cookies, leases
+from profilelease.core.cookies import Cookie, Jar, Plan
+from profilelease.core.errors import StoreUnavailable
+from profilelease.guard.cdp import CdpError, Pipe, Refused, decode
+from profilelease.guard.journal import Journal, spawn
+
+IDLE_S = 0.6  # scripts set cookies without any traffic; the promise is one second
+AFTER_TRAFFIC_S = 0.02
+MIN_GAP_S = 0.15
+READ_TIMEOUT_S = 5.0
+
+
+class JarKeeper:
+    def __init__(self, journal: Journal) -> None:
+        tenure = journal.tenure
+        self._journal = journal
+        self._vault = tenure.fleet.vault(tenure.profile)
+        self._roams = tenure.fleet.roams(tenure.profile)
+        self._sequence = 0
+        self._seen: bytes | None = None
+        self._turn = asyncio.Lock()
+        self._traffic = asyncio.Event()
+        self._unshared: bytes | None = None
+        self._sharing: asyncio.Task[None] | None = None
+
+    def plan(self) -> Plan | None:
+        """Before the browser starts, while its files still show what happened to them."""
+        jar = self._vault.jar()
+        if jar is None:
+            return None
+        plan = self._vault.plan(jar)
+        self._vault.save_jar(replace(jar, cookies=tuple(plan.put_back), leave=plan.leave, restoring=True))
+        return plan
+
+    async def put_back(self, pipe: Pipe, plan: Plan | None) -> None:
+        self._seen = None
+        if plan is None:
+            return
+        present = {cookies.key_of(c): c for c in (await pipe.call("Storage.getCookies"))["cookies"]}
+        wanted = {cookies.key_of(c): cookies.settable(c) for c in plan.put_back}
+        deleted = [
+            cookies.expired(c) for key, c in present.items() if key not in wanted and key not in plan.leave
+        ]
+        changed = [
+            c for key, c in wanted.items() if key not in present or cookies.settable(present[key]) != c
+        ]
+        if refused := await _set(pipe, deleted + changed):
+            detail = {"cookies": [f"{c['name']} of {c['domain']}" for c in refused[:20]]}
+            await self._journal.write(leases.record_event, "cookies_refused", detail)
+
+    def poke(self) -> None:
+        self._traffic.set()
+
+    async def follow(self, pipe: Pipe) -> None:
+        while True:
+            began_s = time.monotonic()
+            self._traffic.clear()
+            with contextlib.suppress(CdpError, StoreUnavailable):  # the next mark reports it
+                await self.save(pipe)
+            # Reading thousands of cookies is slow, and must not take over a core.
+            gap_s = min(max(MIN_GAP_S, 5 * (time.monotonic() - began_s)), IDLE_S)
+            await asyncio.sleep(gap_s)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._traffic.wait(), IDLE_S - gap_s)
+                await asyncio.sleep(AFTER_TRAFFIC_S)
+
+    async def save(self, pipe: Pipe) -> None:
+        """On return the jar is on this host's disk."""
+        await asyncio.shield(spawn(self._save(pipe)))
+
+    async def shared(self) -> None:
+        """Wait until other hosts could have it too."""
+        if self._sharing:
+            await asyncio.shield(self._sharing)
+
+    async def _save(self, pipe: Pipe) -> None:
+        async with self._turn:
+            at = time.time()
+            seen = await pipe.call_raw("Storage.getCookies", timeout_s=READ_TIMEOUT_S)
+            if seen == self._seen:
+                return
+            self._sequence += 1
+            token, held = self._journal.tenure.token, tuple(decode(seen)["cookies"])
+            jar = Jar(token=token, sequence=self._sequence, at=at, cookies=held)
+            self._unshared = await asyncio.to_thread(self._vault.save_jar, jar)
+            self._seen = seen
+            if self._roams and (self._sharing is None or self._sharing.done()):
+                self._sharing = spawn(self._share())
+
+    async def _share(self) -> None:
+        while sealed := self._unshared:
+            self._unshared = None
+            await self._journal.write(leases.save_jar, sealed)
+
+
+async def _set(pipe: Pipe, batch: list[Cookie]) -> list[Cookie]:
+    """Returns those that the browser refuses. One bad cookie fails its whole batch, so batches are halved."""
+    try:
+        if batch:
+            await pipe.call("Storage.setCookies", {"cookies": batch})
+    except Refused:
+        half = len(batch) // 2
+        return await _set(pipe, batch[:half]) + await _set(pipe, batch[half:]) if half else batch
+    return []

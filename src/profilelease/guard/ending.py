@@ -1,0 +1,114 @@
+"""The end of a lease, clean or not. The gate shuts first."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from profilelease.core import incidents, leases, progress
+from profilelease.core.errors import LeaseLost, StoreUnavailable
+from profilelease.core.incidents import Ending
+from profilelease.core.messages import Message
+from profilelease.core.records import Status
+from profilelease.core.states import Cause
+from profilelease.fleet import recovery, snapshots, stopping
+from profilelease.fleet.tenure import Tenure
+from profilelease.guard.aftermath import result
+from profilelease.guard.browser import Browser
+from profilelease.guard.gate import Gate
+from profilelease.guard.journal import Journal, spawn
+from profilelease.host.clock import uptime_s
+from profilelease.store import queries
+
+FIRST_TRY_S = 5.0  # how long the worker is kept waiting for a store that does not answer
+LINGER_S = 600.0  # how long the guard then keeps trying by itself
+
+
+async def conclude(
+    journal: Journal, browser: Browser, gate: Gate, ending: Ending | None, tell: Callable[[Message], None]
+) -> None:
+    tenure = journal.tenure
+    if ending is None:
+        try:
+            ending = await _finish(journal, browser, gate, tell)
+        except (LeaseLost, StoreUnavailable) as error:
+            cut_off = isinstance(error, StoreUnavailable) or tenure.keeper.cut_off
+            ending = Ending(
+                Cause.PARTITIONED if cut_off else Cause.HEARTBEAT_STOPPED, "", bool(browser.child)
+            )
+    if ending:
+        gate.shut()
+        await _recover(journal, browser, ending, tell)
+
+
+async def _finish(
+    journal: Journal, browser: Browser, gate: Gate, tell: Callable[[Message], None]
+) -> Ending | None:
+    """Release the lease, or return why it has to be quarantined after all."""
+    tenure = journal.tenure
+    await browser.watcher.settle()
+    gate.shut()
+    await journal.write(progress.finish)
+    if cause := progress.leftover_doubt(tenure.task):
+        return Ending(cause, "the task ended normally, but left a doubt", bool(browser.child))
+    await browser.close(picture=False)
+    if not await asyncio.to_thread(_stop_browser, tenure):
+        return Ending(Cause.BROWSER_CRASHED, "the browser would not end", True)
+    if browser.jar_error:
+        return Ending(Cause.FLAGGED, browser.jar_error, False)
+    await browser.jar.shared()
+    journal.closed = True
+    warning = await asyncio.to_thread(_release, tenure)
+    tell({**result(None, done=True), "warning": warning})
+    return None
+
+
+def _stop_browser(tenure: Tenure) -> bool:
+    lease = tenure.profile.lease or tenure.lease
+    return stopping.stop(lease.owner.guard, lease.browser, tenure.directory, lambda: True)
+
+
+def _release(tenure: Tenure) -> str | None:
+    warning = snapshots.take_if_possible(tenure, "after a lease", clean=True)
+    tenure.release()
+    tenure.close()
+    return warning and f"No snapshot was taken. {warning}"
+
+
+async def _recover(
+    journal: Journal, browser: Browser, ending: Ending, tell: Callable[[Message], None]
+) -> None:
+    tenure = journal.tenure
+    journal.closed = True
+    tenure.keeper.stop()
+    done = tenure.task is not None and tenure.task.status is Status.DONE
+    began_s = uptime_s()
+    revoking = spawn(asyncio.to_thread(_revoke, tenure, ending))
+    await browser.close()
+    await asyncio.to_thread(_stop_browser, tenure)
+    tenure.unlock()
+    if not (await asyncio.wait([revoking], timeout=max(began_s + FIRST_TRY_S - uptime_s(), 0)))[0]:
+        tell({**result(None, done=done), "unreachable": True})
+        tell = lambda result: None  # noqa: E731
+    incident = None
+    with contextlib.suppress(StoreUnavailable):
+        if recoverer := await revoking:
+            incident = (await asyncio.to_thread(recovery.finish, recoverer)).decided
+    tell(result(incident, done=done))
+
+
+def _revoke(tenure: Tenure, ending: Ending) -> Tenure | None:
+    """Quarantine our own lease. If someone else has, tell the trail what only we know."""
+    fleet, name, token = tenure.fleet, tenure.name, tenure.token
+    if recoverer := recovery.quarantine(fleet, name, token, ending, patience_s=LINGER_S):
+        return recoverer
+    if not tenure.keeper.lost:
+        with contextlib.suppress(LeaseLost):
+            fleet.store.update(name, lambda s: leases.refuse_if_stale(s, token, "heartbeat"))
+    if ending.cause is Cause.PARTITIONED:
+        fleet.store.update(
+            name,
+            lambda s: incidents.report_partition(
+                s, token, queries.incident_of_lease(fleet.store, name, token)
+            ),
+        )
+    return None

@@ -1,0 +1,40 @@
+"""The socket between a guard and the process that started it."""
+
+import os
+import socket
+import threading
+import time
+
+from profilelease.core import messages
+from profilelease.core.messages import Message
+
+_PULSE_S = 0.5
+
+
+class Line:
+    """While the other side waits for a reply, it hears from us regularly."""
+
+    def __init__(self, fd: int) -> None:
+        os.set_inheritable(fd, False)
+        self.socket = socket.socket(fileno=fd)
+        self.awaited = True
+        self.hung_up = False
+        self._mutex = threading.Lock()
+        threading.Thread(target=self._pulse, daemon=True).start()
+
+    def reply(self, message: Message) -> None:
+        self.awaited = False
+        self._send(messages.encode(message))
+
+    def _send(self, data: bytes) -> None:
+        with self._mutex:
+            try:
+                self.socket.sendall(data)
+            except OSError:
+                self.hung_up = True
+
+    def _pulse(self) -> None:
+        while not self.hung_up:
+            time.sleep(_PULSE_S)
+            if self.awaited:
+                self._send(messages.STILL_WORKING)

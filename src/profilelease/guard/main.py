@@ -1,0 +1,112 @@
+"""The guard's life: take the lease, hand it to the worker, stand guard, and end it."""
+
+import contextlib
+import gc
+import json
+import os
+import sys
+from functools import partial
+from pathlib import Path
+
+from profilelease.core import messages
+from profilelease.core.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
+from profilelease.core.leases import Claim
+from profilelease.core.messages import Message
+from profilelease.core.names import check_name, clip
+from profilelease.core.records import Profile, Purpose
+from profilelease.core.terms import check_seconds, check_terms
+from profilelease.fleet import guards, leasing, seating
+from profilelease.fleet.fleet import Fleet, new_id
+from profilelease.guard.line import Line
+from profilelease.guard.post import Post
+from profilelease.host import process
+from profilelease.store import rules
+
+MAX_LOG_BYTES = 1 << 20
+
+
+def main() -> None:
+    line, code = Line(int(sys.argv[1])), 0
+    try:
+        with line.socket.makefile("rb") as file:
+            request = json.loads(file.readline(messages.MAX_LINE_BYTES) or "null")
+        if request:
+            _serve(line, request)
+    except ProfileLeaseError as error:
+        line.reply(messages.failure(error))
+    except BaseException:
+        code = 1
+        sys.excepthook(*sys.exc_info())
+    os._exit(code)  # a thread may still hang on a store that is out of reach
+
+
+def _serve(line: Line, request: Message) -> None:
+    if request["op"] == "aftermath":
+        from profilelease.guard.aftermath import aftermath
+
+        with Fleet() as fleet:
+            line.reply(aftermath(fleet, request))
+        return
+    lease_id = new_id()
+    name, tag, task = (
+        None if request[kind] is None else check_name(kind, request[kind])
+        for kind in ("profile", "tag", "task")
+    )
+    if (name is None) == (tag is None):
+        raise InvalidInput("Give either a profile's name or a tag.")
+    terms = check_terms(
+        *(request[key] for key in ("ttl", "grace", "max_runtime", "resume_within", "repeatable"))
+    )
+    wait_s = None if request["wait"] is None else check_seconds("wait", request["wait"])
+    worker = process.identify(request["pid"])
+    if worker is None or os.getppid() != worker.pid:
+        return
+    fleet = Fleet()
+    owner = fleet.owner(worker, clip(request["program"]))
+    claim = Claim(id=lease_id, owner=owner, purpose=Purpose(request["purpose"]), task=task, terms=terms)
+    try:
+        post = _open_post(fleet, lease_id, request["headless"])
+        search = leasing.Search(fleet, claim, name, tag, partial(_preflight, fleet, post))
+        tenure = search.run(wait_s, given_up=lambda: line.hung_up or os.getppid() != worker.pid)
+        line.reply(post.describe(tenure))
+        _log_to(fleet.home / "guard.log")
+        from profilelease.guard.watch import stand_guard  # loaded while the worker starts its own tools
+
+        gc.freeze()
+        stand_guard(tenure, post, line)
+    finally:
+        guards.forget(fleet.home, lease_id)
+
+
+def _open_post(fleet: Fleet, lease_id: str, headless: bool) -> Post:
+    try:
+        guards.announce(fleet.home, lease_id)
+        return Post(guards.folder(fleet.home, lease_id), headless)
+    except OSError as error:
+        raise StoreUnavailable(
+            f"Cannot write in {fleet.home}: {error.strerror}. Fix that, then try again."
+        ) from error
+
+
+def _preflight(fleet: Fleet, post: Post, profile: Profile) -> leasing.Seater:
+    _ = fleet.key
+    seating.check_reachable(fleet, profile)
+    post.build = seating.choose_browser(fleet, profile)
+    post.rules = rules.read(fleet.store, profile.name)
+    if proxy := fleet.proxy(profile):
+        import asyncio
+
+        from profilelease.guard.upstream import check_proxy
+
+        asyncio.run(check_proxy(proxy))
+    return partial(seating.sit_down, vet=partial(seating.check_before_launch, post.build))
+
+
+def _log_to(path: Path) -> None:
+    """Let go of the worker's stderr: whoever reads it must not have to wait for us."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        if os.fstat(fd).st_size > MAX_LOG_BYTES:
+            os.ftruncate(fd, 0)
+        os.dup2(fd, 2)

@@ -1,0 +1,174 @@
+"""The watcher: holds each write that could change the decision until it is durably recorded."""
+
+import asyncio
+import base64
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from profilelease.core import leases, progress, requests
+from profilelease.core.ledger import Risk, Write
+from profilelease.core.names import clip
+from profilelease.core.requests import Request, Rule, redact
+from profilelease.guard.cdp import Pipe
+from profilelease.guard.gate import Gate
+from profilelease.guard.journal import Journal, spawn
+
+PATTERNS = [{"resourceType": kind} for kind in ("Document", "XHR", "Fetch", "Ping", "Other")]
+MAX_OPEN_WRITES = 128  # past this, the oldest counts as never answered
+MAX_HELD = 1024
+MAX_REMEMBERED = 10_000
+SETTLE_S = 3.0
+
+
+class _Open(NamedTuple):
+    id: str
+    fingerprint: bytes | None  # of a sensitive write
+    settled: asyncio.Event
+
+
+class Watcher:
+    """One for the whole lease, across its browsers."""
+
+    def __init__(self, journal: Journal, gate: Gate, rules: Sequence[Rule]) -> None:
+        self._journal, self._gate, self._rules = journal, gate, rules
+        self._first: asyncio.Task[Any] | None = None
+        self._reached_network = False
+        self._held = 0
+        self._open: dict[str, _Open] = {}  # by Fetch's request id
+        self._awaited: set[asyncio.Event] = set()
+        self._unanswered: set[bytes] = set()
+
+    def paused(self, pipe: Pipe, event: dict[str, Any]) -> None:
+        request_id, request = event["requestId"], event["request"]
+        if "responseStatusCode" in event or "responseErrorReason" in event:
+            pipe.notify("Fetch.continueRequest", {"requestId": request_id})
+            self._close(request_id, event.get("responseStatusCode"))
+        elif not request["url"].startswith("http") or (
+            self._reached_network and request["method"] in requests.READS
+        ):
+            pipe.notify("Fetch.continueRequest", {"requestId": request_id})
+        elif self._held >= MAX_HELD:
+            _refuse(pipe, request_id)
+        else:
+            self._held += 1
+            spawn(self._hold(pipe, event))
+
+    async def unwatched(self, host: str, port: int) -> None:
+        """Record that bytes which we cannot read are about to go to a site."""
+        address = clip(f"{host}:{port}")
+        await self._reach(None)
+        circumstances = self._circumstances(address)
+        if requests.in_sensitive_step(circumstances) or not requests.is_repeatable(circumstances):
+            write = Write(
+                id=_new_id(), method="CONNECT", url=address, risk=Risk.UNWATCHED, why="not visible to us"
+            )
+            await self._journal.write(progress.request, write)
+
+    async def settle(self) -> None:
+        """Wait briefly for the answers to open writes, once for each."""
+        awaited = list(self._awaited)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(SETTLE_S):
+                for settled in awaited:
+                    await settled.wait()
+        self._awaited.difference_update(awaited)
+
+    def browser_gone(self) -> None:
+        for request_id in list(self._open):
+            self._close(request_id, None)
+
+    async def _hold(self, pipe: Pipe, event: dict[str, Any]) -> None:
+        request_id, request, release = event["requestId"], event["request"], None
+        try:
+            # Classed before any wait, by the steps that were running when the browser sent it.
+            write, fingerprint = (
+                self._classify(event) if request["method"] not in requests.READS else (None, None)
+            )
+            if write and (fingerprint in self._unanswered or len(self._unanswered) >= MAX_REMEMBERED):
+                detail = {"method": write.method, "url": write.url}
+                await self._journal.write(leases.record_event, "repeat_refused", detail)
+                return
+            if write:
+                self._track(request_id, write, fingerprint)
+            await self._reach(redact(request["url"]))
+            if write:
+                await self._journal.write(progress.request, write)
+            if write and fingerprint:
+                site = urlsplit(request["url"])
+                self._gate.protect(
+                    write.id, site.hostname or "", site.port or (443 if site.scheme == "https" else 80)
+                )
+            release = {"requestId": request_id, "interceptResponse": write is not None}
+        finally:
+            self._held -= 1
+            if release:
+                pipe.notify("Fetch.continueRequest", release)
+            else:
+                _refuse(pipe, request_id)
+
+    def _circumstances(self, url: str, **more: Any) -> Request:
+        tenure = self._journal.tenure
+        steps = tenure.task.ledger.running if tenure.task else ()
+        return Request(url, steps, self._rules, tenure.lease.terms.repeatable, **more)
+
+    def _classify(self, event: dict[str, Any]) -> tuple[Write | None, bytes | None]:
+        request = event["request"]
+        url, method = request["url"], request["method"]
+        body = b"".join(
+            base64.b64decode(entry.get("bytes", "")) for entry in request.get("postDataEntries", ())
+        )
+        _, risk, why = requests.classify(
+            self._circumstances(url, beacon=event["resourceType"] == "Ping", body=body)
+        )
+        if risk is Risk.HARMLESS:
+            return None, None
+        write = Write(id=_new_id(), method=clip(method[:20]), url=redact(url), risk=risk, why=why)
+        if risk is not Risk.SENSITIVE:
+            return write, None
+        same_form = re.sub(rb"WebKitFormBoundary\w{16}", b"", body)  # the boundary is new with each click
+        return write, hashlib.sha256(f"{method} {url} ".encode() + same_form).digest()
+
+    def _track(self, request_id: str, write: Write, fingerprint: bytes | None) -> None:
+        if len(self._open) >= MAX_OPEN_WRITES:
+            plain_first = sorted(self._open, key=lambda each: self._open[each].fingerprint is not None)
+            self._close(plain_first[0], None)
+        self._open[request_id] = entry = _Open(write.id, fingerprint, asyncio.Event())
+        self._awaited.add(entry.settled)
+        if fingerprint:
+            self._unanswered.add(fingerprint)
+
+    def _close(self, request_id: str, status: int | None) -> None:
+        entry = self._open.pop(request_id, None)
+        if entry is None:
+            return
+        if entry.fingerprint:
+            self._gate.settle(entry.id, answered=status is not None)
+            if status is not None:
+                self._unanswered.discard(entry.fingerprint)
+
+        async def record() -> None:
+            try:
+                await self._journal.write(progress.answer, entry.id, status)
+            finally:
+                self._awaited.discard(entry.settled)
+                entry.settled.set()
+
+        spawn(record())
+
+    async def _reach(self, url: str | None) -> None:
+        self._first = self._first or spawn(self._journal.write(progress.first_request, url))
+        await asyncio.shield(self._first)
+        self._reached_network = True
+
+
+def _refuse(pipe: Pipe, request_id: str) -> None:
+    pipe.notify("Fetch.failRequest", {"requestId": request_id, "errorReason": "BlockedByClient"})
+
+
+def _new_id() -> str:
+    return os.urandom(4).hex()
