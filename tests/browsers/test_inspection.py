@@ -80,7 +80,7 @@ def test_a_frozen_browser_holds_it_and_a_killed_one_is_cleared_away(used):
 def test_the_headless_shell_in_another_pid_namespace_holds_it_without_a_lock_file(used):
     need_root()
     unshare = [need("unshare"), "--pid", "--fork", "--mount-proc"]
-    code = "import sys, pathlib, profilelease.browsers.native_locks as n; print(n.holder(pathlib.Path(sys.argv[1])))"  # noqa: E501
+    code = "import sys, pathlib, profilelease.browsers.native_locks as n; print(n.holder(pathlib.Path(sys.argv[1])))"
     with Pages() as pages, chromium(used, program=need("chromium-headless-shell"), prefix=unshare) as browser:
         browser.visit(pages, "/")
         assert native_locks.links(used) == {}

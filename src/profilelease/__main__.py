@@ -1,0 +1,3 @@
+from profilelease.cli.main import main
+
+main()

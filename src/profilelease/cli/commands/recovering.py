@@ -1,0 +1,104 @@
+"""`recover` and `resolve`."""
+
+import click
+
+from profilelease.cli.group import PROFILE, cli, json_option, open_fleet, tell
+from profilelease.core.errors import InvalidInput, ProfileLeaseError, StoreUnavailable, UnknownProfile
+from profilelease.core.names import printable
+
+WATCH_EVERY_S = 1.0
+
+
+@cli.command()
+@click.argument("name", type=PROFILE, required=False)
+@click.option(
+    "--watch", is_flag=True, help="Keep doing so until interrupted. With --json, one line a decision."
+)
+@json_option
+def recover(name: str | None, watch: bool, as_json: bool) -> None:
+    """Drive lapsed leases to their decisions."""
+    import time
+
+    import msgspec
+
+    from profilelease.cli.output import print_json, print_line
+    from profilelease.core import incidents
+    from profilelease.fleet import rounds, views
+
+    fleet, told = open_fleet(), dict[str, str]()
+    while True:
+        try:
+            reports = rounds.make_round(fleet, name, watching=watch)
+        except StoreUnavailable as error:
+            if not watch:
+                raise
+            reports = {"": rounds.Report(waiting=str(error))}
+        waiting = {each: report.waiting for each, report in reports.items() if report.waiting}
+        for each in waiting.keys() - told.keys():
+            tell(f"{each}: {waiting[each]}" if each else waiting[each])
+        told = waiting
+        decided = [report.decided for report in reports.values() if report.decided]
+        if as_json and not watch:
+            print_json([views.incident_view(incident) for incident in decided])
+        else:
+            for incident in decided:
+                as_line = msgspec.json.encode(views.incident_view(incident)).decode()
+                print_line(as_line if as_json else incidents.summary(incident))
+        if not watch:
+            break
+        time.sleep(WATCH_EVERY_S)
+    if not (as_json or decided or waiting):
+        print_line("Nothing to recover.")
+
+
+@cli.command()
+@click.argument("names", metavar="NAME...", type=PROFILE, nargs=-1, required=True)
+@click.option("--as", "verdict", type=click.Choice(["done", "retry", "resume", "cancel"]), required=True)
+@click.option("--step-done", is_flag=True, help="With resume: the unfinished step did go through.")
+@click.option("--incident", metavar="ID", help="Refuse if a newer incident has taken this one's place.")
+@click.option("--note", metavar="TEXT", default="", help="Why. It goes into the trail.")
+@json_option
+def resolve(
+    names: tuple[str, ...], verdict: str, step_done: bool, incident: str | None, note: str, as_json: bool
+) -> None:
+    """Give a person's verdict on profiles in review.
+
+    \b
+    done    It went through.
+    retry   Start over: the checkpoint and the steps are forgotten.
+    resume  Both are kept; the unfinished step may run again.
+    cancel  Close the task without finishing it.
+    """
+    import os
+    import pwd
+
+    from profilelease.cli.output import print_json, print_line
+    from profilelease.core.records import Ruling
+    from profilelease.core.states import Verdict
+    from profilelease.fleet import review, views
+
+    if incident and len(set(names)) > 1:
+        raise click.UsageError("--incident goes with one profile.")
+    try:
+        user = pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # containers run under ids with no name
+        user = f"uid {os.geteuid()}"
+    ruling = Ruling(
+        verdict=Verdict(verdict), by=os.environ.get("SUDO_USER", user), note=note, step_done=step_done
+    )
+    fleet, resolved, code = open_fleet(), [], 0
+    for name in names:
+        fleet.store.read(name)  # a mistyped name changes nothing
+    for name in dict.fromkeys(names):
+        try:
+            state = review.resolve(fleet, name, ruling, incident and printable(incident))
+        except ProfileLeaseError as error:
+            tell(str(error))
+            code = max(code, 2 if isinstance(error, InvalidInput | UnknownProfile) else 1)
+        else:
+            resolved.append(views.profile_view(fleet, fleet.store.read(name)))
+            if not as_json:
+                print_line(f"{name} is {state}.")
+    if as_json:
+        print_json(resolved)
+    raise SystemExit(code)

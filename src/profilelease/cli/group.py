@@ -1,0 +1,84 @@
+"""The command group, what all commands share, and how errors become exit codes."""
+
+import errno
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from profilelease.core.errors import (
+    Busy,
+    InvalidInput,
+    LeaseLost,
+    NeedsReview,
+    ProfileLeaseError,
+    UnknownProfile,
+)
+from profilelease.core.names import check_name, printable
+
+if TYPE_CHECKING:
+    from profilelease.fleet.fleet import Fleet
+
+EXIT_LEASE_LOST = 74
+_BAD_INPUT: dict[type[ProfileLeaseError], int] = {InvalidInput: 2, UnknownProfile: 2}
+_UNDER_A_LEASE = _BAD_INPUT | {Busy: 75, NeedsReview: 77, LeaseLost: EXIT_LEASE_LOST}
+
+
+def tell(text: str) -> None:
+    """A notice for a person, on stderr."""
+    click.echo(f"profilelease: {printable(text)}", err=True)
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ProfileLeaseError as error:
+            tell(str(error))
+            codes = (
+                _UNDER_A_LEASE
+                if ctx.invoked_subcommand in ("run", "step", "checkpoint", "open")
+                else _BAD_INPUT
+            )
+            ctx.exit(next((code for kind, code in codes.items() if isinstance(error, kind)), 1))
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise  # click ends quietly, as `| head` expects
+            tell(f"{error}. Fix that, then try again.")
+            ctx.exit(1)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="profilelease", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Safe leases on shared, logged-in browser profiles."""
+
+
+def open_fleet() -> "Fleet":
+    """The fleet of the environment's settings, closed when the command ends."""
+    from profilelease.fleet.fleet import Fleet
+
+    return click.get_current_context().with_resource(Fleet())
+
+
+class _ProfileName(click.ParamType):  # type: ignore[type-arg]
+    name = "name"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return check_name("profile name", value)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        from profilelease.fleet.fleet import Fleet
+        from profilelease.store import queries
+
+        try:
+            with Fleet() as fleet:
+                page = queries.page_of_profiles(fleet.store, after=incomplete[:-1])
+        except ProfileLeaseError:
+            return []
+        return [CompletionItem(s.profile.name) for s in page if s.profile.name.startswith(incomplete)]
+
+
+PROFILE = _ProfileName()
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

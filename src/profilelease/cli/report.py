@@ -1,0 +1,104 @@
+"""`show`: a profile as a short incident report that ends with the command to type next."""
+
+import shlex
+from collections.abc import Iterator
+
+from profilelease.cli.output import local_time, print_line, print_table
+from profilelease.core import hints
+from profilelease.core.states import CAUSES, VERDICTS, State
+from profilelease.fleet.views import IncidentView, ProfileView
+
+Rows = Iterator[tuple[str, object]]
+_SHOWN_WRITES = 8
+
+
+def print_report(profile: ProfileView) -> None:
+    print_line(f"{profile.name} is {profile.state}{'' if profile.enabled else ' (disabled)'}", bold=True)
+    _print_rows(_facts(profile))
+    if incident := profile.incident:
+        print_line()
+        print_line(f"Incident {incident.id}, {local_time(incident.opened_at)}", bold=True)
+        _print_rows(_incident(incident))
+    print_line()
+    if profile.state is State.MANUAL_REVIEW:
+        print_line(
+            f"Look at the account with `{hints.command('open', profile.name)}`, then give one verdict:"
+        )
+        _print_rows((verdict.value, meaning) for verdict, meaning in VERDICTS.items())
+    print_line(f"Next: {next_command(profile)}")
+
+
+def next_command(profile: ProfileView) -> str:
+    name, state = profile.name, profile.state
+    if state is State.MANUAL_REVIEW and profile.incident:
+        return hints.command("resolve", name, f"--incident {profile.incident.id} --as VERDICT")
+    if state is State.RESUME_PENDING and profile.task:
+        return f"profilelease run {shlex.quote(name)} --task {shlex.quote(profile.task.id or '')} -- COMMAND"
+    if state is State.HELD:
+        return hints.command("log", name)
+    if state is not State.AVAILABLE:
+        return hints.command("recover", name)
+    return (
+        f"profilelease run {shlex.quote(name)} -- COMMAND"
+        if profile.enabled
+        else hints.command("enable", name)
+    )
+
+
+def _print_rows(rows: Rows) -> None:
+    print_table((), [row for row in rows if row[1]], indent="  ")
+
+
+def _facts(profile: ProfileView) -> Rows:
+    yield "token", str(profile.token)
+    yield "directory", profile.directory
+    yield "account", profile.account
+    yield "tags", ", ".join(profile.tags)
+    yield "proxy", profile.proxy_id or "none"
+    yield "browser", profile.browser
+    if lease := profile.lease:
+        yield "owner", lease.owner
+        yield "heartbeat", local_time(lease.heartbeat_at)
+    if task := profile.task:
+        yield "task", f"{task.id or '(no id)'}, attempt {task.attempts}"
+    yield "kept until", profile.resume_by and local_time(profile.resume_by)
+
+
+def _incident(incident: IncidentView) -> Rows:
+    e = incident.evidence
+    yield (
+        "cause",
+        f"{incident.cause}: {CAUSES[incident.cause].lower()}"
+        + (f" ({incident.detail})" if incident.detail else ""),
+    )
+    yield "task", incident.task
+    if incident.outcome is None:
+        yield "outcome", "not decided yet"
+        return
+    yield "outcome", incident.outcome
+    yield "reason", incident.reason
+    yield "last URL", e.last_url
+    yield "last step", e.last_step and e.last_step + (" (sensitive)" if e.step_was_sensitive else "")
+    yield "checkpoint", e.checkpoint
+    if len(e.writes) > _SHOWN_WRITES:
+        yield (
+            "writes",
+            f"{len(e.writes) - _SHOWN_WRITES} earlier ones are in `{hints.command('log', incident.profile)}`",
+        )
+    for write in e.writes[-_SHOWN_WRITES:]:
+        answer = f"answered {write.status}" if write.status else "no answer seen"
+        yield "write", f"{write.method} {write.url} ({write.risk}, {answer})"
+    yield "screenshot", e.screenshot and f"{e.screenshot} ({e.screenshot_age_s or 0:g} s old)"
+    running = {True: "was still running", False: "was not running", None: "could not be seen"}[
+        e.browser_was_running
+    ]
+    yield "browser", f"{running}; stop {e.stop.replace('_', ' ')}"
+    yield "proxy", e.proxy_id
+    yield "directory", e.directory
+    for finding in e.findings:
+        yield "", finding.text
+    if verdict := incident.verdict:
+        yield (
+            "verdict",
+            f"{verdict.verdict} by {verdict.by}, {local_time(verdict.at)}. {verdict.note}".strip(),
+        )

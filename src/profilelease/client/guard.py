@@ -1,0 +1,81 @@
+"""Starting a guard, and the line to it."""
+
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+
+from profilelease.core import messages
+from profilelease.core.errors import InvalidInput, ProfileLeaseError
+from profilelease.core.messages import Message
+
+SILENCE_S = 60.0  # a working guard is heard from twice a second
+_EXIT_S = 2.0
+
+# The package's folder is passed on, in case the worker found it by changing `sys.path`.
+_START = "import sys; sys.path.append(sys.argv[2]); from profilelease.guard.main import main; main()"
+_FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+
+def encode(message: Message) -> bytes:
+    try:
+        line = messages.encode(message)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"That is not JSON: {error}. Pass text, numbers, lists and dicts only.") from None
+    if len(line) > messages.MAX_LINE_BYTES:
+        raise InvalidInput(
+            "That is too much data: a checkpoint may hold 1 MB. Store it elsewhere and keep its key."
+        )
+    return line
+
+
+def receive(connection: socket.socket, silence_s: float | None) -> Message | None:
+    """The next message. None if the other side has gone, or says nothing for `silence_s`."""
+    connection.settimeout(silence_s)
+    line = b""
+    with contextlib.suppress(OSError):
+        while len(line) <= messages.MAX_LINE_BYTES and (chunk := connection.recv(1 << 20)):
+            line = (line + chunk).lstrip()
+            if b"\n" in line:
+                return messages.raise_if_failed(json.loads(line))
+    return None
+
+
+class Guard:
+    """A guard process, from its client's side."""
+
+    def __init__(self, request: Message) -> None:
+        if sys.platform == "win32":
+            raise ProfileLeaseError("profilelease does not run on Windows itself. Use it inside WSL.")
+        line = encode(request)
+        self.line, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START, str(theirs.fileno()), _FOLDER],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # so that a signal to the worker's group spares it
+            )
+        self.send(line)
+
+    def send(self, line: bytes) -> None:
+        with contextlib.suppress(OSError):  # the reply, or its absence, tells what happened
+            self.line.sendall(line)
+
+    def hang_up(self) -> None:
+        """Unlike closing, this works when forked children have the socket too, and wakes a blocked reader."""
+        with contextlib.suppress(OSError):
+            self.line.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.hang_up()
+        self.line.close()
+        try:
+            self._process.wait(_EXIT_S)
+        except subprocess.TimeoutExpired:  # it is still trying to reach the store
+            import threading
+
+            threading.Thread(target=self._process.wait, daemon=True).start()

@@ -1,0 +1,117 @@
+"""`Lease`: what a worker holds."""
+
+import contextlib
+import os
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from profilelease.client.guard import encode, receive
+from profilelease.core import hints
+from profilelease.core.checkpoint import Checkpoint
+from profilelease.core.errors import InvalidInput, LeaseLost, ProfileLeaseError
+from profilelease.core.messages import Message
+from profilelease.host.sockets import connect_locally
+
+DESK_VARIABLE = "PROFILELEASE_GUARD"
+_MARK_MARGIN_S = 30.0  # for cookies, a screenshot and open writes, on top of waiting for the store
+
+
+class Grant:
+    """What was granted, and the ways to reach the browser."""
+
+    def __init__(self, granted: Message) -> None:
+        self.profile: str = granted["profile"]
+        self.task: str | None = granted["task"]
+        self.token: int = granted["token"]
+        self.attempt: int = granted["attempt"]
+        self.resume: Checkpoint | None = Checkpoint(**granted["resume"]) if granted["resume"] else None
+        self.cdp_url: str = granted["cdp_url"]
+        self.debugger_address: str = granted["debugger_address"]
+        self.executable_path: str = granted["executable_path"]
+        self.user_data_dir: str = granted["user_data_dir"]
+        self.proxy_url: str = granted["proxy_url"]
+
+    @property
+    def playwright_options(self) -> dict[str, Any]:
+        """For `launch_persistent_context(**lease.playwright_options)`."""
+        return {
+            "user_data_dir": self.user_data_dir,
+            "executable_path": self.executable_path,
+            "proxy": {"server": self.proxy_url},
+        }
+
+    def __repr__(self) -> str:
+        return f"<Lease on {self.profile!r}, task {self.task!r}, token {self.token}>"
+
+
+class Lease(Grant):
+    """One profile, for one task. Its methods may be called from any thread or forked child."""
+
+    def __init__(self, granted: Message, explain_loss: Callable[[str], str] | None = None) -> None:
+        super().__init__(granted)
+        self._desk: str = granted["desk"]
+        self._patience_s: float = granted["patience_s"] + _MARK_MARGIN_S
+        self._explain_loss = explain_loss
+
+    def checkpoint(self, name: str, data: Any = None) -> None:
+        """All before this is finished, and continuing from here is safe. `data` is JSON, up to 1 MB."""
+        self._call("checkpoint", {"name": name, "data": data})
+
+    @contextlib.contextmanager
+    def step(self, name: str, *, sensitive: bool = False, repeatable: bool = False) -> Iterator[None]:
+        """A named part of the task, on disk before its body runs.
+
+        A sensitive step never starts twice. What a repeatable one sends may be sent again.
+        """
+        self._call("beginStep", {"name": name, "sensitive": bool(sensitive), "repeatable": bool(repeatable)})
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(ProfileLeaseError):  # unfinished either way, and this error matters more
+                self._call("endStep", {"name": name, "ok": False})
+            raise
+        self._call("endStep", {"name": name, "ok": True})
+
+    def finished(self, name: str) -> bool:
+        """Did this task, in any attempt, finish that step?"""
+        return unicodedata.normalize("NFC", name) in self._call("getLease", {})["finished"]
+
+    def flag(self, reason: str) -> None:
+        """Send the profile to review when the lease ends."""
+        self._call("flag", {"reason": reason})
+
+    def check(self) -> None:
+        """Raise `LeaseLost` if the lease is over."""
+        self._call("getLease", {})
+
+    def _call(self, method: str, params: Message) -> Message:
+        reply = ask(self._desk, method, params, self._patience_s)
+        if reply is None:
+            rest = self._explain_loss(method) if self._explain_loss else hints.see(self.profile)
+            raise LeaseLost(
+                f"The lease on '{self.profile}' is over. {rest}", profile=self.profile, task=self.task
+            )
+        return reply
+
+
+def ask(desk: str, method: str, params: Message, timeout_s: float | None) -> Message | None:
+    """One call to a guard. None if it is gone or ending."""
+    address, secret = desk.rsplit(" ", 1)
+    line = encode({"secret": secret, "method": method, "params": params})
+    with contextlib.suppress(OSError), connect_locally(address, _MARK_MARGIN_S) as connection:
+        connection.sendall(line)
+        return receive(connection, timeout_s)
+    return None
+
+
+def current() -> Lease:
+    """The lease of a process that was started by `profilelease run`."""
+    desk = os.environ.get(DESK_VARIABLE, "")
+    if " " not in desk:
+        raise InvalidInput("This process has no lease. Start it with: profilelease run NAME -- COMMAND")
+    granted = ask(desk, "describe", {}, _MARK_MARGIN_S)
+    if granted is None:
+        name = os.environ.get("PROFILELEASE_PROFILE", "NAME")
+        raise LeaseLost(f"The lease on '{name}' is over. {hints.see(name)}", profile=name)
+    return Lease(granted)

@@ -1,0 +1,21 @@
+"""Looking into the store without starting a process: quick enough to poll."""
+
+from profilelease.fleet import profiles, views
+from profilelease.fleet.fleet import Fleet
+from profilelease.store import queries
+
+
+def add(name, **options):
+    with Fleet() as fleet:
+        profiles.add(fleet, name, profiles.checked_options(fleet, name, **options))
+
+
+def profile(name):
+    """What `show` reports."""
+    with Fleet() as fleet:
+        return views.profile_view(fleet, fleet.store.read(name))
+
+
+def trail(name):
+    with Fleet() as fleet:
+        return queries.events(fleet.store, name)
