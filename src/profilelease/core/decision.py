@@ -30,7 +30,7 @@ def _not_sound(e: Evidence) -> Iterator[str]:
     if e.open_review:
         yield f"the review of incident {e.open_review} is still open"
     for reason in e.flags:
-        yield f"the worker flagged it ({reason})"
+        yield f"the worker or its guard flagged it ({reason})"
 
 
 def _sensitive_doubt(e: Evidence) -> Iterator[str]:

@@ -154,6 +154,8 @@ def decide(change: Change, seen: Evidence) -> None:
         review_rollback=profile.options.review_rollback,
         open_review=lease.review,
     )
+    if incident.cause is Cause.FLAGGED and not evidence.flags:
+        evidence = replace(evidence, flags=(incident.detail,))  # by the guard, not the worker
     if evidence.storage_went_back_s is not None:
         change.set(copy=None)
     change.move("inspected", State.INSPECTED, incident=incident.id, directory=seen.directory, stop=seen.stop)

@@ -93,7 +93,9 @@ def grant(s: Situation, claim: Claim, known: Task | None) -> Change:
     change = Change(s)
     if claim.purpose is Purpose.TASK:
         task = known or Task(
-            id=claim.task or f"unnamed-{claim.id}", profile=s.profile.name, named=bool(claim.task)
+            id=claim.task or f"unnamed-{claim.id}-{s.profile.token + 1}-{s.profile.name}",
+            profile=s.profile.name,
+            named=bool(claim.task),
         )
         change.claims_task = known is None
         change.task = replace(

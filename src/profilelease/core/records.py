@@ -92,6 +92,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     files: int
     size_bytes: int
     added_bytes: int
+    skipped: tuple[str, ...] = ()  # the first few links and special files, which no snapshot holds
 
 
 class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
