@@ -1,0 +1,47 @@
+"""Leases and incidents written by the real rules into a real store, with no browser: quick to make."""
+
+from profilelease.core import incidents, leases, progress
+from profilelease.core.incidents import Ending
+from profilelease.core.leases import Claim
+from profilelease.core.ledger import Risk, Step, Write
+from profilelease.core.records import Evidence, Mark, Purpose, Recoverer
+from profilelease.core.states import Cause
+from profilelease.core.terms import Terms
+from profilelease.fleet.fleet import new_id
+from profilelease.host.files import make_private_dir
+
+
+def grant(fleet, name, task=None, purpose=Purpose.TASK):
+    """Lease the profile to this process, and return the token."""
+    claim = Claim(id=new_id(), owner=fleet.owner(), purpose=purpose, task=task, terms=Terms(ttl_s=3600))
+    known = task and fleet.store.task(task)
+    return fleet.store.update(name, lambda s: leases.grant(s, claim, known)).profile.token
+
+
+def apply(fleet, name, token, rule, *arguments):
+    return fleet.store.update(name, lambda s: rule(s, token, *arguments))
+
+
+def crash(fleet, name, token, **evidence):
+    """End the lease as a dead worker's, and return the decided incident."""
+    me = Recoverer(id=new_id(), host=fleet.host, process=fleet.owner().guard)
+    change = apply(fleet, name, token, incidents.quarantine, Ending(Cause.WORKER_CRASHED), me, new_id())
+    return apply(fleet, name, change.profile.token, incidents.decide, Evidence(**evidence)).incident
+
+
+def resumable(fleet, name, task):
+    token = grant(fleet, name, task)
+    apply(fleet, name, token, progress.checkpoint, Mark("cart-filled"))
+    return crash(fleet, name, token)
+
+
+def in_review(fleet, name, task=None, step="checkout", url="https://shop.example/api/track?id="):
+    """A task that passed a checkpoint, sent a plain write to `url`, and died inside a sensitive step."""
+    make_private_dir(fleet.directory(fleet.store.read(name).profile))
+    token = grant(fleet, name, task or f"order-{new_id()}")
+    write = Write(id="w1", method="POST", url=url, risk=Risk.PLAIN, why="an ordinary write")
+    apply(fleet, name, token, progress.checkpoint, Mark("cart-filled"))
+    apply(fleet, name, token, progress.request, write)
+    apply(fleet, name, token, progress.answer, write.id, 200)
+    apply(fleet, name, token, progress.begin_step, Step(step, sensitive=True))
+    return crash(fleet, name, token, last_url=url)

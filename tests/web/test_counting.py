@@ -1,0 +1,140 @@
+"""Counts, the review queue and search, against a plain reading of every profile."""
+
+import itertools
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from benchmarks.filling import fill
+from profilelease.core import incidents, leases, progress
+from profilelease.core.errors import LeaseLost
+from profilelease.core.records import Purpose, Ruling
+from profilelease.core.states import State, Verdict
+from profilelease.fleet import profiles
+from profilelease.fleet.fleet import Fleet
+from profilelease.store import finding, migrations, queries, tallies
+from tests.support import histories, stores
+from tests.support.postgres import database, postgres  # noqa: F401
+
+
+@pytest.fixture
+def fleet(database):  # noqa: F811
+    with Fleet() as fleet:
+        yield fleet
+
+
+def rule(fleet, name, verdict):
+    fleet.store.update(name, lambda s: incidents.resolve(s, Ruling(verdict=verdict, by="test"), None))
+
+
+def counts(fleet):
+    counted = +Counter(tallies.by_state(tallies.read(fleet.store)))
+    assert counted == Counter(s.profile.state for s in queries.all_profiles(fleet.store))
+    return counted
+
+
+def test_counts_follow_every_move_and_outlive_the_trail(fleet):
+    fill(fleet, 7, 100)
+    assert fleet.store.database.query("SELECT count(*) FROM events") == [(100,)]
+    histories.grant(fleet, "p000000")
+    histories.resumable(fleet, "p000001", "a")
+    first, second = (histories.in_review(fleet, name) for name in ("p000003", "p000002"))
+    profiles.remove(fleet, "p000004")
+    assert counts(fleet) == {"held": 1, "resume_pending": 1, "manual_review": 2, "available": 2}
+
+    visit = histories.grant(fleet, "p000003", purpose=Purpose.VISIT)
+    assert counts(fleet)["held"] == 2
+    histories.crash(fleet, "p000003", visit)  # a second incident, but the same review
+    assert finding.reviews(fleet.store, after="", limit=9) == [first, second]
+    assert finding.reviews(fleet.store, after=first.id, limit=9) == [second]
+    with pytest.raises(LeaseLost):
+        histories.apply(fleet, "p000003", visit, leases.heartbeat)
+    rule(fleet, "p000003", Verdict.RESUME)
+    stores.add("p000004")
+    fleet.store.database.commit([("DELETE FROM events", ())])
+
+    assert counts(fleet) == {"held": 1, "resume_pending": 2, "manual_review": 1, "available": 3}
+    assert finding.reviews(fleet.store, after="", limit=9) == [second]
+    totals = tallies.read(fleet.store)
+    assert totals["incidents"] == {"worker_crashed manual_review": 3, "worker_crashed resume_pending": 1}
+    assert (totals["refused"], totals["reviews"]) == ({"": 1}, {"": 1})
+    for name, observed in (("decision", 4), ("review", 1)):
+        assert sum(amount for label, amount in totals[name].items() if label != "sum") == observed
+
+
+def test_a_plain_lease_touches_no_tally(postgres):  # noqa: F811
+    with Fleet() as fleet:
+        fill(fleet, 1, 1)
+        tallies.read(fleet.store)
+        token = histories.grant(fleet, "p000000")
+        for step in (leases.heartbeat, progress.finish, leases.release):
+            histories.apply(fleet, "p000000", token, step)
+        assert fleet.store.database.query("SELECT * FROM tally_changes") == []
+
+
+def test_many_writers_and_readers_lose_no_count(fleet):
+    fill(fleet, 4, 4)
+
+    def work(number):
+        with Fleet() as own:
+            for _ in range(5):
+                histories.in_review(own, f"p{number:06}")
+                tallies.read(own.store)
+                rule(own, f"p{number:06}", Verdict.DONE)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert counts(fleet) == {"available": 4}
+    assert tallies.read(fleet.store)["incidents"] == {"worker_crashed manual_review": 20}
+
+
+def test_an_older_store_is_counted_when_it_is_upgraded(database, monkeypatch):  # noqa: F811
+    with monkeypatch.context() as older:
+        older.setattr(migrations, "common_files", lambda first=migrations.common_files()[:1]: first)  # noqa: B008
+        with Fleet() as fleet:
+            fill(fleet, 3, 3)
+            waiting = [histories.in_review(fleet, name) for name in ("p000000", "p000001")]
+            histories.grant(fleet, "p000001", purpose=Purpose.VISIT)
+    with Fleet() as fleet:
+        assert counts(fleet) == {"manual_review": 1, "held": 1, "available": 1}
+        assert finding.reviews(fleet.store, after="", limit=9) == waiting
+        assert len(finding.profiles(fleet.store, state=None, tag=None, start="P", after="", limit=9)) == 3
+
+
+def test_every_mix_of_filters_pages_through_each_match_once(fleet):
+    accounts = {
+        "Shop-1": "shop@a",
+        "shop-2": None,
+        "shop_3": "zed",
+        "bank": "Shopper",
+        "100%": None,
+        "gone": "shoo",
+    }
+    for number, (name, account) in enumerate(accounts.items()):
+        stores.add(name, account="earlier", tags=["eu"] * (number % 2))
+        profiles.configure(fleet, name, {"account": account})
+    profiles.remove(fleet, "gone")
+    for name in ("shop-2", "shop_3"):
+        histories.in_review(fleet, name)
+    every = [s.profile for s in queries.all_profiles(fleet.store)]
+
+    starts = (None, "SHO", "shop_", "z", "%", "100%", "earl")
+    for state, tag, start in itertools.product(
+        (None, State.AVAILABLE, State.MANUAL_REVIEW), (None, "eu"), starts
+    ):
+        found = [""]
+        while page := finding.profiles(
+            fleet.store, state=state, tag=tag, start=start, after=found[-1], limit=1
+        ):
+            found.append(page[0].profile.name)
+            assert len(found) <= len(accounts)
+        assert sorted(found[1:]) == sorted(
+            p.name
+            for p in every
+            if state in (None, p.state)
+            and tag in (None, *p.options.tags)
+            and any(
+                text.lower().startswith((start or "").lower()) for text in (p.name, p.options.account or "")
+            )
+        ), (state, tag, start)
