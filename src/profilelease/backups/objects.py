@@ -7,16 +7,21 @@ Names start with a generation, which is higher than that of every manifest there
 import contextlib
 import os
 import re
+import sys
 from collections import deque
 from typing import TYPE_CHECKING
 
 import msgspec
-from backports import zstd
 
 from profilelease.backups.blobs import Blob, Blobs
 from profilelease.backups.crypto import Key
 from profilelease.backups.manifest import PACK_BYTES, Chunk, Place
 from profilelease.core.errors import InvalidInput, StoreUnavailable
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor

@@ -18,8 +18,9 @@ import msgspec
 from profilelease.backups import draft
 from profilelease.backups.blobs import Blobs
 from profilelease.backups.crypto import Key, WrongKey
-from profilelease.backups.install import install, settle
+from profilelease.backups.install import DRAFT, copy_owner, install, settle
 from profilelease.backups.manifest import (
+    JAR,
     MAX_BYTES,
     Chunk,
     Entry,
@@ -89,9 +90,18 @@ class Snapshots:
         return Taken(snapshot, len(files), sum(files), added_bytes, tuple(tree.skipped))
 
     def restore(
-        self, snapshot: str, directory: Path, progress: Progress | None = None, *, reread: bool = False
+        self,
+        snapshot: str,
+        directory: Path,
+        progress: Progress | None = None,
+        *,
+        reread: bool = False,
+        finish: Callable[[Path], object] | None = None,
     ) -> Restored:
-        """The caller holds the kernel lock. `reread` distrusts the stat cache, to find decay on the disk."""
+        """The caller holds the kernel lock. `reread` distrusts the stat cache, to find decay on the disk.
+
+        `finish` is given the new state before it takes effect. It may replace the jar, or raise to stop.
+        """
         directory = Path(os.path.realpath(directory))
         fetched_before = self._objects.fetched_bytes
         settle(directory)
@@ -100,11 +110,13 @@ class Snapshots:
             tree = Tree(directory)
             present = draft.survey(tree, reread=reread)
             if len(present) != len(tree.found) or self._id(present) != snapshot:
-                present = self._replace(snapshot, tree, present, progress)
+                present = self._replace(snapshot, tree, present, progress, finish)
                 tree = Tree(directory)
                 for entry in present:
-                    if entry.path in tree.found:
+                    if entry.path in tree.found and not (finish and entry.path == JAR):
                         tree.note(entry.path, entry.chunks)
+            elif finish:
+                finish(directory)
             tree.save_cache()
         except OSError as error:
             raise StoreUnavailable(
@@ -112,9 +124,9 @@ class Snapshots:
             ) from error
         return Restored(self._objects.fetched_bytes - fetched_before)
 
-    def verify(self, snapshot: str) -> None:
+    def verify(self, snapshot: str, progress: Progress | None = None) -> None:
         """Read every byte. Raises `InvalidInput` unless the snapshot could be restored."""
-        self._with_manifest(snapshot, lambda _, manifest: self._verify(manifest))
+        self._with_manifest(snapshot, lambda _, manifest: self._verify(manifest, progress))
 
     def collect(
         self, keep: set[str], *, older_than_s: float, confirm: Callable[[], object] | None = None
@@ -226,7 +238,12 @@ class Snapshots:
             raise
 
     def _replace(
-        self, snapshot: str, tree: Tree, present: list[Entry], progress: Progress | None
+        self,
+        snapshot: str,
+        tree: Tree,
+        present: list[Entry],
+        progress: Progress | None,
+        finish: Callable[[Path], object] | None,
     ) -> list[Entry]:
         if mounts := mounts_inside(tree.root):
             raise InvalidInput(
@@ -236,6 +253,10 @@ class Snapshots:
         def attempt(_: str, manifest: Manifest) -> list[Entry]:
             try:
                 draft.build(tree, present, manifest, partial(self._fetch, manifest), progress)
+                if finish:
+                    finish(tree.root / DRAFT)
+                    if (jar := tree.root / DRAFT / JAR).exists():
+                        copy_owner(tree.root.stat(), jar)
                 install(tree.root)
             finally:
                 settle(tree.root)
@@ -255,9 +276,10 @@ class Snapshots:
                     raise InvalidInput(f"The object {pack} is corrupt: it does not match the manifest.")
                 yield chunk, data
 
-    def _verify(self, manifest: Manifest) -> None:
-        for _ in self._fetch(manifest, manifest.places):
-            pass
+    def _verify(self, manifest: Manifest, progress: Progress | None = None) -> None:
+        meter = Meter(progress, sum(chunk.size_bytes for chunk in manifest.places))
+        for chunk, _ in self._fetch(manifest, manifest.places):
+            meter.add(chunk.size_bytes)
 
 
 def _read_changes(tree: Tree, base: Manifest, packer: Packer, meter: Meter) -> Iterator[Entry]:

@@ -17,11 +17,14 @@ _BRAND_KEYS = {"brave": "Brave", "edge": "Edge", "vivaldi": "Vivaldi"}  # each a
 
 
 def key_store_of(directory: Path) -> str:
-    """One of "basic", "keyring" (the desktop's) and "windows"."""
+    """At a directory's first lease: "basic", "keyring" (the desktop's), "windows" or "unknown"."""
     try:
-        return _evident_key_store(directory, _summaries(directory)) or "basic"
-    except BrowserUnavailable:
-        return "basic"  # damage is inspection's to report, and `check_launch` looks again
+        summaries = _summaries(directory)
+    except BrowserUnavailable:  # damage is inspection's to report, and `check_launch` looks again
+        return "unknown" if sys.platform == "darwin" else "basic"
+    # On macOS the Keychain's key and the fixed one both write "v10", and the wrong one wipes the cookies.
+    in_doubt = sys.platform == "darwin" and any(summary.prefixes for summary in summaries)
+    return _evident_key_store(directory, summaries) or ("unknown" if in_doubt else "basic")
 
 
 def check_launch(directory: Path, build: Build, *, key_store: str, brand: str | None) -> None:
@@ -29,6 +32,12 @@ def check_launch(directory: Path, build: Build, *, key_store: str, brand: str | 
     family = layout.family_of(directory)
     if family is None:
         return
+    if key_store == "unknown":
+        raise BrowserUnavailable(
+            f"Refusing to open {str(directory)!r}, which could lose its login: on macOS nothing tells whether its "
+            "cookies need the Keychain. Nothing was changed. Add a new profile, and log in there with "
+            "`profilelease open NAME`."
+        )
     conflict = _build_conflict(directory, family, build, brand)
     if conflict is None and family == "chromium":
         conflict = _cookie_conflict(directory, build, key_store)

@@ -26,14 +26,27 @@ def inspect(directory: Path, *, deep: bool, own_lock_held: bool = False) -> Diag
         return _diagnosis([soundness.unreadable(directory, Path(error.filename or directory), error)])
 
 
+def possible_holders(directory: Path) -> list[Finding]:
+    """For a caller with the directory's lock: why a browser may be using it. Reads no database."""
+    if not directory.is_dir():
+        return []
+    family = layout.family_of(directory)
+    findings = _holders(directory, True) or _leftovers(directory, family, _links(directory, family))
+    return [finding for finding in findings if finding.condition is not Condition.STALE]
+
+
+def _links(directory: Path, family: str | None) -> dict[str, str]:
+    return native_locks.links(directory, ("lock",) if family == "firefox" else native_locks.SINGLETONS)
+
+
 def _inspect(directory: Path, deep: bool, own_lock_held: bool) -> Diagnosis:
     family = layout.family_of(directory)
-    links = native_locks.links(directory, ("lock",) if family == "firefox" else native_locks.SINGLETONS)
+    links = _links(directory, family)
     findings = _holders(directory, own_lock_held)
     if not findings:
         findings = _leftovers(directory, family, links)
         # Files that a browser may be writing look torn, so they are judged only when none can be.
-        if family and _verdict(findings) is not Condition.UNKNOWN:
+        if family and verdict(findings) is not Condition.UNKNOWN:
             examination = soundness.Examination(directory, deep=deep)
             findings += examination.of_firefox() if family == "firefox" else examination.of_chromium()
             findings = _holders(directory, own_lock_held) or findings  # one may have started meanwhile
@@ -45,8 +58,10 @@ def _inspect(directory: Path, deep: bool, own_lock_held: bool) -> Diagnosis:
     if not findings:
         text = "No process holds its kernel locks, and no damage was found."
         findings.append(Finding("free", Condition.FREE, text if family else "No browser has used it yet."))
+    if deep and family == "chromium":
+        findings += _linked_folders(directory)
     return Diagnosis(
-        condition=_verdict(findings),
+        condition=verdict(findings),
         findings=tuple(findings),
         family=family,
         browser_version=traces.browser_version(directory),
@@ -89,6 +104,15 @@ def _leftovers(directory: Path, family: str | None, links: dict[str, str]) -> li
     return [Finding("stale_lock", Condition.STALE, text, advice)]
 
 
+def _linked_folders(directory: Path) -> list[Finding]:
+    advice = "Snapshots follow no links, so none would hold its login. Move the real folder here."
+    return [
+        Finding("linked_folder", Condition.FREE, f"{folder.name!r} is a symbolic link.", advice)
+        for folder in layout.profile_folders(directory)
+        if folder.is_symlink()
+    ]
+
+
 def _is_inner_folder(directory: Path) -> bool:
     return layout.is_profile_folder(directory) and layout.family_of(directory) is None
 
@@ -100,9 +124,9 @@ def _inner_folder_findings(directory: Path) -> list[Finding]:
 
 
 def _diagnosis(findings: list[Finding]) -> Diagnosis:
-    return Diagnosis(condition=_verdict(findings), findings=tuple(findings))
+    return Diagnosis(condition=verdict(findings), findings=tuple(findings))
 
 
-def _verdict(findings: list[Finding]) -> Condition:
+def verdict(findings: list[Finding]) -> Condition:
     present = {finding.condition for finding in findings}
     return next((condition for condition in _WORST_FIRST if condition in present), Condition.FREE)

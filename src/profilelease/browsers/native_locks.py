@@ -46,12 +46,12 @@ def links(directory: Path, names: tuple[str, ...] = SINGLETONS) -> dict[str, str
     return {name: _target(directory / name) for name in names if os.path.lexists(directory / name)}
 
 
-def move_aside(directory: Path) -> dict[str, str]:
+def move_aside(directory: Path, names: tuple[str, ...] = SINGLETONS) -> dict[str, str]:
     """Keep a dead Chromium's links as evidence, out of its successor's way.
 
     The caller holds the directory's kernel lock, and has proof that the browser is gone.
     """
-    found = links(directory)
+    found = links(directory, names)
     if not found:
         return {}
     history = directory / OWN_FOLDER / "old-locks"

@@ -1,7 +1,10 @@
-"""Which snapshots to keep. A login can be lost unnoticed, so several ages are worth having."""
+"""What to keep of a profile's past. A login can be lost unnoticed, so several ages are worth having."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeVar
+
+from profilelease.core.records import Profile, Snapshot
+from profilelease.core.states import State
 
 K = TypeVar("K", bound=Hashable)
 
@@ -10,6 +13,14 @@ NEWEST = 5
 # (length of a period in seconds, how many periods back from now)
 AGES = ((HOUR_S, 12), (24 * HOUR_S, 7), (7 * 24 * HOUR_S, 4))
 MOST_KEPT = NEWEST + 1 + sum(periods for _, periods in AGES)
+
+BEFORE_RESTORE = "before restore"
+UNDO_S = 7 * 24 * HOUR_S  # how long files that were replaced can be had back
+
+HISTORY_DAYS = 90
+FEWEST_EVENTS, MOST_EVENTS = 100, 10_000
+MOST_SCREENSHOTS = 20
+MOST_TASKS = 100  # past these, a task without an id is forgotten
 
 
 def keep(taken: Iterable[tuple[K, float, bool]], now: float) -> set[K]:
@@ -28,3 +39,30 @@ def keep(taken: Iterable[tuple[K, float, bool]], now: float) -> set[K]:
             picks.setdefault(now // period_s - at // period_s, key)
         kept.update(key for periods_ago, key in picks.items() if 0 <= periods_ago < periods)
     return kept
+
+
+def keep_snapshots(
+    stored: Mapping[int, Snapshot], current: Snapshot | None, incidents_opened_at: Iterable[float], now: float
+) -> set[int]:
+    """`keep`, and besides: the current one, files that were lately replaced, and what open incidents need."""
+    taken = [(number, stored[number].at, stored[number].clean) for number in sorted(stored)]
+    kept = keep(taken, now)
+    kept.update([number for number, _, _ in taken if current and stored[number].id == current.id][-1:])
+    replaced = [
+        number
+        for number, at, _ in taken
+        if now - at < UNDO_S and (stored[number].side or stored[number].reason.startswith(BEFORE_RESTORE))
+    ]
+    kept.update(replaced[-NEWEST:])
+    for opened_at in incidents_opened_at:
+        # However long the review takes, the person has the choice of its first day, and the files as found.
+        kept |= keep([snapshot for snapshot in taken if snapshot[1] < opened_at], opened_at)
+        kept.update([number for number, at, _ in taken if at >= opened_at][:NEWEST])
+    return kept
+
+
+def open_incidents(profile: Profile) -> set[str]:
+    """The ids of the incidents that are undecided, or wait for a person or for their task."""
+    waiting = profile.state in (State.QUARANTINED, State.RESUME_PENDING, State.MANUAL_REVIEW)
+    ids = (profile.incident if waiting else None, profile.lease.review if profile.lease else None)
+    return {each for each in ids if each}

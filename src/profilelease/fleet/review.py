@@ -7,7 +7,7 @@ from profilelease.browsers.layout import lock_path
 from profilelease.core import hints, incidents
 from profilelease.core.change import Situation
 from profilelease.core.errors import ProfileLeaseError
-from profilelease.core.health import Condition
+from profilelease.core.health import Condition, Diagnosis
 from profilelease.core.names import clip
 from profilelease.core.records import Incident, Ruling
 from profilelease.core.states import State
@@ -37,7 +37,7 @@ def _check_directory(fleet: Fleet, s: Situation, incident: Incident) -> None:
         return ProfileLeaseError(f"Profile '{name}' stays in review. {why}", profile=name)
 
     if fleet.shared and (copy is None or copy.host != fleet.host):
-        mended = copy is None or copy.token > incident.token
+        mended = copy is None or (copy.token > incident.token and copy.published)
         if incident.evidence.directory in (Condition.IN_USE, Condition.DAMAGED) and not mended:
             raise refusal(
                 f"Its directory was {incident.evidence.directory}. Give the verdict on its own host."
@@ -49,10 +49,19 @@ def _check_directory(fleet: Fleet, s: Situation, incident: Incident) -> None:
     with FileLock(lock_path(directory)) as lock:
         held = lock.acquire(seating.LOCK_WAIT_S)
         diagnosis = inspect(directory, deep=True, own_lock_held=held)
-        if diagnosis.condition is Condition.DAMAGED:
-            raise refusal(f"{seating.explain(diagnosis)} {restore}")
         if not held or diagnosis.condition is Condition.IN_USE:
             raise refusal(seating.explain(diagnosis))
         # Where the kernel could prove nothing, as on NFS, the person's word is the proof.
-        if diagnosis.native_locks and fleet.store.read(name).profile.token == profile.token:
+        if _has(diagnosis, "shared_filesystem") and fleet.store.read(name).profile.token == profile.token:
+            native_locks.move_aside(directory, tuple(diagnosis.native_locks))
+            diagnosis = inspect(directory, deep=True, own_lock_held=True)  # only now are its files judged
+        if diagnosis.condition is Condition.DAMAGED:
+            raise refusal(f"{seating.explain(diagnosis)} {restore}")
+        if diagnosis.condition is Condition.IN_USE or _has(diagnosis, "unreadable"):
+            raise refusal(seating.explain(diagnosis))
+        if diagnosis.condition is Condition.STALE and fleet.store.read(name).profile.token == profile.token:
             native_locks.move_aside(directory)
+
+
+def _has(diagnosis: Diagnosis, code: str) -> bool:
+    return any(finding.code == code for finding in diagnosis.findings)

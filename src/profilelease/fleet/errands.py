@@ -1,0 +1,36 @@
+"""A lease that takes no seat. However it ends, the store's idea of where the newest files are is unchanged."""
+
+import contextlib
+from collections.abc import Iterator
+
+from profilelease.backups.install import settle
+from profilelease.core import leases
+from profilelease.core.errors import Busy, LeaseLost, StoreUnavailable
+from profilelease.core.records import Purpose
+from profilelease.fleet import leasing, seating
+from profilelease.fleet.fleet import Fleet, new_id
+from profilelease.fleet.tenure import Tenure
+
+
+@contextlib.contextmanager
+def errand(fleet: Fleet, name: str) -> Iterator[Tenure]:
+    """Granted while the profile is available or in review, after recovering it if need be."""
+    claim = leases.Claim(id=new_id(), owner=fleet.owner(), purpose=Purpose.UPKEEP)
+    with leasing.Search(fleet, claim, name, None, lambda profile: lambda tenure: None).run(0) as tenure:
+        try:
+            yield tenure
+        except BaseException:
+            with contextlib.suppress(LeaseLost, StoreUnavailable):  # then it lapses, and is recovered
+                tenure.release()
+            raise
+        tenure.release()
+
+
+def lock_directory(tenure: Tenure) -> None:
+    """Gain the right to change the files."""
+    if not tenure.lock.acquire(seating.LOCK_WAIT_S):
+        raise Busy(
+            f"Another process holds {tenure.directory}. Next: profilelease doctor DIR", profile=tenure.name
+        )
+    tenure.write(leases.check_token)
+    settle(tenure.directory)

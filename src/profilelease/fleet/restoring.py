@@ -1,0 +1,165 @@
+"""A person puts a profile back to one of its snapshots. Recovery never does.
+
+The lease takes its seat only once the new files are in place. Until then this host's files do not count as
+the profile's newest, so a restore that fails or is killed publishes nothing.
+"""
+
+import contextlib
+import os
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from profilelease.backups.jar import Vault
+from profilelease.browsers.inspection import inspect, possible_holders
+from profilelease.browsers.layout import OWN_FOLDER
+from profilelease.core import hints, leases, retention
+from profilelease.core.errors import Busy, InvalidInput, StoreUnavailable
+from profilelease.core.health import Condition
+from profilelease.core.names import clip
+from profilelease.core.records import Snapshot
+from profilelease.core.states import State
+from profilelease.fleet import errands, seating, snapshots
+from profilelease.fleet.fleet import Fleet
+from profilelease.fleet.snapshots import Progress
+from profilelease.fleet.tenure import Tenure
+from profilelease.host.files import sync_dir
+from profilelease.store import queries
+
+
+class Restoration(Struct, frozen=True, kw_only=True):
+    """What `restore --json` reports."""
+
+    profile: str
+    id: str
+    replaced: str | None  # the snapshot that holds the files as they were; None if there were none
+    state: State
+    warnings: list[str]
+
+
+def restore(fleet: Fleet, name: str, snapshot_id: str, progress: Progress | None = None) -> Restoration:
+    """`progress` counts up once for each stage: verifying, keeping and restoring."""
+    profile = fleet.store.read(name).profile
+    chosen = _find(fleet, name, snapshot_id)
+    storage = fleet.snapshots(name)  # a wrong key is refused here
+    if not fleet.roams(profile):
+        seating.check_reachable(fleet, profile)
+    with errands.errand(fleet, name) as tenure:
+        storage.verify(chosen.id, progress)
+        try:
+            put_back = _replace if tenure.directory.is_dir() else _recreate
+            replaced = put_back(tenure, chosen, progress)
+        except OSError as error:
+            raise StoreUnavailable(
+                f"Cannot restore {tenure.directory}: {error.strerror}. Fix that, then try again.",
+                profile=name,
+            ) from error
+        seating.sit_down(tenure, fetch=False)
+        tenure.write(leases.record_event, "restored", {"id": chosen.id, "replaced": replaced})
+        warnings = _publish(tenure, chosen)
+    return Restoration(
+        profile=name, id=chosen.id, replaced=replaced, state=tenure.profile.state, warnings=warnings
+    )
+
+
+def _find(fleet: Fleet, name: str, snapshot_id: str) -> Snapshot:
+    for snapshot in queries.snapshots(fleet.store, name).values():
+        if snapshot.id == snapshot_id.strip().lower():
+            return snapshot
+    raise InvalidInput(
+        f"Profile '{name}' has no snapshot '{clip(snapshot_id)}'. Next: {hints.command('snapshots', name)}",
+        profile=name,
+    )
+
+
+def _replace(tenure: Tenure, chosen: Snapshot, progress: Progress | None) -> str | None:
+    errands.lock_directory(tenure)
+    diagnosis = inspect(tenure.directory, deep=False, own_lock_held=True)
+    _refuse_if_held(tenure)
+    sound = diagnosis.condition in (Condition.FREE, Condition.STALE) and _jar_opens(tenure)
+    replaced = None
+    if any(path.name != OWN_FOLDER for path in tenure.directory.iterdir()):
+        replaced = snapshots.take(
+            tenure,
+            retention.BEFORE_RESTORE,
+            clean=sound and diagnosis.condition is Condition.FREE,
+            publish=sound,
+            side=_is_elsewhere(tenure),
+            progress=progress,
+        ).id
+    replaced = _keep_newer_cookies(tenure) or replaced
+    _write(tenure, chosen, tenure.directory, progress)
+    return replaced
+
+
+def _recreate(tenure: Tenure, chosen: Snapshot, progress: Progress | None) -> str | None:
+    """An empty directory would pass for a new profile, so a missing one comes back whole or not at all."""
+    if _is_elsewhere(tenure):  # what is here counts for nothing
+        tenure.directory.parent.mkdir(mode=0o700, exist_ok=True)
+        tenure.directory.mkdir(mode=0o700)
+        return _replace(tenure, chosen, progress)
+    draft = tenure.directory.with_name(f".{tenure.directory.name}.profilelease-return")
+    _write(tenure, chosen, draft, progress)
+    os.rename(draft, tenure.directory)
+    sync_dir(tenure.directory.parent)
+    return None
+
+
+def _write(tenure: Tenure, chosen: Snapshot, directory: Path, progress: Progress | None) -> None:
+    def finish(draft: Path) -> None:
+        # In the draft, or a kill could leave files that look newer than their jar, and outvote its cookies.
+        with contextlib.suppress(InvalidInput):  # a broken jar comes back as it was, and is reported
+            Vault(draft, tenure.fleet.key).adopt()
+        _refuse_if_held(tenure)
+        tenure.write(leases.check_token)
+
+    tenure.fleet.snapshots(tenure.name).restore(chosen.id, directory, progress, reread=True, finish=finish)
+
+
+def _refuse_if_held(tenure: Tenure) -> None:
+    if held := possible_holders(tenure.directory):
+        raise Busy(
+            f"Profile '{tenure.name}' was not restored. {held[0].text} {held[0].advice}", profile=tenure.name
+        )
+
+
+def _is_elsewhere(tenure: Tenure) -> bool:
+    copy = tenure.profile.copy
+    return tenure.fleet.roams(tenure.profile) and (copy is None or copy.host != tenure.fleet.host)
+
+
+def _jar_opens(tenure: Tenure) -> bool:
+    try:
+        tenure.fleet.vault(tenure.profile).jar()
+    except InvalidInput:
+        return False
+    return True
+
+
+def _keep_newer_cookies(tenure: Tenure) -> str | None:
+    """A lost host may have left cookies in the store that no snapshot holds. They are replaced too."""
+    fleet, last = tenure.fleet, tenure.profile.snapshot
+    if not (last and _is_elsewhere(tenure) and (sealed := queries.sealed_jar(fleet.store, tenure.name))):
+        return None
+    vault = fleet.vault(tenure.profile)
+    if (jar := vault.open_jar(sealed)).token <= last.token:
+        return None
+    with contextlib.suppress(InvalidInput):  # that it is corrupt may be the reason for this restore
+        fleet.snapshots(tenure.name).restore(last.id, tenure.directory)
+    vault.adopt(jar)
+    return snapshots.take(tenure, retention.BEFORE_RESTORE, clean=False, publish=False, side=True).id
+
+
+def _publish(tenure: Tenure, chosen: Snapshot) -> list[str]:
+    """Make it the profile's current snapshot, unless it is damaged. Returns what a person should know."""
+    warnings = [snapshots.left_out(chosen.skipped)] if chosen.skipped else []
+    diagnosis = inspect(tenure.directory, deep=True, own_lock_held=True)
+    if diagnosis.condition is Condition.DAMAGED:
+        return [*warnings, f"This snapshot is of a damaged profile. {seating.explain(diagnosis)}"]
+    if not _jar_opens(tenure):
+        return [*warnings, "This snapshot's cookie jar is corrupt. Restore an older one."]
+    tenure.write(leases.save_snapshot, replace(chosen, reason="restored", side=False, added_bytes=0), True)
+    with contextlib.suppress(StoreUnavailable, InvalidInput):  # the next lease tries again
+        snapshots.thin_out(tenure, snapshots.SLACK)
+    return warnings
