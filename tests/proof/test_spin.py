@@ -1,0 +1,62 @@
+"""Spin explores every interleaving of lease.pml. By hand, SPIN_FAULTS=5 explores more faults in a row."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from profilelease.core.states import TRANSITIONS
+from tests.support.needs import need
+
+MODEL = Path(__file__).with_name("lease.pml")
+FAULTS = int(os.environ.get("SPIN_FAULTS", 3))
+
+
+def verify(folder, *definitions):
+    """The verifier's report. It checks the assertions and the liveness claim in one search."""
+
+    def run(*command):
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=3600)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    run(need("spin"), "-a", f"-DFAULTS={FAULTS}", *definitions, MODEL)
+    run(need("gcc"), "-w", "-DMEMLIM=4096", "-o", "pan", "pan.c")
+    return run("./pan", "-a", "-w20")
+
+
+def test_the_model_moves_exactly_as_the_table_does():
+    moves = set(re.findall(r"MOVE\((\w+), (\w+), (\w+)\)", MODEL.read_text())) - {
+        ("source", "event", "target")
+    }
+    assert moves == {(row.source, row.event, row.target) for row in TRANSITIONS}
+
+
+def test_the_model_changes_state_only_by_those_moves():
+    protected = re.sub(r"#ifdef NO_\w+.*?#else", "", MODEL.read_text(), flags=re.DOTALL)
+    assert re.findall(r"\bstate = (\w+)", protected) == ["available", "target"]  # the start, and MOVE itself
+
+
+def test_every_interleaving_keeps_the_promises_and_comes_to_rest(tmp_path):
+    report = verify(tmp_path)
+    print(report)
+    assert "errors: 0" in report
+    assert not re.search("not completed|too small|out of memory", report)
+    # Everything in the model can happen, so every row of the table can, and no assertion is idle.
+    processes = report.partition("unreached in claim")[0]
+    assert re.findall(r'state \d+, "(?!-end-)(.*)"', processes) == []
+
+
+@pytest.mark.parametrize(
+    ("removed", "found"),
+    [
+        ("TOKEN_CHECK", "assertion violated"),
+        ("GATE", "assertion violated (lease==mine)"),
+        ("QUARANTINE", "assertion violated"),
+        ("TAKEOVER", "acceptance cycle"),
+    ],
+)
+def test_it_finds_the_bug_when_a_protection_is_removed(tmp_path, removed, found):
+    assert f"pan:1: {found}" in verify(tmp_path, f"-DNO_{removed}")

@@ -1,0 +1,205 @@
+"""Hypothesis drives the real store through any order of calls, with any token ever issued."""
+
+import itertools
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from profilelease.core import incidents, leases, progress, registry
+from profilelease.core.errors import (
+    AlreadyDone,
+    Busy,
+    InvalidInput,
+    LeaseLost,
+    NeedsReview,
+    StepAlreadyDone,
+)
+from profilelease.core.incidents import Ending, Signs
+from profilelease.core.leases import Claim
+from profilelease.core.ledger import Risk, Step, Write
+from profilelease.core.processes import ProcessId
+from profilelease.core.records import Evidence, Mark, Options, Owner, Purpose, Recoverer, Ruling, Stop
+from profilelease.core.states import Cause, Verdict
+from profilelease.core.terms import Terms
+from profilelease.store.sqlite import SQLite
+from profilelease.store.store import Store
+from tests.proof.promises import LIVE, Promises
+from tests.proof.simulation import MEMORY
+
+NAME = "shop"
+TERMS = Terms(ttl_s=30, grace_s=15, resume_within_s=60)
+PROCESS = ProcessId("boot", 1, 1, 1)
+OWNER = Owner(label="worker", host="here", worker=PROCESS, guard=PROCESS)
+
+step_names = st.sampled_from(["pay", "browse"])
+marks = st.one_of(
+    st.just((leases.heartbeat,)),
+    st.just((progress.first_request, None)),
+    st.tuples(st.just(progress.begin_step), st.builds(Step, step_names, st.booleans())),
+    st.tuples(st.just(progress.end_step), step_names, st.booleans()),
+    st.tuples(st.just(progress.checkpoint), st.builds(Mark, st.sampled_from("ab"))),
+)
+
+
+def when(*states):
+    return precondition(lambda self: self.expected.state in states)
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = tempfile.TemporaryDirectory(dir=MEMORY)
+        self.now = self.renewed_at = 1000.0
+        self.store = Store(SQLite(Path(self.folder.name, "store.db")), lambda: self.now)
+        self.store.commit([registry.add(self.store.read(NAME, or_blank=True), Options())])
+        self.promises = Promises()
+        self.expected = self.promises.profiles[NAME]
+        self.ids = map(str, itertools.count())
+        self.open_writes = []
+
+    def teardown(self):
+        self.promises.check_whole_store(self.store.database)
+        self.store.close()
+        self.folder.cleanup()
+
+    def update(self, rule, writer=None):
+        """Writers are known to the model by their tokens."""
+        try:
+            return self.store.update(NAME, rule)
+        finally:
+            token = self.store.read(NAME).profile.token
+            self.events = self.promises.catch_up(self.store.database, NAME, writer or token)
+
+    def write(self, rule, *args):
+        """As the owner. It must be accepted exactly while the lease has not been forfeited."""
+        token = self.expected.lease
+        if self.forfeited:
+            return self.assert_refused(token, rule, *args)
+        with suppress(InvalidInput, NeedsReview, StepAlreadyDone):
+            self.update(lambda s: rule(s, token, *args), token)
+            if rule is leases.heartbeat:
+                self.renewed_at = self.now
+        return None
+
+    def assert_refused(self, token, rule, *args):
+        before = self.store.read(NAME)
+        with pytest.raises(LeaseLost):
+            self.update(lambda s: rule(s, token, *args), token)
+        after = self.store.read(NAME)
+        assert (after.profile.lease, after.task) == (before.profile.lease, before.task)
+        assert [(event["kind"], event["token"]) for event in self.events] == [("refused", token)]
+
+    @property
+    def forfeited(self):
+        return self.now >= self.renewed_at + TERMS.ttl_s + TERMS.grace_s
+
+    def recoverer(self):
+        return Recoverer(id=next(self.ids), host="there", process=ProcessId("boot", 1, 2, 2))
+
+    @rule(task=st.sampled_from(["a", "a", "a", "b", "c", None, "a visit"]))
+    def acquire(self, task):
+        purpose, task = (Purpose.VISIT, None) if task == "a visit" else (Purpose.TASK, task)
+        claim = Claim(id=next(self.ids), owner=OWNER, purpose=purpose, task=task, terms=TERMS)
+        try:
+            self.update(lambda s: leases.grant(s, claim, task and self.store.task(task)))
+        except AlreadyDone:
+            assert self.promises.tasks[task].closed
+        except (Busy, NeedsReview):
+            assert self.expected.state != "available"
+        else:
+            self.renewed_at = self.now
+
+    @rule(seconds=st.sampled_from([10, 20, 30, 45]))
+    def time_passes_and_a_recoverer_looks(self, seconds):
+        self.now += seconds
+        self.update(lambda s: incidents.give_up_waiting(s, next(self.ids)))
+        if self.expected.state in LIVE:
+            self.update(leases.suspect)
+            assert (self.expected.state == "held") == (self.now < self.renewed_at + TERMS.ttl_s)
+            assert bool(incidents.cause_of(self.store.read(NAME), Signs())) == self.forfeited
+
+    @when(*LIVE)
+    @rule(several=st.lists(marks, min_size=1, max_size=4))
+    def mark(self, several):
+        for each in several:
+            self.write(*each)
+
+    @when(*LIVE)
+    @rule(risk=st.sampled_from([Risk.PLAIN, Risk.SENSITIVE, Risk.UNWATCHED]), answered=st.booleans())
+    def send(self, risk, answered):
+        write = Write(id=next(self.ids), method="POST", url="/", risk=risk, why="")
+        self.write(progress.request, write)
+        self.open_writes.append(write.id)
+        if answered:
+            self.write(progress.answer, self.open_writes.pop(0), 200)
+
+    @when(*LIVE)
+    @rule(flagged=st.booleans())
+    def finish(self, flagged):
+        if flagged:
+            self.write(progress.flag, "a prompt")
+        self.write(progress.finish)
+        if not self.forfeited:
+            if cause := progress.leftover_doubt(
+                None if self.expected.visiting else self.store.read(NAME).task
+            ):
+                self.quarantine(cause)
+            else:
+                self.write(leases.release)
+
+    @when(*LIVE)
+    @rule(cause=st.sampled_from([Cause.WORKER_CRASHED, Cause.HEARTBEAT_STOPPED]))
+    def quarantine(self, cause):
+        token, ending = self.expected.token, Ending(cause)
+        if cause is Cause.FLAGGED:
+            ending = Ending(
+                Cause.TASK_FAILED
+            )  # these leases have no seat, which would mean an unsound directory
+        self.update(lambda s: incidents.quarantine(s, token, ending, self.recoverer(), next(self.ids)))
+        assert (self.expected.state in LIVE) == (cause is Cause.HEARTBEAT_STOPPED and not self.forfeited)
+
+    @when("quarantined")
+    @rule()
+    def take_over(self):
+        self.update(lambda s: incidents.take_over(s, self.recoverer(), None))
+
+    @when("quarantined")
+    @rule(stop=st.sampled_from([Stop.PROVEN, Stop.PROVEN, Stop.CUT_OFF, Stop.UNPROVEN]))
+    def decide(self, stop):
+        self.update(lambda s: incidents.decide(s, self.expected.token, Evidence(stop=stop)))
+
+    @when("manual_review")
+    @rule(verdict=st.sampled_from(Verdict), step_done=st.booleans())
+    def resolve(self, verdict, step_done):
+        ruling = Ruling(verdict=verdict, by="test", step_done=step_done and verdict is Verdict.RESUME)
+        self.update(lambda s: incidents.resolve(s, ruling, None))
+
+    @precondition(lambda self: self.expected.token > 1)
+    @rule(
+        age=st.integers(1, 3),
+        call=marks | st.sampled_from([(leases.release,), (incidents.decide, Evidence())]),
+    )
+    def write_late(self, age, call):
+        self.assert_refused(max(self.expected.token - age, 1), *call)
+
+    @invariant()
+    def the_row_is_as_the_trail_says(self):
+        profile = self.store.read(NAME).profile
+        assert (profile.state, profile.token) == (self.expected.state, self.expected.token)
+        assert (profile.lease and profile.lease.token) == self.expected.lease
+
+
+TestTheStore = Machine.TestCase
+TestTheStore.settings = settings(
+    max_examples=80,
+    stateful_step_count=60,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
