@@ -1,0 +1,53 @@
+"""How soon a profile is decided, and usable again, after a kill. Timings are the defaults."""
+
+import os
+import signal
+import subprocess
+import time
+
+from benchmarks.browsing import command, run
+from benchmarks.measuring import bench, interleave, show, show_ratio
+from profilelease.fleet.fleet import Fleet
+from tests.support import stores
+from tests.support.site import Site
+from tests.support.waiting import until
+
+
+def kill_a_worker(url, everything):
+    """Returns the moment of the kill."""
+    with subprocess.Popen(
+        command("one_page_then_hang", url), stdout=subprocess.PIPE, start_new_session=True
+    ) as worker:
+        worker.stdout.readline()
+        lease = stores.profile("bench").lease
+        killed_at = time.monotonic()
+        if everything:
+            os.kill(lease.guard_pid, signal.SIGKILL)
+            os.killpg(lease.browser_pid, signal.SIGKILL)
+            os.killpg(worker.pid, signal.SIGKILL)
+        else:
+            worker.kill()
+    return killed_at
+
+
+def until_decided(fleet, url):
+    killed_at = kill_a_worker(url, everything=False)
+    until(lambda: fleet.store.read("bench").profile.lease is None)
+    return time.monotonic() - killed_at
+
+
+def until_first_page(began, url, plain_directory=None):
+    return run("one_page", url, plain_directory)[0] - began
+
+
+if __name__ == "__main__":
+    with bench() as folder, Site() as site, Fleet() as fleet:
+        stores.add("bench")
+        (decided,) = interleave(9, lambda: until_decided(fleet, site.url))
+        show("From killing the worker to the decision", decided, " s", at_most=1)
+        after_kill, plain = interleave(
+            9,
+            lambda: until_first_page(kill_a_worker(site.url, everything=True), site.url),
+            lambda: until_first_page(time.monotonic(), site.url, folder / "plain"),
+        )
+        show_ratio("From killing all three to the next first page", after_kill, plain, at_most=1.5)

@@ -1,0 +1,86 @@
+"""The store's durable acquire and release, with their trail, against etcd and Redis; and its fairness."""
+
+import multiprocessing
+import time
+from functools import partial
+
+from benchmarks.measuring import bench, interleave, show, show_ratio, timed
+from profilelease.core import leases, progress
+from profilelease.core.leases import Claim
+from profilelease.core.records import Purpose
+from profilelease.fleet import profiles
+from profilelease.fleet.fleet import Fleet, new_id
+from profilelease.settings import Settings
+
+BATCH = 100
+WRITERS = 8
+WRITING_S = 3
+
+
+def cycle(fleet, name, owner, with_task=False):
+    """Two commits; a task's id and its "done" make it three."""
+    store, task = fleet.store, new_id() if with_task else None
+    claim = Claim(id=new_id(), owner=owner, purpose=Purpose.TASK if task else Purpose.UPKEEP, task=task)
+    token = store.update(name, lambda s: leases.grant(s, claim, task and store.task(task))).profile.token
+    if task:
+        store.update(name, lambda s: progress.finish(s, token))
+    store.update(name, lambda s: leases.release(s, token))
+
+
+def each_of_a_batch(work):
+    return lambda: timed(lambda: [work() for _ in range(BATCH)]) / BATCH
+
+
+def write_flat_out(name, barrier):
+    with Fleet() as fleet:
+        owner, count = fleet.owner(), 0
+        barrier.wait(60)
+        end_at = time.monotonic() + WRITING_S
+        while time.monotonic() < end_at:
+            cycle(fleet, name, owner)
+            count += 1
+    return count
+
+
+def fairness(pool, barrier):
+    counts = pool.starmap(write_flat_out, [(f"w{n}", barrier) for n in range(WRITERS)], chunksize=1)
+    return min(counts) / max(counts)
+
+
+def against_rivals(folder):
+    from benchmarks.rivals import etcd_cycle, redis_cycle
+    from tests.support.postgres import Postgres
+
+    with (
+        Postgres(fsync="on") as server,
+        Fleet() as sqlite,
+        Fleet(Settings(folder / "host", server.new_database())) as postgres,
+        etcd_cycle(folder) as etcd,
+        redis_cycle(folder) as redis,
+    ):
+        works = [etcd, redis]
+        for fleet in (sqlite, postgres):
+            profiles.add(fleet, "bench", {})
+            works += [partial(cycle, fleet, "bench", fleet.owner(), with_task) for with_task in (False, True)]
+        theirs, *ours = interleave(15, *map(each_of_a_batch, works))
+    rows = [
+        ("Redis", None),
+        ("SQLite", 3),
+        ("SQLite with a task", None),
+        ("PostgreSQL", 2),
+        ("PostgreSQL with a task", None),
+    ]
+    for (title, target), times in zip(rows, ours, strict=True):
+        show_ratio(f"Times faster than etcd: {title}", theirs, times, at_least=target)
+
+
+if __name__ == "__main__":
+    with bench() as folder:
+        against_rivals(folder)
+        with Fleet() as fleet:
+            for number in range(WRITERS):
+                profiles.add(fleet, f"w{number}", {})
+        fresh = multiprocessing.get_context("spawn")
+        with fresh.Pool(WRITERS) as pool, fresh.Manager() as manager:
+            (shares,) = interleave(5, partial(fairness, pool, manager.Barrier(WRITERS)))
+        show("Eight writers: the slowest's share of the fastest's", shares, "", at_least=0.7)
