@@ -1,7 +1,8 @@
 # Each target first installs what it lacks. ARGS goes to its last command: make test ARGS="-k cookies"
 PYTHON ?= python3
 SETUP = $(PYTHON) scripts/setup
-VENV = PATH="$(CURDIR)/.venv/bin:$$PATH"
+# Bytecode is cached, as it is for an installed package: each lease starts a Python process.
+VENV = PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/.venv/bin:$$PATH"
 
 .PHONY: help demo test lint bench chaos pin
 

@@ -41,6 +41,8 @@ def _clean_environment():
         for name in list(os.environ):
             if name.startswith("PROFILELEASE_") or name.upper().endswith("_PROXY"):
                 patch.delenv(name)
+        # An installed package has its bytecode. Without it, every guard would compile the source again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
 
 
