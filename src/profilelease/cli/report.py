@@ -52,6 +52,8 @@ def _print_rows(rows: Rows) -> None:
 def _facts(profile: ProfileView) -> Rows:
     yield "token", str(profile.token)
     yield "directory", profile.directory
+    if profile.files_only_with:
+        yield "files", f"only with {profile.files_only_with}; run `profilelease recover` on that host"
     yield "account", profile.account
     yield "tags", ", ".join(profile.tags)
     yield "proxy", profile.proxy_id or "none"

@@ -189,7 +189,10 @@ def take_seat(change: Change, seat: Seat, key_store: str) -> None:
     lease = change.profile.lease
     assert lease
     change.set_lease(seat=seat)
-    change.set(copy=Copy(host=lease.owner.host, token=lease.token, published=False), key_store=key_store)
+    change.set(
+        copy=Copy(host=lease.owner.host, token=lease.token, published=False, owner=lease.owner.label),
+        key_store=key_store,
+    )
 
 
 @fenced

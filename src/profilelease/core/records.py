@@ -68,6 +68,7 @@ class Copy(Struct, frozen=True, kw_only=True):
     host: str
     token: int
     published: bool  # does the current snapshot hold them?
+    owner: str = ""  # the label of the lease that made them, which names the host for a person
 
 
 class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):

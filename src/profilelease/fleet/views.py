@@ -97,6 +97,7 @@ class ProfileView(Struct, frozen=True, kw_only=True):
     proxy_id: str | None
     browser: str | None
     review_rollback: bool
+    files_only_with: str | None  # set while a failed upload keeps a roaming profile from other hosts
     lease: LeaseView | None
     task: TaskView | None
     resume_by: datetime | None
@@ -119,7 +120,8 @@ def moment(at: float) -> datetime:
 
 def profile_view(fleet: Fleet, s: Situation, screenshot: str | None = None) -> ProfileView:
     """`screenshot` says where the reader can find the incident's."""
-    profile, options = s.profile, s.profile.options
+    profile, options, copy = s.profile, s.profile.options, s.profile.copy
+    stranded = fleet.roams(profile) and not profile.lease
     return ProfileView(
         name=profile.name,
         state=leases.suspect(s).profile.state,  # true even before anyone has written it down
@@ -131,6 +133,7 @@ def profile_view(fleet: Fleet, s: Situation, screenshot: str | None = None) -> P
         proxy_id=options.proxy_id,
         browser=options.browser,
         review_rollback=options.review_rollback,
+        files_only_with=(copy.owner or copy.host) if stranded and copy and not copy.published else None,
         lease=_lease_view(profile.lease) if profile.lease else None,
         task=task_view(s.task) if s.task else None,
         resume_by=moment(profile.resume_by) if profile.resume_by else None,

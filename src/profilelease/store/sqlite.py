@@ -10,7 +10,7 @@ from typing import Any
 
 import apsw
 
-from profilelease.core.errors import StoreUnavailable
+from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.host.turns import Turns
 from profilelease.store.database import Conflict, Statement
 
@@ -94,6 +94,8 @@ class SQLite:
         try:
             yield
         except apsw.ConstraintError as error:
+            if "This store has moved" in str(error):  # the triggers that `migrate` leaves behind
+                raise ProfileLeaseError(str(error).removeprefix("ConstraintError: ")) from None
             raise Conflict(str(error)) from error
         except (apsw.Error, OSError) as error:
             raise StoreUnavailable(

@@ -34,7 +34,7 @@ def list_profiles(tag: str | None, as_json: bool) -> None:
                     p.task and p.task.id,
                     ",".join(p.tags),
                     p.proxy_id,
-                    None if p.enabled else "disabled",
+                    "disabled" if not p.enabled else p.files_only_with and "not uploaded",
                 )
                 for p in found
             ],
