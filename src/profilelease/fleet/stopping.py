@@ -22,8 +22,20 @@ def stop(
 ) -> bool:
     """True once `lock_is_ours()` and no browser process that we can see is left."""
 
+    known: set[ProcessId] = set()
+
     def launched() -> list[ProcessId]:
-        return process.session_members(guard, f"--user-data-dir={directory}")
+        """The browser that the guard started, with its helpers, not all of which name the directory."""
+        members = [each for each in process.session_members(guard, "") if each != guard]
+        # One proven member shows that this is still the guard's session, and not a later one with its number.
+        if members and (
+            (browser and is_alive(guard))
+            or not known.isdisjoint(members)
+            or process.session_members(guard, f"--user-data-dir={directory}")
+        ):
+            known.update(members)
+            return members
+        return []
 
     def stopped() -> bool:
         return lock_is_ours() and not is_alive(browser) and not launched()
