@@ -1,6 +1,7 @@
 """The lease's browser: started for the first client, watched while it runs, and closed with its evidence."""
 
 import asyncio
+import contextlib
 import os
 import signal
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from typing import Any
 from profilelease.browsers import chromium, native_locks
 from profilelease.core import incidents, leases
 from profilelease.core.errors import BrowserUnavailable, StoreUnavailable
-from profilelease.guard import watcher
+from profilelease.guard import pages, watcher
 from profilelease.guard.camera import Camera
 from profilelease.guard.cdp import CdpError, Pipe
 from profilelease.guard.child import Child
@@ -22,6 +23,7 @@ from profilelease.guard.watcher import Watcher
 from profilelease.host import process
 
 CLOSE_S = 10.0
+MAX_WRITES_IN_A_ROW = 3
 
 
 class Browser:
@@ -56,6 +58,11 @@ class Browser:
                 await self.jar.save(self.child.pipe)
         await self.jar.shared()
 
+    async def settle(self) -> None:
+        """Wait briefly until what the worker has set in motion is sent and answered."""
+        async with self._turn:
+            await self._settle()
+
     async def take_picture(self) -> None:
         if self.child:
             await self.camera.shoot(self.child.pipe)
@@ -67,7 +74,7 @@ class Browser:
             if child is None or only not in (None, child):
                 return
             if not self.retired:
-                await self.watcher.settle()
+                await self._settle()
             self._gate.drop_watched()  # so that no cookie arrives after the last look
             try:
                 await self.jar.save(child.pipe)
@@ -80,6 +87,18 @@ class Browser:
             if not child.exited.done():
                 self._forget()
                 await _end(child)
+
+    async def _settle(self) -> None:
+        for _ in range(
+            MAX_WRITES_IN_A_ROW
+        ):  # an answer may cause the next write: a card's token, then its charge
+            if child := self.child:
+                await pages.catch_up(child.pipe)
+                with contextlib.suppress(CdpError, StoreUnavailable):
+                    # A request is shown to the watcher after the same trip to the cookie store.
+                    await self.jar.save(child.pipe)
+            if not await self.watcher.settle():
+                return
 
     async def _launch(self, arguments: list[str] | None, environment: Mapping[str, str]) -> Child:
         tenure, post = self._tenure, self._post

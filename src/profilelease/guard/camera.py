@@ -14,6 +14,7 @@ from profilelease.core.errors import StoreUnavailable
 from profilelease.core.requests import redact
 from profilelease.guard.cdp import CdpError, Pipe
 from profilelease.guard.journal import Journal
+from profilelease.guard.pages import attached
 
 FIRST_AFTER_S = 1.0
 EVERY_S = 3.0
@@ -85,14 +86,7 @@ class Camera:
 
 
 async def _capture(pipe: Pipe, target: str) -> bytes:
-    attached = await pipe.call(
-        "Target.attachToTarget", {"targetId": target, "flatten": True}, timeout_s=TIMEOUT_S
-    )
-    try:
-        options = {"format": "jpeg", "quality": 70, "optimizeForSpeed": True}
-        shot = await pipe.call(
-            "Page.captureScreenshot", options, session=attached["sessionId"], timeout_s=TIMEOUT_S
-        )
-    finally:
-        pipe.notify("Target.detachFromTarget", attached)
+    options = {"format": "jpeg", "quality": 70, "optimizeForSpeed": True}
+    async with attached(pipe, target, TIMEOUT_S) as session:
+        shot = await pipe.call("Page.captureScreenshot", options, session=session, timeout_s=TIMEOUT_S)
     return base64.b64decode(shot["data"])

@@ -45,7 +45,7 @@ async def _finish(
 ) -> Ending | None:
     """Release the lease, or return why it has to be quarantined after all."""
     tenure = journal.tenure
-    await browser.watcher.settle()
+    await browser.settle()
     gate.shut()
     await journal.write(progress.finish)
     if cause := progress.leftover_doubt(tenure.task):

@@ -70,6 +70,11 @@ class Gate:
             listener.setblocking(False)
             self._listen(listener, watched=listener is watched)
 
+    @property
+    def serves_browser(self) -> bool:
+        """False while nothing that the browser asks for could ever go out."""
+        return self.watching and not self._shut
+
     def wake(self) -> None:
         """Look again at `permitted()` and `watching`."""
         self._woken.set()

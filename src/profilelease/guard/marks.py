@@ -49,8 +49,7 @@ class Marks:
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f"The checkpoint's data is not JSON ({error}). Pass plain values.") from None
         mark = Mark(check_name("checkpoint's name", params.get("name")), data)
-        await self._browser.save_cookies()  # a round trip, so writes that were on their way are held by now
-        await self._browser.watcher.settle()
+        await self._browser.settle()
         await self._browser.save_cookies()
         # Forgotten first: bytes that pass from here on wait for a record, which follows ours in the journal.
         self._gate.forget_unwatched()
@@ -64,11 +63,16 @@ class Marks:
             await self._browser.save_cookies()
             await self._browser.take_picture()
             await self._browser.camera.share()
+            self._browser.watcher.expect_write()
         await self._journal.write(progress.begin_step, step)
         return None
 
     async def _end_step(self, params: Message) -> Message | None:
         name, ok = check_name("step's name", params.get("name")), _switch(params, "ok", True)
+        task = self._journal.tenure.task
+        if ok and self._browser.child and task and Step(name, sensitive=True) in task.ledger.running:
+            await self._browser.watcher.await_expected()
+            await self._browser.settle()
         await self._browser.save_cookies()
         await self._journal.write(progress.end_step, name, ok)
         self._gate.forget_unwatched()  # what a repeatable step excused is excused no longer

@@ -23,6 +23,7 @@ MAX_OPEN_WRITES = 128  # past this, the oldest counts as never answered
 MAX_HELD = 1024
 MAX_REMEMBERED = 10_000
 SETTLE_S = 3.0
+LATE_WRITE_S = 0.5  # a sensitive step that has sent nothing waits this long for its write
 
 
 class _Open(NamedTuple):
@@ -42,6 +43,7 @@ class Watcher:
         self._open: dict[str, _Open] = {}  # by Fetch's request id
         self._awaited: set[asyncio.Event] = set()
         self._unanswered: set[bytes] = set()
+        self._acted = asyncio.Event()  # has the latest sensitive step sent anything?
 
     def paused(self, pipe: Pipe, event: dict[str, Any]) -> None:
         request_id, request = event["requestId"], event["request"]
@@ -52,8 +54,8 @@ class Watcher:
             self._reached_network and request["method"] in requests.READS
         ):
             pipe.notify("Fetch.continueRequest", {"requestId": request_id})
-        elif self._held >= MAX_HELD:
-            _refuse(pipe, request_id)
+        elif self._held >= MAX_HELD or not self._gate.serves_browser:
+            _refuse(pipe, request_id)  # it never leaves, so it is no evidence: pages write as they are closed
         else:
             self._held += 1
             spawn(self._hold(pipe, event))
@@ -63,20 +65,29 @@ class Watcher:
         address = clip(f"{host}:{port}")
         await self._reach(None)
         circumstances = self._circumstances(address)
+        self._acted.set()
         if requests.in_sensitive_step(circumstances) or not requests.is_repeatable(circumstances):
             write = Write(
                 id=_new_id(), method="CONNECT", url=address, risk=Risk.UNWATCHED, why="not visible to us"
             )
             await self._journal.write(progress.request, write)
 
-    async def settle(self) -> None:
-        """Wait briefly for the answers to open writes, once for each."""
+    def expect_write(self) -> None:
+        self._acted.clear()
+
+    async def await_expected(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._acted.wait(), LATE_WRITE_S)
+
+    async def settle(self) -> bool:
+        """Wait briefly for the answers to open writes, once for each. True if some came, and none is late."""
         awaited = list(self._awaited)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(SETTLE_S):
                 for settled in awaited:
                     await settled.wait()
         self._awaited.difference_update(awaited)
+        return bool(awaited) and all(settled.is_set() for settled in awaited)
 
     def browser_gone(self) -> None:
         for request_id in list(self._open):
@@ -141,6 +152,7 @@ class Watcher:
         self._awaited.add(entry.settled)
         if fingerprint:
             self._unanswered.add(fingerprint)
+            self._acted.set()
 
     def _close(self, request_id: str, status: int | None) -> None:
         entry = self._open.pop(request_id, None)
