@@ -36,7 +36,6 @@ class Session:
     def __init__(self, program: str | None = None, **options: Any) -> None:
         self._pid = os.getpid()
         self._loss: Message | None = None
-        self._ended = False
         program = program or os.path.basename(sys.argv[0] if sys.argv else "") or "python"
         self.guard = Guard({**DEFAULTS, **options, "op": "acquire", "pid": self._pid, "program": program})
 
@@ -65,7 +64,6 @@ class Session:
         settled = result.get("done") or (cause and result.get("outcome")) or result.get("unreachable")
         if not settled:
             result |= self._aftermath(None if cause else "finish")
-        self._ended = True
         for problem in filter(None, [result.get("warning"), result.get("proxy_error")]):
             _log.warning("%s", problem)
         _log.info("ended %r: %s", self.lease, result.get("outcome") or "released")
@@ -101,10 +99,8 @@ class Session:
 
     def _aftermath(self, write: str | None) -> Message:
         """Have a new process recover the lease if need be, and enter our late `write` in the trail."""
-        if self._ended:
-            return self._loss or {"done": True}
         if self._loss and write != "finish":
-            return self._loss
+            return self._loss  # one late write in the trail is enough
         helper = Guard(
             {"op": "aftermath", "profile": self.lease.profile, "token": self.lease.token, "write": write}
         )
