@@ -52,6 +52,7 @@ class Request:
     fields: dict = field(repr=False)  # from the query and the form
     body: bytes = field(default=b"", repr=False)
     user: str | None = field(default=None, repr=False)  # the account, if the cookie was valid
+    socket: object = field(default=None, repr=False, compare=False)  # that it came on
 
 
 @dataclass
@@ -324,6 +325,7 @@ class Connection(BaseHTTPRequestHandler):
     def serve(self):
         shop = self.server.shop
         request = shop.receive(self.command, self.path, self.headers)
+        request.socket = self.connection
         size = self.headers.get("Content-Length", "0")
         if not size.isdecimal() or int(size) > shop.max_body_bytes or "Transfer-Encoding" in self.headers:
             self.send_error(400, f"Send a Content-Length of at most {shop.max_body_bytes}")

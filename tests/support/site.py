@@ -55,6 +55,10 @@ class Site(Shop):
         self.routes["GET", path] = lambda request: Response(body, headers={"Content-Type": content_type})
         return self.url + path
 
+    @property
+    def newest_cookie(self):
+        return next(reversed(self._logins))
+
     def set_counter(self, request):
         self.counter = int(request.fields["value"])
         return Response(str(self.counter), headers=TEXT)

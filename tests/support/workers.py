@@ -32,6 +32,7 @@ from profilelease.core.processes import Liveness
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.stopping import is_alive
 from profilelease.host import process, procfs
+from tests.support import stores
 from tests.support.needs import need, need_root
 from tests.support.waiting import until
 
@@ -125,10 +126,14 @@ class Worker:
         self.do("page.goto(url)", url=f"/login?account={account}&cookie={cookie}")
         self.finish()
 
+    def evaluate(self, script):
+        """Run JavaScript in the page."""
+        return self.do("page.evaluate(script)", script=script)
+
     def account(self):
         """Who the shop says is logged in, or None. The visit rotates the cookie."""
         self.do("page.goto('/account')")
-        return self.do("page.evaluate('window.account?.textContent')")
+        return self.evaluate("window.account?.textContent")
 
     @property
     def browser(self):
@@ -218,6 +223,13 @@ def stored(name):
     """The profile's record."""
     with Fleet() as fleet:
         return fleet.store.read(name).profile
+
+
+def decided(name):
+    """Wait for the decision on the profile's latest incident, and return that."""
+    return until(
+        lambda: (incident := stores.profile(name).incident) and incident.outcome and incident, "a decision"
+    )
 
 
 def jar_values(name):

@@ -1,0 +1,43 @@
+import pytest
+
+from tests.support import stores
+from tests.support.needs import need
+from tests.support.workers import Crew
+
+
+@pytest.fixture
+def crew():
+    with Crew() as crew:
+        yield crew
+
+
+@pytest.fixture(scope="module")
+def veterans():
+    with Crew() as crew:
+        yield crew
+
+
+@pytest.fixture
+def worker(veterans):
+    """A worker that is never killed, and so serves many tests without starting Playwright again."""
+    worker = veterans.workers[0] if veterans.workers else veterans.worker().start_playwright()
+    yield worker
+    worker.fail()  # out of whatever blocks the test has left it in
+
+
+@pytest.fixture
+def quick_browser(monkeypatch):
+    """The headless shell starts five times faster. It makes no native locks, and never calls its vendor."""
+    monkeypatch.setenv("PROFILELEASE_BROWSER", need("chromium-headless-shell"))
+
+
+@pytest.fixture
+def begin(worker, shop, quick_browser):
+    """Returns a function that leases a new profile for a task, and opens a page of the shop."""
+
+    def begin(path="/checkout", **terms):
+        stores.add("shop-1")
+        worker.acquire("shop-1", task="order-1", **terms).launch(shop)
+        worker.do("page.goto(path)", path=path)
+
+    return begin

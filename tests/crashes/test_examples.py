@@ -1,0 +1,68 @@
+"""The demo and the Playwright worker, run as a user runs them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import stores
+from tests.support.commands import report
+from tests.support.needs import ROOT, need
+from tests.support.waiting import until
+
+
+def example(name, *arguments):
+    command = [sys.executable, ROOT / "examples" / name, *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def ending(process):
+    output = process.communicate(timeout=500)[0]
+    return process.returncode, output
+
+
+@pytest.mark.timeout(600)
+def test_the_demo_shows_every_outcome_and_leaves_a_review(tmp_path, monkeypatch):
+    need("chromium")
+    home = tmp_path / "demo"
+    code, output = ending(example("demo.py", "--home", home))
+
+    assert code == 0, output
+    outcomes = re.findall(r"^  outcome +(\w+)$", output, re.MULTILINE)
+    assert outcomes == ["available", "retry", "resume_pending", "manual_review", "manual_review"]
+    assert "held → suspected_stale → quarantined → inspected → resume_pending" in output
+    assert re.findall(r"(\w+):\s+(?:The|Profile|Task)", output) == ["LeaseLost", "NeedsReview", "AlreadyDone"]
+    assert re.findall(r"order-\d \S (\d)", output) == ["1"] * 4
+    assert re.fullmatch(rf"  PROFILELEASE_HOME={home} \S*profilelease serve", output.splitlines()[-1])
+    monkeypatch.setenv("PROFILELEASE_HOME", str(home))
+    [waiting] = report("review")
+    assert Path(waiting["incident"]["evidence"]["screenshot"]).read_bytes().startswith(b"\xff\xd8")
+
+
+@pytest.mark.usefixtures("quick_browser")
+def test_the_playwright_worker_orders_once_however_often_it_runs(worker, shop):
+    def run(task):
+        return example("playwright_worker.py", "shop-1", task, "--shop", shop.url)
+
+    stores.add("shop-1")
+    worker.log_in(shop, "shop-1")
+    with shop.holding("GET", "/checkout") as held, run("order-1") as first:
+        until(held.arrived.is_set)
+        first.kill()
+
+    assert ending(run("order-1")) == (0, "Placed order-1.\n")
+    code, output = ending(run("order-1"))
+    assert (code, "already done" in output) == (0, True)
+    [order] = shop.orders()
+    assert (order.account, order.ref, order.items) == ("ann", "order-1", ("Coffee beans", "Paper filters"))
+
+
+@pytest.mark.usefixtures("quick_browser")
+def test_the_playwright_worker_asks_for_a_person_when_logged_out(shop):
+    stores.add("shop-1")
+    code, output = ending(example("playwright_worker.py", "shop-1", "order-1", "--shop", shop.url))
+
+    assert (code, shop.orders()) == (77, []), output
+    assert stores.profile("shop-1").incident.evidence.flags == ("logged out",)

@@ -1,0 +1,143 @@
+"""What counts as evidence: every write that could change the decision, and nothing else."""
+
+import json
+
+import pytest
+
+from examples.shop import Response
+from tests.support import stores
+from tests.support.commands import cli
+from tests.support.proxies import http_proxy
+from tests.support.waiting import until
+from tests.support.workers import decided
+
+REVIEW = "manual_review"
+
+
+def post(path, body="", **options):
+    return f"fetch('{path}', {json.dumps({'method': 'POST', 'body': body, **options})}).then(answer => answer.ok)"
+
+
+def form(path, target=""):
+    return f"""document.body.appendChild(Object.assign(document.createElement('form'),
+        {{method: 'post', action: '{path}', target: '{target}'}})).submit()"""
+
+
+def socket_says(text):
+    return f"""new Promise(async done => {{
+        const url = `ws://${{location.host}}/socket`
+        window.line ??= await new Promise(ok => new WebSocket(url).onopen = event => ok(event.target))
+        line.onmessage = () => done()
+        line.send('{text}')
+    }})"""
+
+
+KINDS = {
+    "fetch": post("/fetch"),
+    "put": post("/put", method="PUT"),
+    "patch": post("/patch", method="PATCH"),
+    "delete": post("/delete", method="DELETE"),
+    "keepalive": post("/keepalive", keepalive=True),
+    "xhr": "x = new XMLHttpRequest(); x.open('POST', '/xhr'); x.send()",
+    "pay-beacon": "navigator.sendBeacon('/pay-beacon')",
+    "redirected": post("/redirect"),
+    "worker": "new Worker('/worker.js')",
+    "shared": "new SharedWorker('/shared.js')",
+    "service": "navigator.serviceWorker.register('/service.js')",
+    "frame": "document.body.innerHTML = '<iframe name=inner></iframe>';" + form("/frame", "inner"),
+    "popup": form("/popup", "_blank"),
+    "form": form("/form"),
+}
+
+
+def test_every_kind_of_write_is_in_the_trail_before_the_site_gets_it(begin, worker, shop):
+    recorded = {}
+
+    def look_at_trail(request):
+        urls = [event.detail["url"] for event in stores.trail("shop-1") if event.kind == "write"]
+        recorded[request.path[1:]] = shop.url + request.path in urls
+        return Response()
+
+    for kind in KINDS:
+        shop.serve(f"/{kind}.js", post(f"/{kind}"), "text/javascript")
+        for method in ("POST", "PUT", "PATCH", "DELETE"):
+            shop.routes[method, f"/{kind}"] = look_at_trail
+    shop.routes["POST", "/redirect"] = lambda request: Response(
+        status=307, headers={"Location": "/redirected"}
+    )
+    begin()
+    for kind, script in KINDS.items():
+        worker.evaluate(f"{script}; null")
+        until(lambda kind=kind: kind in recorded, kind)
+
+    assert recorded == dict.fromkeys(KINDS, True)
+
+
+HARMLESS = [
+    post("/echo", '{"query": "query Cart { items }"}'),
+    "navigator.sendBeacon('/echo', 'seen')",
+    post("/echo", method="OPTIONS"),
+]
+
+
+@pytest.mark.parametrize(
+    ("scripts", "rule", "terms", "outcome"),
+    [
+        pytest.param(HARMLESS, None, {}, "retry", id="queries and beacons"),
+        pytest.param([post("/echo", '{"query": "mutation { buy }"}')], None, {}, REVIEW, id="mutation"),
+        pytest.param([post("/echo")], "harmless", {}, "retry", id="harmless rule"),
+        pytest.param([post("/echo")], "sensitive", {"repeatable": True}, REVIEW, id="sensitive rule"),
+        pytest.param(
+            [post("/echo"), socket_says("hi")], None, {"repeatable": True}, "retry", id="repeatable"
+        ),
+        pytest.param([socket_says("hi")], None, {}, REVIEW, id="websocket"),
+    ],
+)
+def test_what_was_sent_decides_the_outcome(scripts, rule, terms, outcome, begin, worker, shop):
+    if rule:
+        cli("rules", "add", rule, "/echo")
+    begin(**terms)
+    for script in scripts:
+        worker.evaluate(script)
+    until(lambda: sum(request.method != "GET" for request in shop.requests) == len(scripts))
+    worker.fail()
+
+    assert decided("shop-1").outcome == outcome
+
+
+def test_an_open_websocket_counts_again_after_a_checkpoint_but_not_in_a_repeatable_step(begin, worker, shop):
+    begin()
+    worker.evaluate(socket_says("before"))
+    worker.do("lease.checkpoint('one')")
+    worker.enter("lease.step('search', repeatable=True)")
+    worker.evaluate(socket_says("search"))
+    worker.evaluate(post("/echo"))
+    worker.fail()
+    assert decided("shop-1").outcome == "resume_pending"
+
+    worker.acquire("shop-1", task="order-1").launch(shop).do("page.goto('/')")
+    worker.evaluate(socket_says("before"))
+    worker.do("lease.checkpoint('two')")
+    worker.evaluate(socket_says("buy"))
+    assert "manual_review" in worker.fail()
+    assert "nwatched traffic came after the last checkpoint" in decided("shop-1").reason
+
+
+def test_a_page_that_writes_as_it_is_closed_causes_no_review(worker, shop):
+    stores.add("shop-1")
+    worker.acquire("shop-1", task="order-1").launch(shop).do("page.goto('/')")
+    worker.evaluate(f"onpagehide = onvisibilitychange = () => {post('/checkout', keepalive=True)}; null")
+    worker.do("context.close()")
+    worker.fail()
+
+    assert (shop.orders(), decided("shop-1").outcome) == ([], "retry")
+
+
+def test_the_browsers_calls_to_its_vendor_are_not_evidence(worker, shop):
+    with http_proxy() as proxy:
+        stores.add("shop-1", proxy=proxy.url)
+        worker.acquire("shop-1", task="order-1").launch(shop)
+        until(lambda: any(not host.endswith(".invalid") for host, _ in proxy.refused), "a call to the vendor")
+        worker.fail()
+
+    assert decided("shop-1").outcome == "available"
