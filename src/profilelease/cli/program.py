@@ -2,60 +2,112 @@
 
 import os
 import signal
-import subprocess
 from collections.abc import Mapping, Sequence
-from types import FrameType
+
+import click
 
 from profilelease.core.errors import InvalidInput
 
-FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+STOPPING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 END_S = 10.0
 
 
-def check_command(command: Sequence[str]) -> None:
+class WithProgram(click.Command):
+    """Everything after `--` is the program, so that NAME can be left out before it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.params["command"] = command = args[split + 1 :]
+        ctx.allow_extra_args = True
+        extra = super().parse_args(ctx, args[:split])
+        if not ctx.resilient_parsing:
+            if extra or not command:
+                raise click.UsageError("Put the program after `--`.", ctx)
+            _check_runnable(command[0])
+        return extra
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
+
+
+def _check_runnable(name: str) -> None:
     import shutil
 
-    if shutil.which(command[0]) is None:
-        raise InvalidInput(f"'{command[0]}' is not a program that can be run. Check its name and PATH.")
+    if shutil.which(name) is None:
+        raise InvalidInput(f"'{name}' is not a program that can be run. Check its name and PATH.")
+
+
+def heeded(*numbers: signal.Signals) -> list[signal.Signals]:
+    """Without those that we were started to ignore, as under nohup."""
+    return [number for number in numbers if signal.getsignal(number) is not signal.SIG_IGN]
 
 
 class Program:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
-        self.forwarded: signal.Signals | None = None
-        self._child: subprocess.Popen[bytes] | None = None
-        for number in (*FORWARDED, signal.SIGUSR1, signal.SIGUSR2):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self._forward)
+        import subprocess
+
+        self.forwarded: signal.Signals | None = None  # what told it to stop, while it ran
+        self.abandoned = False  # did `wait` have to end it?
+        self._started = False
+        for number in heeded(*STOPPING, signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, lambda number, _: self._forward(number))
         try:
-            self._child = self.child = subprocess.Popen(command, env=environment, close_fds=False)
+            self.child = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
             raise InvalidInput(f"Cannot run '{command[0]}': {error.strerror}. Check the file.") from error
-        if self.forwarded:
-            self.child.send_signal(self.forwarded)
+        early, self._started = self.forwarded, True
+        if early:
+            self.child.send_signal(early)
 
-    def wait(self) -> int:
-        """The exit code as a shell reports it."""
-        code = self.child.wait()
-        return 128 - code if code < 0 else code
+    def wait(self, end_on_fd: int | None = None) -> int:
+        """The exit code as a shell reports it. The program is ended if `end_on_fd` becomes readable first.
 
-    def end(self) -> None:
-        self.child.terminate()
-        self.child.send_signal(signal.SIGCONT)
-        try:
-            self.child.wait(END_S)
-        except subprocess.TimeoutExpired:
-            self.child.kill()
+        One that was told to stop has not finished its work, however politely it left, so that is never 0.
+        """
+        from profilelease.host import signals
 
-    def _forward(self, number: int, frame: FrameType | None) -> None:
-        if number in FORWARDED:
+        with signals.with_origin(heeded(*signals.KEYS), self._forward):
+            if end_on_fd is not None and not self._exits_before(end_on_fd):
+                self._end()
+            code = self.child.wait()
+        return 128 - code if code < 0 else code or (128 + self.forwarded if self.forwarded else 0)
+
+    def _exits_before(self, fd: int) -> bool:
+        import selectors
+
+        from profilelease.host import process
+
+        identity = process.identify(self.child.pid)
+        exit_fd = process.exit_fd(identity) if identity else None
+        if exit_fd is None:
+            return True
+        with selectors.DefaultSelector() as selector:
+            for each in (exit_fd, fd):
+                selector.register(each, selectors.EVENT_READ)
+            ready = [key.fd for key, _ in selector.select()]
+        os.close(exit_fd)
+        return exit_fd in ready
+
+    def _end(self) -> None:
+        """With its children: a shell passes no signal on."""
+        from profilelease.fleet.stopping import is_alive, wait_until
+        from profilelease.host import process
+        from profilelease.host.descendants import with_descendants
+
+        self.abandoned = True
+        family = with_descendants(self.child.pid)
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            for each in family:
+                process.send_signal(each, number)
+        wait_until(lambda: not any(map(is_alive, family)), END_S)
+        for each in {*family, *with_descendants(self.child.pid)}:
+            process.send_signal(each, signal.SIGKILL)
+
+    def _forward(self, number: int, typed: bool = False) -> None:
+        if self._started and self.child.returncode is not None:
+            return  # too late to matter, and the lease's end must not be cut short
+        if number in STOPPING:
             self.forwarded = signal.Signals(number)
-        if self._child and not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):
-            self._child.send_signal(number)
-
-
-def _in_foreground() -> bool:
-    """Then the terminal has sent Ctrl-C to the program itself, and a second one would mean "hurry"."""
-    try:
-        return os.tcgetpgrp(0) == os.getpgrp()
-    except OSError:
-        return False
+        # The terminal sends its keys to the program too, and a second Ctrl-C would mean "hurry".
+        if self._started and not typed:
+            self.child.send_signal(number)

@@ -50,6 +50,7 @@ class Lease(Grant):
 
     def __init__(self, granted: Message, explain_loss: Callable[[str], str] | None = None) -> None:
         super().__init__(granted)
+        self._granted = granted
         self._desk: str = granted["desk"]
         self._patience_s: float = granted["patience_s"] + _MARK_MARGIN_S
         self._explain_loss = explain_loss
@@ -64,14 +65,13 @@ class Lease(Grant):
 
         A sensitive step never starts twice. What a repeatable one sends may be sent again.
         """
-        self._call("beginStep", {"name": name, "sensitive": bool(sensitive), "repeatable": bool(repeatable)})
+        self._begin_step(name, sensitive, repeatable)
         try:
             yield
-        except BaseException:
-            with contextlib.suppress(ProfileLeaseError):  # unfinished either way, and this error matters more
-                self._call("endStep", {"name": name, "ok": False})
+        except BaseException as error:
+            self._end_step(name, error)
             raise
-        self._call("endStep", {"name": name, "ok": True})
+        self._end_step(name, None)
 
     def finished(self, name: str) -> bool:
         """Did this task, in any attempt, finish that step?"""
@@ -84,6 +84,16 @@ class Lease(Grant):
     def check(self) -> None:
         """Raise `LeaseLost` if the lease is over."""
         self._call("getLease", {})
+
+    def _begin_step(self, name: str, sensitive: bool, repeatable: bool) -> None:
+        self._call("beginStep", {"name": name, "sensitive": bool(sensitive), "repeatable": bool(repeatable)})
+
+    def _end_step(self, name: str, error: BaseException | None) -> None:
+        try:
+            self._call("endStep", {"name": name, "ok": error is None})
+        except ProfileLeaseError:
+            if error is None:  # else it is unfinished either way, and that error matters more
+                raise
 
     def _call(self, method: str, params: Message) -> Message:
         reply = ask(self._desk, method, params, self._patience_s)

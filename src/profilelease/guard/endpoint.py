@@ -45,7 +45,8 @@ class Endpoint:
         path = request.path.partition("?")[0].rstrip("/")
         host = "".join(request.headers.get_all("Host"))
         knows_secret = self._post.admits(path.rpartition("/")[2]) or self._post.admits(host.partition(".")[0])
-        from_page = "Origin" in request.headers or "Sec-Fetch-Site" in request.headers
+        # chromedriver uses Chromium's network stack, and says "none": no site asked for the request.
+        from_page = "Origin" in request.headers or set(request.headers.get_all("Sec-Fetch-Site")) - {"none"}
         if from_page or not knows_secret or not is_own_user(connection.transport.get_extra_info("socket")):
             return connection.respond(
                 HTTPStatus.FORBIDDEN, "Use the lease's own cdp_url or debugger_address.\n"

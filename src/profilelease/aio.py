@@ -1,0 +1,101 @@
+"""`acquire` and `Lease` for asyncio. The errors and `Checkpoint` are those of `profilelease`."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from profilelease.client import lease as blocking
+from profilelease.client import lobby, threads
+from profilelease.client.session import Session
+
+__all__ = ["Lease", "acquire", "current"]
+
+
+class Lease(blocking.Grant):
+    """One profile, for one task. A call that is cancelled still runs to its end first."""
+
+    def __init__(self, lease: blocking.Lease) -> None:
+        super().__init__(lease._granted)
+        self._lease = lease
+
+    async def checkpoint(self, name: str, data: Any = None) -> None:
+        """All before this is finished, and continuing from here is safe. `data` is JSON, up to 1 MB."""
+        await threads.call(lambda: self._lease.checkpoint(name, data))
+
+    @contextlib.asynccontextmanager
+    async def step(
+        self, name: str, *, sensitive: bool = False, repeatable: bool = False
+    ) -> AsyncIterator[None]:
+        """A named part of the task, on disk before its body runs.
+
+        A sensitive step never starts twice. What a repeatable one sends may be sent again.
+        """
+        lease = self._lease
+        await threads.call(
+            lambda: lease._begin_step(name, sensitive, repeatable),
+            undo=lambda _, error: lease._end_step(name, error),
+        )
+        async with threads.leaving(lambda error: lease._end_step(name, error)):
+            yield
+
+    async def finished(self, name: str) -> bool:
+        """Did this task, in any attempt, finish that step?"""
+        return await threads.call(lambda: self._lease.finished(name))
+
+    async def flag(self, reason: str) -> None:
+        """Send the profile to review when the lease ends."""
+        await threads.call(lambda: self._lease.flag(reason))
+
+    async def check(self) -> None:
+        """Raise `LeaseLost` if the lease is over."""
+        await threads.call(self._lease.check)
+
+
+@contextlib.asynccontextmanager
+async def acquire(
+    profile: str | None = None,
+    *,
+    tag: str | None = None,
+    task: str | None = None,
+    wait: float | None = 0,
+    ttl: float = 30,
+    grace: float = 15,
+    max_runtime: float | None = 3600,
+    resume_within: float = 900,
+    repeatable: bool = False,
+    headless: bool = True,
+) -> AsyncIterator[Lease]:
+    """`profilelease.acquire`, for `async with`.
+
+    A cancellation during the wait gives up the place in line. Inside the block it is an unclean ending, like
+    any exception, and is raised once the recovery has its decision.
+    """
+
+    async def ask(wait_s: float | None) -> tuple[Session, blocking.Lease]:
+        session = await threads.call(
+            lambda: Session(
+                profile=profile,
+                tag=tag,
+                task=task,
+                wait=wait_s,
+                ttl=ttl,
+                grace=grace,
+                max_runtime=max_runtime,
+                resume_within=resume_within,
+                repeatable=bool(repeatable),
+                headless=bool(headless),
+            ),
+            undo=lambda started, _: started.guard.close(),
+        )
+        return session, await threads.call(
+            session.begin, interrupt=session.guard.hang_up, undo=lambda _, error: session.leave(error)
+        )
+
+    session, lease = await lobby.in_turn(ask, repr((profile, tag)), wait, has_task=task is not None)
+    async with threads.leaving(session.leave):
+        yield Lease(lease)
+
+
+async def current() -> Lease:
+    """The lease of a process that was started by `profilelease run`."""
+    return Lease(await threads.call(blocking.current))

@@ -1,0 +1,42 @@
+"""`checkpoint` and `step`: the marks for shell scripts under `run`."""
+
+import json
+
+import click
+
+from profilelease.cli.group import cli, tell
+from profilelease.cli.program import Program, WithProgram
+from profilelease.client.lease import current
+from profilelease.core.errors import InvalidInput, StepAlreadyDone
+
+
+@cli.command()
+@click.argument("name")
+@click.argument("data", metavar="[JSON]", required=False)
+def checkpoint(name: str, data: str | None) -> None:
+    """Under `run`: mark that all before this is finished."""
+    try:
+        value = json.loads(data or "null")
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"""The data is not JSON ({error}). Write it like '{{"items": 3}}'.""") from None
+    current().checkpoint(name, value)
+
+
+class _Failed(Exception):
+    """A step's program did not succeed."""
+
+
+@cli.command(cls=WithProgram)
+@click.argument("name")
+@click.option("--sensitive", is_flag=True, help="It must never start twice. Once finished, it is skipped.")
+@click.option("--repeatable", is_flag=True, help="What it sends may be sent again.")
+def step(name: str, sensitive: bool, repeatable: bool, command: list[str]) -> None:
+    """Under `run`: run a command as a named step."""
+    try:
+        with current().step(name, sensitive=sensitive, repeatable=repeatable):
+            if code := Program(command).wait():
+                raise _Failed(code)
+    except StepAlreadyDone:
+        tell(f"Step '{name}' is already finished, and is skipped.")
+    except _Failed as failure:
+        raise SystemExit(failure.args[0]) from None

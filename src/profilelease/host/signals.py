@@ -1,0 +1,42 @@
+"""Telling a key that was pressed at the terminal from the same signal sent by a process."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator
+
+KEYS = (signal.SIGINT, signal.SIGQUIT)
+_SI_KERNEL = 0x80
+
+
+@contextlib.contextmanager
+def with_origin(numbers: Collection[int], handle: Callable[[int, bool], object]) -> Iterator[None]:
+    """Inside the block, call `handle(number, typed)` in place of those signals' handlers.
+
+    For a process with no other thread. Start no program inside: it would inherit the signals blocked.
+    """
+    if sys.platform == "darwin":  # no sigwaitinfo, so a guess
+        for number in numbers:
+            signal.signal(number, lambda number, _: handle(number, _in_foreground()))
+        yield
+        return
+
+    def listen() -> None:
+        while True:
+            info = signal.sigwaitinfo(numbers)
+            handle(info.si_signo, info.si_code == _SI_KERNEL)
+
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _in_foreground() -> bool:
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", 0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
