@@ -1,0 +1,53 @@
+"""Real browsers and the example shop under random faults, judged by what the shop saw. See docs/proof.md."""
+
+import argparse
+import math
+import sys
+import time
+
+from tests.proof.chaos import counter, orders
+from tests.support.isolation import keep_to_loopback
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.proof.chaos", description=__doc__)
+    parser.add_argument("--faults", type=int, default=500, help="in all, shared between the databases")
+    parser.add_argument(
+        "--seed", type=int, default=int(time.time()), help="it fixes the dice, not the timing"
+    )
+    parser.add_argument("--database", choices=["sqlite", "postgres", "both"], default="both")
+    parser.add_argument(
+        "--minutes", type=float, default=30, help="strike no more faults after this, and fail"
+    )
+    parser.add_argument("--profiles", type=int, default=5, help="how many are worked at once")
+    parser.add_argument("--pauses", type=int, default=8, help="in each run of the counter; 0 leaves it out")
+    options = parser.parse_args()
+    keep_to_loopback()
+    sys.stdout.reconfigure(line_buffering=True)
+    print(f"Seed {options.seed}")
+
+    databases = ["sqlite", "postgres"] if options.database == "both" else [options.database]
+    faults, minutes = math.ceil(options.faults / len(databases)), options.minutes / len(databases)
+    problems = []
+    for database in databases if faults else []:
+        problems += orders.run(database, faults, options.seed, options.profiles, minutes)
+    if options.pauses:
+        problems += count(databases, options.pauses, options.seed)
+    print("", *[f"BROKEN: {problem}" for problem in problems] or ["Every promise was kept."], sep="\n")
+    return bool(problems)
+
+
+def count(databases, pauses, seed):
+    print(f"\nThe counter, with {pauses} pauses")
+    sent, lost = counter.with_a_plain_lock(pauses, seed)
+    print(f"  a plain expiring lock lost {lost} of {sent} updates ({lost / sent:.0%})")
+    problems = [] if lost else ["the control lost no update, so this run of the counter proves nothing"]
+    for database in databases:
+        sent, lost, others = counter.with_leases(database, pauses, seed)
+        print(f"  profilelease on {database} lost {lost} of {sent}")
+        problems += others + [f"{lost} updates were lost on {database}"] * bool(lost)
+    return problems
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,76 @@
+"""The verdict, from the shop's record and the times of the faults. The product's own trail is not read."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+COOKIE_PROMISE_S = 1.0
+
+
+class Strike(NamedTuple):
+    time: float
+    fault: str
+    who: str  # PROFILE:TOKEN of the lease that was running
+
+
+def by_profile(requests):
+    found = defaultdict(list)
+    for request in requests:
+        if request.who:
+            found[request.who.partition(":")[0]].append(request)
+    return found
+
+
+def token_of(request):
+    return int(request.who.partition(":")[2])
+
+
+def duplicate_orders(shop):
+    return [f"{n} orders for {ref}" for ref, n in Counter(o.ref for o in shop.orders()).items() if n > 1]
+
+
+def missing_orders(shop, finished):
+    return [f"no order for the finished task {ref}" for ref in finished if not shop.orders(ref=ref)]
+
+
+def overlaps(requests):
+    """Requests that came after a later owner's first."""
+    found = []
+    for seen in by_profile(requests).values():
+        newest = 0
+        for request in seen:
+            if token_of(request) < newest:
+                found.append(f"{request.who} sent {request.method} {request.path} after token {newest} began")
+            newest = max(newest, token_of(request))
+    return found
+
+
+def logins(requests, strikes):
+    """Judge each owner's first visit. Returns the broken promises, and a count of each sort of handover.
+
+    The shop knows that a browser has a cookie once it comes back. The promise holds if that was a second
+    before the first fault of that lease.
+    """
+    struck = {strike.who: strike.time for strike in sorted(strikes, reverse=True)}
+    broken, counts = [], Counter()
+    for seen in by_profile(requests).values():
+        rotated = received = None
+        for request in seen:
+            if request.path == "/account" and rotated and rotated.who != request.who:
+                hurt_at = struck.get(rotated.who, float("inf"))
+                promised = received and hurt_at - received.time >= COOKIE_PROMISE_S
+                counts["promised" if promised else "not promised", "kept" if request.user else "lost"] += 1
+                if promised and not request.user:
+                    broken.append(f"{request.who} lacked the login that {rotated.who} had received")
+                rotated = None
+            logs_in = request.path == "/login" and "account" in request.fields
+            if logs_in or (request.path == "/account" and request.user):
+                rotated, received = request, None
+            elif rotated and not received and request.who == rotated.who and request.cookie != rotated.cookie:
+                received = request
+    return broken, counts
+
+
+def lost_updates(shop):
+    """How many increments the shop was sent, and how many of them its counter lacks."""
+    sent = sum((r.method, r.path) == ("POST", "/counter") and "value" in r.fields for r in shop.requests)
+    return sent, sent - shop.counter

@@ -1,0 +1,97 @@
+"""A light worker: it reads jobs as lines of JSON, and says what became of each. It drives bare CDP."""
+
+import itertools
+import json
+import sys
+import time
+from contextlib import contextmanager, nullcontext
+
+from websockets.sync.client import connect
+
+import profilelease
+
+READING_S = 1.3  # longer than the second within which a cookie may be lost
+COUNTING_S = 1.0
+
+
+class Page:
+    def __init__(self, connection):
+        self._connection, self._ids, self._session = connection, itertools.count(1), {}
+        target = self.call("Target.createTarget", url="about:blank")
+        self._session = self.call("Target.attachToTarget", **target, flatten=True)
+
+    def call(self, method, **params):
+        number = next(self._ids)
+        self._connection.send(json.dumps({"id": number, "method": method, "params": params, **self._session}))
+        while (reply := json.loads(self._connection.recv(30))).get("id") != number:
+            if reply.get("method") == "Inspector.targetCrashed":
+                raise RuntimeError("the page crashed")
+        return reply["result"]
+
+    def run(self, script):
+        result = self.call("Runtime.evaluate", expression=script, awaitPromise=True)
+        if "exceptionDetails" in result:
+            raise RuntimeError(result["result"].get("description"))
+        return result["result"].get("value")
+
+    def get(self, path):
+        return self.run(f"fetch({path!r}).then(answer => answer.text())")
+
+    def post(self, path, body):
+        self.run(f"fetch({path!r}, {{method: 'POST', body: {body!r}}}).then(answer => answer.text())")
+
+
+@contextmanager
+def open_page(lease, shop):
+    """The shop knows the lease by its user agent. The page polls, so a browser left running is heard."""
+    with connect(lease.cdp_url, proxy=None, close_timeout=1) as connection:
+        page = Page(connection)
+        page.call("Emulation.setUserAgentOverride", userAgent=f"who/{lease.profile}:{lease.token}")
+        if failure := page.call("Page.navigate", url=shop).get("errorText"):
+            raise RuntimeError(failure)
+        page.run("setInterval(() => fetch('/echo').catch(() => {}), 200)")
+        yield page
+
+
+def visit(lease, page, cookie, **_):
+    if "Logged in as" not in page.get("/account"):
+        page.get(f"/login?account={lease.profile}&cookie={cookie}")
+    page.get("/echo")  # shows the shop that the new cookie has arrived
+
+
+def order(lease, page, cookie, declares_step):
+    visit(lease, page, cookie)
+    time.sleep(READING_S)
+    if lease.resume is None:
+        page.post("/cart", "item=Hand grinder")
+        lease.checkpoint("cart-filled")
+        time.sleep(0.3)
+    if not (lease.finished("pay") or (lease.resume and lease.resume.name == "paid")):
+        with lease.step("pay", sensitive=True) if declares_step else nullcontext():
+            page.post("/checkout", f"ref={lease.task}")
+        lease.checkpoint("paid")
+
+
+def count(lease, page):
+    value = int(page.get("/counter"))
+    time.sleep(COUNTING_S)
+    page.post("/counter", f"value={value + 1}")
+
+
+def main():
+    for line in sys.stdin:
+        name, shop, options, details = json.loads(line)
+        try:
+            with profilelease.acquire(**options) as lease:
+                print(lease.token, flush=True)
+                with open_page(lease, shop) as page:
+                    {"visit": visit, "order": order, "count": count}[name](lease, page, **details)
+        except Exception as error:
+            print(f"{type(error).__name__}: {error}"[:300].replace("\n", " "), file=sys.stderr, flush=True)
+            print(type(error).__name__, flush=True)
+        else:
+            print("done", flush=True)
+
+
+if __name__ == "__main__":
+    main()
