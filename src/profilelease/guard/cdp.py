@@ -5,11 +5,13 @@ import itertools
 import json
 import re
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import msgspec
 
 from profilelease.core.errors import BrowserUnavailable
+
+T = TypeVar("T")
 
 MAX_MESSAGE_BYTES = 256 << 20
 MAX_CALLS_IN_FLIGHT = 50_000
@@ -100,7 +102,7 @@ class Pipe(asyncio.Protocol):
         self._own_calls[number] = future = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(timeout_s):
-                reply = msgspec.json.decode(await future, type=_Reply)
+                reply = unwrap(await future, _Reply, "result")
         except TimeoutError:
             raise CdpError(f"The browser did not answer {method} in {timeout_s:g} s.") from None
         finally:
@@ -190,6 +192,17 @@ class Pipe(asyncio.Protocol):
 
 def _as_seen_by(client: Client, message: bytes, tail: re.Match[bytes] | None) -> bytes:
     return message[: tail.start()] + b"}" if tail and tail[1] == client.root else message
+
+
+def unwrap(message: bytes, envelope: type[T], payload: str) -> T:
+    """Parse all but the field `payload`. Raises ValueError or msgspec.DecodeError."""
+    try:
+        return msgspec.json.decode(message, type=envelope)
+    except msgspec.DecodeError:  # even in what it only skips, msgspec refuses a lone surrogate
+        fields = decode(message)
+        if isinstance(fields, dict) and payload in fields:
+            fields[payload] = msgspec.Raw(json.dumps(fields[payload]).encode())
+        return msgspec.convert(fields, envelope)
 
 
 def decode(message: bytes) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 from profilelease.core import messages
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.messages import Message
-from profilelease.guard.journal import spawn
+from profilelease.guard.journal import readable, spawn
 from profilelease.guard.post import Post
 from profilelease.guard.relay import Launcher, Relay
 from profilelease.host.peers import is_own_user
@@ -101,13 +101,3 @@ class Desk:
             wait.cancel()
         await browser.close(child)
         return b"\0%d" % (not child.exited.done() or child.exited.result() != 0)
-
-
-async def readable(fd: int) -> None:
-    loop = asyncio.get_running_loop()
-    ready = asyncio.Event()
-    loop.add_reader(fd, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(fd)

@@ -56,6 +56,7 @@ class Endpoint:
         try:
             pipe = (await asyncio.shield(self._relay.browser.start())).pipe
             if path.startswith("/devtools"):
+                self._relay.check_room()  # while there is still a way to say why not
                 return None
             page = await (self._version(pipe) if path == "/json/version" else _targets(pipe))
         except ProfileLeaseError as error:

@@ -4,14 +4,14 @@ import asyncio
 import json
 import os
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
 from profilelease.core import messages
 from profilelease.core.errors import BrowserUnavailable, ProfileLeaseError
 from profilelease.guard.browser import Browser
-from profilelease.guard.cdp import MAX_MESSAGE_BYTES, Call, Framer, decode
+from profilelease.guard.cdp import MAX_MESSAGE_BYTES, Call, Framer, decode, unwrap
 from profilelease.guard.child import Child
 from profilelease.guard.journal import spawn
 from profilelease.guard.marks import Marks
@@ -19,23 +19,24 @@ from profilelease.guard.marks import Marks
 MAX_CLIENTS = 32
 MAX_MARKS_IN_FLIGHT = 64
 
-_decode_call = msgspec.json.Decoder(Call).decode
-
 
 class Relay:
     def __init__(self, browser: Browser, marks: Marks, proxy_url: str) -> None:
         self.browser, self.marks, self.proxy_url = browser, marks, proxy_url
         self.clients: set[Visitor] = set()
 
+    def check_room(self) -> None:
+        if len(self.clients) >= MAX_CLIENTS:
+            raise BrowserUnavailable(f"The browser has {MAX_CLIENTS} clients already. Disconnect one.")
+
     async def admit(
         self, child: Child, send: Callable[[bytes], None], hang_up: Callable[[], None]
     ) -> "Visitor":
-        if len(self.clients) >= MAX_CLIENTS:
-            raise BrowserUnavailable(f"The browser has {MAX_CLIENTS} clients already. Disconnect one.")
+        self.check_room()
         visitor = Visitor(self, child, send, hang_up)
         await child.pipe.admit(visitor)
         self.clients.add(visitor)
-        child.exited.add_done_callback(lambda _: visitor.leave())
+        child.exited.add_done_callback(visitor.leave)
         return visitor
 
 
@@ -52,8 +53,9 @@ class Visitor:
     def send(self, message: bytes) -> None:
         self._send(message)
 
-    def leave(self) -> None:
+    def leave(self, _exited: object = None) -> None:
         if self in self._relay.clients:
+            self._child.exited.remove_done_callback(self.leave)
             self._relay.clients.remove(self)
             self._child.pipe.dismiss(self)
             self._hang_up()
@@ -62,7 +64,7 @@ class Visitor:
         """A client that breaks the protocol or a bound is disconnected."""
         try:
             if self in self._relay.clients:
-                self._dispatch(_decode_call(message))
+                self._dispatch(unwrap(message, Call, "params"))
         except (ValueError, msgspec.DecodeError, RecursionError):
             self.leave()
 
@@ -114,6 +116,7 @@ class Launcher(asyncio.Protocol):
     def __init__(self) -> None:
         self.gone = asyncio.Event()
         self._framer = Framer()
+        self._reader: asyncio.BaseTransport | None = None
 
     async def connect(self, relay: Relay, child: Child, read_fd: int, write_fd: int) -> None:
         loop = asyncio.get_running_loop()
@@ -124,7 +127,7 @@ class Launcher(asyncio.Protocol):
         await loop.connect_read_pipe(lambda: self, os.fdopen(os.dup(read_fd), "rb", 0))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._reader = cast(asyncio.ReadTransport, transport)
+        self._reader = transport
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -145,4 +148,5 @@ class Launcher(asyncio.Protocol):
     def _hang_up(self) -> None:
         self.gone.set()
         self._writer.close()
-        self._reader.close()
+        if self._reader:  # the browser may go before the launcher is connected
+            self._reader.close()

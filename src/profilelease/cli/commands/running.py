@@ -2,13 +2,15 @@
 
 import json
 import os
+import signal
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from profilelease.cli.group import EXIT_LEASE_LOST, PROFILE, cli, tell
-from profilelease.cli.program import Program, WithProgram
+from profilelease.cli.program import STOPPING, Program, WithProgram, heeded
 from profilelease.client.lease import DESK_VARIABLE, Lease, ask
 from profilelease.client.session import DEFAULTS, Session
 from profilelease.core.errors import AlreadyDone
@@ -47,6 +49,9 @@ def run(command: list[str], **options: Any) -> None:
 
     Exit: the program's code; 75 busy; 77 needs review; 74 lease lost; 0 if the task is already done.
     """
+    # These end the wait for a lease. As a container's first process, we would ignore any that has no handler.
+    for number in heeded(*STOPPING):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     session = Session(program=os.path.basename(command[0]), **options)
     try:
         lease = session.begin()

@@ -1,0 +1,67 @@
+"""A Firefox that the worker launches itself: examples/firefox_worker.py."""
+
+import sys
+
+import psutil
+import pytest
+
+import profilelease
+from examples.firefox_worker import firefox
+from tests.support.commands import cli, report
+from tests.support.proxies import http_proxy
+from tests.support.tools import EXAMPLES, add, decided, finish, is_running, started, wait_for_request
+
+
+def worker(url, order):
+    return [sys.executable, EXAMPLES / "firefox_worker.py", url, "shop-1", order]
+
+
+def kill_while_paying(shop, url, *, guard_too):
+    """Returns the profile, after the recovery that must stop the orphan."""
+    with shop.holding("POST", "/checkout") as held, started(*worker(url, "killed")) as process:
+        wait_for_request(held, process)
+        children = psutil.Process(process.pid).children()
+        (browser,) = (child for child in children if "firefox" in child.name())
+        (guard,) = (child for child in children if child != browser)
+        if guard_too:
+            guard.kill()
+        process.kill()
+        process.wait()
+        if guard_too:
+            assert is_running(browser.pid)
+            cli("recover")
+        shown = decided()
+        assert not is_running(browser.pid)
+    assert shown["state"] == "manual_review"
+    assert "the sensitive step 'checkout' is unfinished" in shown["incident"]["reason"].lower()
+    assert shown["incident"]["evidence"]["directory"] in ("free", "stale")
+    with pytest.raises(profilelease.NeedsReview), profilelease.acquire("shop-1", task="killed"):
+        pass
+    return shown
+
+
+def test_login_order_and_a_killed_worker(shop):
+    url = f"http://shop.test:{shop.port}"  # a name that only the pinned proxy knows
+    with http_proxy(username="ann", password="secret") as proxy:
+        add("shop-1", "--proxy", proxy.url, browser="firefox-esr")
+        with profilelease.acquire("shop-1") as lease, firefox(lease) as tab:
+            tab("browsingContext.navigate", url=f"{url}/login?account=ann", wait="complete")
+            tab("browsingContext.navigate", url=shop.url, wait="complete")
+        assert ("127.0.0.1", shop.port) in proxy.targets
+        code, output = finish(*worker(url, "whole"))
+        assert code == 0, output
+        shown = kill_while_paying(shop, url, guard_too=False)
+    assert [(order.account, order.ref) for order in shop.orders()] == [("ann", "whole"), ("ann", "killed")]
+    assert shown["incident"]["evidence"]["browser_was_running"]
+    snapshots = report("snapshots", "shop-1")
+    assert sorted(snapshot["clean"] for snapshot in snapshots if snapshot["files"] > 10) == [
+        False,
+        True,
+        True,
+    ]
+
+
+def test_an_orphan_is_stopped_when_the_guard_is_killed_too(shop):
+    add(browser="firefox-esr")
+    kill_while_paying(shop, shop.url, guard_too=True)
+    assert len(shop.orders()) == 1

@@ -1,0 +1,75 @@
+"""`profilelease open`, with a real window."""
+
+import contextlib
+import os
+import signal
+
+import pytest
+
+import profilelease
+from tests.support.commands import PROFILELEASE, cli, report
+from tests.support.proxies import http_proxy
+from tests.support.tools import add, decided, started, visit, xvfb
+from tests.support.waiting import until
+from tests.support.windows import close_windows
+
+# What a person does: a form is posted, and a little later the next page is looked at.
+PERSON = """<script>
+fetch("/login", {method: "POST", body: "account=ann&cookie=session"})
+    .then(() => setTimeout(() => fetch("/orders"), 1000))
+</script>"""
+
+ENDINGS = {
+    "window": lambda process: close_windows(os.environ["DISPLAY"]),
+    "ctrl-c": lambda process: os.killpg(process.pid, signal.SIGINT),
+    "sigterm": lambda process: process.terminate(),
+    "sigkill": lambda process: process.kill(),
+}
+
+
+@pytest.fixture(scope="module")
+def display():
+    with xvfb() as name, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DISPLAY", name)
+        yield
+
+
+@contextlib.contextmanager
+def logged_in_by_hand(shop, url):
+    shop.serve("/person", PERSON)
+    shop.requests.clear()
+    with started(*PROFILELEASE, "open", "shop-1", f"{url}/person") as process:
+        until(lambda: process.poll() is not None or any(r.path == "/orders" for r in shop.requests))
+        assert process.poll() is None
+        assert "Headless" not in shop.requests[0].headers["User-Agent"]
+        yield process
+
+
+@pytest.mark.parametrize("ending", ["window", "ctrl-c", "sigterm"])
+def test_a_first_login_is_kept(shop, display, ending):
+    url = f"http://shop.test:{shop.port}"  # a name that only the pinned proxy knows
+    with http_proxy(username="ann", password="secret") as proxy:
+        add("shop-1", "--proxy", proxy.url)
+        with logged_in_by_hand(shop, url) as process:
+            ENDINGS[ending](process)
+            assert process.wait(60) == 0
+        assert report("show", "shop-1")["incident"] is None
+        visit(f"{url}/account")
+    assert [request.user for request in shop.requests if request.path == "/account"] == ["ann"]
+
+
+def test_a_review_stays_open_however_it_ends(shop, display):
+    add()
+    with profilelease.acquire("shop-1") as lease:
+        lease.flag("logged out")
+    for ending in ("window", "sigterm", "sigkill"):
+        with logged_in_by_hand(shop, shop.url) as process:
+            ENDINGS[ending](process)
+            process.wait(60)
+        assert decided()["state"] == "manual_review", ending
+
+
+def test_without_a_display_it_says_what_to_do(monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    assert "no display" in cli("open", "shop-1", code=2).stderr
