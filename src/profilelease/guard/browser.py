@@ -11,7 +11,7 @@ from typing import Any
 from profilelease.browsers import chromium, native_locks
 from profilelease.core import incidents, leases
 from profilelease.core.errors import BrowserUnavailable, StoreUnavailable
-from profilelease.guard import pages, watcher
+from profilelease.guard import network_service, pages, watcher
 from profilelease.guard.camera import Camera
 from profilelease.guard.cdp import CdpError, Pipe
 from profilelease.guard.child import Child
@@ -138,11 +138,19 @@ class Browser:
                     f"The browser did not start. {error} It said: {child.last_words}"
                 ) from None
             raise
-        self._followers = [spawn(self.jar.follow(pipe)), spawn(self.camera.follow(pipe))]
+        duties = (self.jar.follow(pipe), self.camera.follow(pipe), self._mind_network_service(child))
+        self._followers = [spawn(duty) for duty in duties]
         child.exited.add_done_callback(lambda _: self._exited(child))
         self._gate.watching = True
         self._gate.wake()
         return child
+
+    async def _mind_network_service(self, child: Child) -> None:
+        if await network_service.died_alone(child):
+            # Killed, not closed: neither the jar nor the directory may take what it now has for newer.
+            process.send_signal(child.id, signal.SIGKILL)
+            child.pipe.close()
+            self._on_crash("its network service died")
 
     def _event(self, pipe: Pipe, method: str, params: dict[str, Any]) -> None:
         if method == "Fetch.requestPaused":

@@ -32,6 +32,15 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     return task
 
 
+async def readable(fd: int) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(fd, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(fd)
+
+
 class Journal:
     def __init__(self, tenure: Tenure, on_lost: Callable[[bool], None]) -> None:
         """`on_lost` is told whether it was for want of the store."""

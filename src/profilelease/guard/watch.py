@@ -20,9 +20,9 @@ from profilelease.fleet import guards, stopping
 from profilelease.fleet.tenure import Tenure
 from profilelease.guard import ending as endings
 from profilelease.guard.browser import Browser
-from profilelease.guard.desk import Desk, readable
+from profilelease.guard.desk import Desk
 from profilelease.guard.gate import Gate
-from profilelease.guard.journal import Journal, spawn
+from profilelease.guard.journal import Journal, readable, spawn
 from profilelease.guard.line import Line
 from profilelease.guard.marks import Marks
 from profilelease.guard.post import Post
@@ -52,13 +52,14 @@ class Watch:
         self._journal = Journal(tenure, self._fell_silent)
         self._gate = Gate(
             tenure.fleet.proxy(tenure.profile),
-            permitted=lambda: tenure.keeper.trusted() and uptime_s() < self._stop_at_s,
+            permitted=self._permitted,
             on_unwatched=self._unwatched,
             on_traffic=lambda: self._browser.jar.poke(),
         )
         self._browser: Browser = Browser(
             self._journal, post, self._gate, lambda why: self._end(Cause.BROWSER_CRASHED, why)
         )
+        self._browser.jar.courier.on_delivery = self._gate.wake
         self._marks = Marks(self._journal, self._browser, self._gate)
         self._relay = Relay(self._browser, self._marks, post.proxy_url)
 
@@ -89,6 +90,11 @@ class Watch:
             )
 
         await endings.conclude(self._journal, self._browser, self._gate, ending, tell)
+
+    def _permitted(self) -> bool:
+        """May bytes go to a site now? Not while a cookie that they could rotate is on this host alone."""
+        in_time = self._tenure.keeper.trusted() and uptime_s() < self._stop_at_s
+        return in_time and not self._browser.jar.courier.behind
 
     def _end(self, cause: Cause, detail: str = "") -> None:
         if not self._over.done():
