@@ -71,7 +71,10 @@ class Camera:
             if self._pages:
                 with contextlib.suppress(CdpError):
                     at = time.time()
-                    self._keep(screenshot=await _capture(pipe, next(reversed(self._pages))), screenshot_at=at)
+                    image, is_error_page = await _capture(pipe, next(reversed(self._pages)))
+                    # Shutting the gate breaks a navigation, and the page before it says more.
+                    if not (is_error_page and self._scene.screenshot):
+                        self._keep(screenshot=image, screenshot_at=at)
 
     async def share(self) -> None:
         """Put the picture where another host would find it, should this one be lost."""
@@ -85,8 +88,9 @@ class Camera:
             self._vault.save_scene(self._scene)
 
 
-async def _capture(pipe: Pipe, target: str) -> bytes:
+async def _capture(pipe: Pipe, target: str) -> tuple[bytes, bool]:
     options = {"format": "jpeg", "quality": 70, "optimizeForSpeed": True}
     async with attached(pipe, target, TIMEOUT_S) as session:
         shot = await pipe.call("Page.captureScreenshot", options, session=session, timeout_s=TIMEOUT_S)
-    return base64.b64decode(shot["data"])
+        tree = await pipe.call("Page.getFrameTree", session=session, timeout_s=TIMEOUT_S)
+    return base64.b64decode(shot["data"]), "unreachableUrl" in tree["frameTree"]["frame"]
