@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import signal
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from profilelease.host import process
 from profilelease.host.clock import uptime_s
 from profilelease.host.files import make_private_dir, write_atomically
 from profilelease.host.turns import is_holding
+
+_CARDLESS_S = 60.0
 
 
 class Card(msgspec.Struct, frozen=True):
@@ -38,6 +41,10 @@ def forget_the_dead(home: Path) -> None:
     for lease_id, card in _cards(home):
         if card.process.boot_id != process.boot_id() or process.liveness(card.process) is Liveness.DEAD:
             forget(home, lease_id)
+    for path in home.glob("run/*"):  # killed before its card was written, or while removing its folder
+        with contextlib.suppress(OSError):
+            if not (path / "card").exists() and time.time() - path.stat().st_mtime > _CARDLESS_S:
+                forget(home, path.name)
 
 
 def end_frozen_writer(home: Path, turn_file: Path) -> bool:

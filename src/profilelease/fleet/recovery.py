@@ -11,7 +11,7 @@ from profilelease.core.incidents import Ending, Signs
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import Incident, Recoverer
 from profilelease.core.states import State
-from profilelease.fleet import examination, guards
+from profilelease.fleet import examination, guards, history
 from profilelease.fleet.examination import Reach
 from profilelease.fleet.fleet import Fleet, new_id
 from profilelease.fleet.tenure import Tenure
@@ -60,6 +60,7 @@ def sweep(fleet: Fleet, tag: str | None = None) -> dict[str, Report]:
         except ProfileLeaseError as error:
             return Report(waiting=str(error))
 
+    guards.forget_the_dead(fleet.home)  # one that dies before its grant leaves no lease to recover
     names = queries.worth_checking(fleet.store, fleet.host, tag)
     # A lost host's leases each wait for `ttl`, so they wait side by side.
     with ThreadPoolExecutor(max_workers=16) as pool:
@@ -87,7 +88,9 @@ def finish(tenure: Tenure, predecessor: ProcessId | None = None) -> Report:
                 guards.forget_the_dead(tenure.fleet.home)
                 guards.forget(tenure.fleet.home, tenure.lease.id)
             tenure.keeper.stop()
-            return Report(tenure.write(incidents.decide, evidence).incident)
+            incident = tenure.write(incidents.decide, evidence).incident
+            history.trim_if_due(tenure.fleet, tenure.name, tenure.token)
+            return Report(incident)
         except LeaseLost:
             return Report(waiting="Another recoverer has taken over.")
         except ProfileLeaseError as error:
