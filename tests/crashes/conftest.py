@@ -5,24 +5,21 @@ from tests.support.needs import need
 from tests.support.workers import Crew
 
 
-@pytest.fixture
-def crew():
-    with Crew() as crew:
-        yield crew
-
-
 @pytest.fixture(scope="module")
-def veterans():
+def standing_crew():
     with Crew() as crew:
         yield crew
 
 
 @pytest.fixture
-def worker(veterans):
-    """A worker that is never killed, and so serves many tests without starting Playwright again."""
-    worker = veterans.workers[0] if veterans.workers else veterans.worker().start_playwright()
-    yield worker
-    worker.fail()  # out of whatever blocks the test has left it in
+def crew(standing_crew):
+    yield standing_crew
+    standing_crew.stand_down()
+
+
+@pytest.fixture
+def worker(crew):
+    return crew.worker().start_playwright()
 
 
 @pytest.fixture

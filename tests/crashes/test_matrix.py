@@ -147,12 +147,17 @@ def test_promises_hold(name, point, variant, browser, crew, worker, shop, tmp_pa
     first = crew.worker(in_another_boot(tmp_path) if name == "rebooted" else ())
     stores.add(PROFILE, browser=need(browser))
     began = time.monotonic()
-    second.log_in(shop, PROFILE, "session" if variant == "session_cookie" else "persistent")
+    cookie = "session" if variant == "session_cookie" else "persistent"
+    # A login from an earlier lease leaves an outdated cookie on disk, but takes a third of the time.
+    if earlier_login := browser == "chromium" or point == "launched" or name == "runtime_exceeded":
+        second.log_in(shop, PROFILE, cookie)
     # The limit must fall after the point is reached, however slow the machine is just now.
     limit = {"max_runtime": 2 + 4 * (time.monotonic() - began)} if name == "runtime_exceeded" else {}
 
     first.start_playwright().acquire(PROFILE, task=TASK, **fault.terms, **limit).launch(shop, "first")
     first.do("context.add_init_script(script)", script=CHATTER)
+    if not earlier_login:
+        first.do("page.goto(url)", url=f"/login?account=ann&cookie={cookie}")
     with contextlib.closing(job(first, shop, steps=steps)) as points:
         assert point in points
         if fault.sudden:
@@ -166,7 +171,6 @@ def test_promises_hold(name, point, variant, browser, crew, worker, shop, tmp_pa
     if unfinished:
         assert "paid" in job(second, shop, steps=steps)
     second.finish()
-    first.dismiss()
 
     assert len(shop.orders()) == 1
     assert shop.logged_in("ann")

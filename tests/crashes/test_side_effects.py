@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from profilelease.fleet.fleet import Fleet
 from tests.support import stores
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided
+from tests.support.workers import Raised, decided, stored
 
 PAY = "lease.step('pay', sensitive=True)"
 SUBMIT = "setTimeout(() => document.forms[0].requestSubmit())"
@@ -116,6 +117,24 @@ def test_a_checkpoint_does_not_overtake_a_write_that_the_page_was_about_to_send(
     until(writes)
 
     assert "resume_pending" in worker.fail()
+
+
+def test_the_reviewer_sees_the_page_and_not_the_browsers_error(begin, worker, shop):
+    def picture():
+        with Fleet() as fleet:
+            return fleet.vault(stored("shop-1")).scene(worker.token).screenshot
+
+    begin()
+    worker.enter(PAY)
+    checkout = until(picture)
+    with shop.holding("POST", "/checkout") as payment:
+        worker.evaluate(SUBMIT)
+        until(payment.arrived.is_set)
+        payment.drop()
+        worker.do("page.get_by_text('ERR_').or_(page.locator('body:empty')).wait_for(state='attached')")
+    worker.fail()
+
+    assert picture() == checkout
 
 
 def test_tabs_are_not_restored_after_a_crash(worker, shop):

@@ -32,6 +32,7 @@ from profilelease.core.processes import Liveness
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.stopping import is_alive
 from profilelease.host import process, procfs
+from profilelease.host.locks import FileLock
 from tests.support import stores
 from tests.support.needs import need, need_root
 from tests.support.waiting import until
@@ -62,7 +63,8 @@ class Worker:
         )
         self.id = process.identify(self.process.pid)
         self.profile = self.token = self.guard = None
-        self._depth = 0
+        self.reusable = not prefix
+        self._depth = self._unanswered = 0
         self._replies = queue.Queue()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -149,14 +151,25 @@ class Worker:
 
     def send(self, verb, source="", name=None, **values):
         """Give an order without waiting for its `reply`."""
+        self._unanswered += 1
         print(json.dumps([verb, source, name, values]), file=self.process.stdin, flush=True)
 
     def reply(self):
         reply = self._replies.get(timeout=REPLY_S)
+        self._unanswered -= 1
         if "error" in reply:
             self._depth = 0
             raise Raised(f"{reply['error']}: {reply['text']}")
         return reply["value"]
+
+    def stand_down(self):
+        """Leave all blocks, and return whether it can serve another test."""
+        if self.reusable and not self._unanswered and process.liveness(self.id) is Liveness.RUNNING:
+            self.fail()
+            return True
+        kill(*session(self.id))
+        self.dismiss()
+        return False
 
     def dismiss(self):
         """End the process. Its driver and guard are left to end by themselves."""
@@ -178,22 +191,30 @@ class Crew:
     def __init__(self):
         need("chromium")
         self.temporary = Path(tempfile.mkdtemp(prefix="crew"))  # short, as browsers put sockets in it
-        self.workers, self.guards = [], []
+        self.workers, self.guards, self._idle = [], [], []
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        for leader in [*(worker.id for worker in self.workers), *self.guards]:
-            kill(*session(leader))
-        for worker in self.workers:
+        for worker in (*self.workers, *self._idle):
+            kill(*session(worker.id))
             worker.dismiss()
+        self._end_guards()
         shutil.rmtree(self.temporary, ignore_errors=True)
 
     def worker(self, prefix=()):
         """`prefix` is a command that ends by executing its arguments."""
-        self.workers.append(Worker(self, prefix))
+        self.workers.append(self._idle.pop() if self._idle and not prefix else Worker(self, prefix))
         return self.workers[-1]
+
+    def stand_down(self):
+        """Between tests. Workers that are unhurt stay, as starting Playwright takes longer than most tests."""
+        workers, self.workers = self.workers, []
+        self._idle += [worker for worker in workers if worker.stand_down()]
+        self._end_guards()
+        for path in self._browser_files():
+            shutil.rmtree(path, ignore_errors=True)
 
     def assert_nothing_left(self):
         """No process of a lease, and so no socket that listens; no guard's folder; no temporary file."""
@@ -203,12 +224,18 @@ class Crew:
             running = [each for guard in self.guards for each in session(guard)]
             running += [each for w in self.workers if not is_alive(w.id) for each in session(w.id)]
             files = [*home.glob("run/*"), *home.rglob("*.new"), *home.glob("profiles/*/Singleton*")]
-            files += [path for path in self.temporary.iterdir() if not path.name.startswith("playwright")]
-            return [process.describe(each.pid) for each in running] + files
+            return [process.describe(each.pid) for each in running] + files + self._browser_files()
 
         with contextlib.suppress(AssertionError):
             until(lambda: not left(), timeout_s=30)
         assert left() == []
+
+    def _browser_files(self):
+        return [path for path in self.temporary.iterdir() if not path.name.startswith("playwright")]
+
+    def _end_guards(self):
+        while self.guards:
+            kill(*session(self.guards.pop()))
 
 
 def in_another_boot(folder):
@@ -237,6 +264,14 @@ def jar_values(name):
     with Fleet() as fleet:
         jar = fleet.vault(fleet.store.read(name).profile).jar()
     return [cookie["value"] for cookie in jar.cookies] if jar else []
+
+
+@contextlib.contextmanager
+def between_writes():
+    """While this lasts, no process is inside a write to SQLite."""
+    with FileLock(Path(os.environ["PROFILELEASE_HOME"], "store.db-turn")) as turn:
+        assert turn.acquire(REPLY_S)
+        yield
 
 
 def session(leader):
