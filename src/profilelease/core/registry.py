@@ -43,7 +43,7 @@ def enable(s: Situation, enabled: bool) -> Change:
     """A disabled profile gets no new task. A running one goes on."""
     change = Change(s)
     if s.profile.enabled != enabled:
-        change.set(enabled=enabled)
+        change.set(enabled=enabled, rested_at=s.now)  # as after a release, so that waiters keep their order
         change.note("enabled" if enabled else "disabled")
     return change
 

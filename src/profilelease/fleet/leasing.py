@@ -5,11 +5,14 @@ import math
 import time
 from collections.abc import Callable, Iterator
 
+from profilelease.backups.crypto import WrongKey
 from profilelease.core import hints, leases
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import (
+    AlreadyDone,
     BrowserUnavailable,
     Busy,
+    InvalidInput,
     LeaseLost,
     NeedsReview,
     ProfileLeaseError,
@@ -19,20 +22,18 @@ from profilelease.core.errors import (
 from profilelease.core.incidents import Ending
 from profilelease.core.leases import Claim
 from profilelease.core.names import clip
-from profilelease.core.processes import Liveness
 from profilelease.core.records import Profile, Purpose, Task
-from profilelease.core.states import Cause, State
-from profilelease.fleet import recovery, seating, snapshots
+from profilelease.core.states import Cause
+from profilelease.fleet import history, recovery, seating, snapshots
 from profilelease.fleet.fleet import Fleet, new_id
+from profilelease.fleet.pools import Pool
 from profilelease.fleet.tenure import Tenure
-from profilelease.host import process
+from profilelease.fleet.waiting import Place
 from profilelease.host.clock import uptime_s
-from profilelease.store import queries, waiters
+from profilelease.store import waiters
 
-POOL_CANDIDATES = 50
-IMMINENT_S = 5.0  # even `wait=0` gives a recovery that is under way on this host this long
-_POLL_S = 0.05
-_SWEEP_EVERY_S = 0.5
+IMMINENT_S = 5.0  # even `wait=0` gives this long to a recovery on this host, or to a line that is moving
+_SLOW_POLL_S = 1.0
 
 Seater = Callable[[Tenure], None]
 Preflight = Callable[[Profile], Seater]
@@ -47,45 +48,60 @@ class Search:
     ) -> None:
         self._fleet, self._store = fleet, fleet.store
         self._claim, self._name, self._tag, self._preflight = claim, name, tag, preflight
+        self._pool = Pool(fleet, tag) if tag else None
+        self._place = Place(fleet.store, claim)
         self._wants = ""
-        self._since: float | None = None
-        self._stood_s = self._swept_s = -math.inf
+        self._gave_back = False  # each such attempt adds to the profile's trail
         self._imminent = False
 
     def run(self, wait_s: float | None, given_up: Callable[[], bool] = lambda: False) -> Tenure:
-        began_s = uptime_s()
         try:
             while True:
                 try:
                     return self._attempt()
                 except (Busy, StoreUnavailable) as error:
-                    waited_s = uptime_s() - began_s
-                    out_of_time = wait_s is not None and waited_s >= max(wait_s, IMMINENT_S * self._imminent)
-                    if out_of_time or given_up():
+                    if not self._pause(math.inf if wait_s is None else wait_s, error) or given_up():
                         raise
-                    self._stand_in_line()
-                    time.sleep(_POLL_S if isinstance(error, Busy) else 10 * _POLL_S)
         except ProfileLeaseError as error:
             error.profile, error.task = error.profile or self._name, error.task or self._claim.task
             raise
         finally:
-            if self._since is not None:
-                with contextlib.suppress(StoreUnavailable):  # the place lapses by itself
-                    waiters.leave(self._store, self._claim.id)
+            self._place.leave()
 
-    def _stand_in_line(self) -> None:
-        if self._wants and uptime_s() - self._stood_s > waiters.PLACE_KEPT_S / 3:
+    def _pause(self, wait_s: float, error: Busy | StoreUnavailable) -> bool:
+        """Stand in line until the next attempt. False if there is no time for one."""
+        left_s = max(wait_s, IMMINENT_S * self._imminent) - self._place.waited_s
+        if left_s <= 0:
+            return False
+        if self._wants:
             with contextlib.suppress(StoreUnavailable):
-                me = self._claim.owner.guard
-                self._since = waiters.stand(self._store, self._claim.id, self._wants, me, self._since)
-                self._stood_s = uptime_s()
+                self._place.stand(self._wants)
+        slowly = self._gave_back or isinstance(error, StoreUnavailable)
+        time.sleep(min(_SLOW_POLL_S if slowly else self._place.pause_s, left_s))
+        return True
 
     def _attempt(self) -> Tenure:
-        known = self._store.task(self._claim.task) if self._claim.task else None
-        name = self._name or (known.profile if known else None)
-        self._wants = f"profile:{name}" if name else f"tag:{self._tag}"
-        if name is None:
+        self._imminent = self._gave_back = False
+        known = self._known_task()
+        if self._name:
+            return self._by_name(self._name, known)
+        if known is None:
             return self._from_pool()
+        try:
+            return self._by_name(known.profile, known)
+        except NeedsReview as error:
+            if self._store.read(known.profile).profile.task == known.id:
+                raise
+            # The review is of another task. A queue must keep this one, and not give it up.
+            raise Busy(
+                f"Task '{known.id}' has to wait for its profile. {error}", profile=known.profile
+            ) from None
+
+    def _known_task(self) -> Task | None:
+        return self._store.task(self._claim.task) if self._claim.task else None
+
+    def _by_name(self, name: str, known: Task | None) -> Tenure:
+        self._wants = waiters.for_profile(name)
         s = self._store.read(name, or_blank=known is not None)
         if s.profile.due_at is not None:
             # A finished task, or one of another profile, needs no recovery to get its answer.
@@ -97,81 +113,71 @@ class Search:
                 raise Busy(f"Profile '{name}' is quarantined. {report.waiting}", profile=name)
         elif s.profile.removed:
             leases.check_claim(s, self._claim, known)
-        return self._take(name)
+        return self._take(self._our_turn(name))
 
     def _from_pool(self) -> Tenure:
-        tag = self._tag
-        assert tag is not None
-        refusal: ProfileLeaseError | None = None
-        for name in self._candidates(tag):
-            try:
-                return self._take(name)
-            except (Busy, NeedsReview, UnknownProfile, BrowserUnavailable) as error:
-                refusal = refusal or (error if isinstance(error, BrowserUnavailable) else None)
-            except ProfileLeaseError:
-                if not self._claimed_meanwhile():
-                    raise
-            if self._claimed_meanwhile():
+        pool = self._pool
+        assert pool
+        assert self._tag
+        self._wants = waiters.for_tag(self._tag)
+        for name in pool.candidates(first_in_line=not self._place.ahead):
+            if tenure := self._try_member(pool, name):
+                return tenure
+            if self._known_task():  # another worker was given the same id, and was quicker
                 return self._attempt()
-        if not queries.tag_exists(self._store, tag):
-            raise UnknownProfile(f"No profile has the tag '{tag}'. Tag one: profilelease set NAME --tag TAG")
-        raise refusal or Busy(f"No profile tagged '{tag}' is free. Wait for one, or see `profilelease list`.")
+        self._imminent |= pool.recovery_imminent
+        raise pool.why_none()
 
-    def _claimed_meanwhile(self) -> bool:
-        return self._claim.task is not None and self._store.task(self._claim.task) is not None
+    def _try_member(self, pool: Pool, name: str) -> Tenure | None:
+        began_s = uptime_s()
+        try:
+            s = self._our_turn(name)
+        except (Busy, NeedsReview, UnknownProfile, InvalidInput, AlreadyDone):
+            return None  # it, or our task, was taken since it was listed
+        try:
+            tenure = self._take(s)
+        except WrongKey:
+            raise
+        except (Busy, NeedsReview, UnknownProfile, InvalidInput, AlreadyDone, BrowserUnavailable) as error:
+            if self._store.read(name, or_blank=True).profile.free and not self._known_task():
+                pool.refused(name, error, uptime_s() - began_s)
+            return None
+        pool.served(name)
+        return tenure
 
-    def _candidates(self, tag: str) -> Iterator[str]:
-        def free() -> list[str]:
-            local = (
-                queries.free_in_pool(self._store, tag, POOL_CANDIDATES, self._fleet.host) if shared else []
-            )
-            return [*local, *queries.free_in_pool(self._store, tag, POOL_CANDIDATES)]
-
-        shared = self._fleet.shared
-        first = dict.fromkeys(free())
-        yield from first
-        if uptime_s() - self._swept_s > _SWEEP_EVERY_S:
-            self._imminent = any(report.imminent for report in recovery.sweep(self._fleet, tag).values())
-            self._swept_s = uptime_s()
-        yield from (name for name in dict.fromkeys(free()) if name not in first)
-
-    def _take(self, name: str) -> Tenure:
-        claim, store = self._claim, self._store
-
-        def known() -> Task | None:
-            return store.task(claim.task) if claim.task else None
-
-        s = store.read(name)
-        leases.check_claim(s, claim, known())
-        if moved := store.fact("moved_to"):
+    def _our_turn(self, name: str) -> Situation:
+        s = self._store.read(name)
+        leases.check_claim(s, self._claim, self._known_task())
+        if moved := self._store.fact("moved_to"):
             raise ProfileLeaseError(f"This store has moved to {moved}. Set PROFILELEASE_DATABASE to it.")
-        self._yield_to_earlier(s)
+        if self._place.must_yield(s):
+            self._imminent = True  # in a pool, the next free one may be ours
+            raise Busy(
+                f"Others have waited longer for '{name}'. Wait in line with wait=SECONDS.", profile=name
+            )
+        return s
+
+    def _take(self, s: Situation) -> Tenure:
+        name = s.profile.name
         seat = self._preflight(s.profile)
 
         def grant(now: Situation) -> Change:
-            change = leases.grant(now, claim, known())
+            change = leases.grant(now, self._claim, self._known_task())
             if now.profile.options != s.profile.options or now.profile.copy != s.profile.copy:
+                self._imminent = True
                 raise Busy(f"Profile '{name}' has just changed hands. Try again.", profile=name)
             return change
 
         sent_s = uptime_s()
-        tenure = Tenure(self._fleet, store.update(name, grant), sent_s)
+        tenure = Tenure(self._fleet, self._store.update(name, grant), sent_s)
         try:
+            self._place.leave()  # seating can take long, and the next in line may have another profile
             seat(tenure)
         except BaseException as error:
+            self._gave_back = True
             _give_back(tenure, error)
             raise
         return tenure
-
-    def _yield_to_earlier(self, s: Situation) -> None:
-        profile = s.profile
-        # Waiters who leave a profile unused for this long are unable to take it.
-        if profile.state is not State.AVAILABLE or s.now - profile.rested_at > waiters.PLACE_KEPT_S:
-            return
-        wants = [f"profile:{profile.name}", *(f"tag:{tag}" for tag in profile.options.tags)]
-        for _, waiter in waiters.ahead(self._store, wants, self._since, s.now):
-            if process.liveness(waiter) is not Liveness.DEAD:
-                raise Busy(f"Others have waited longer for '{profile.name}'. Wait in line with wait=SECONDS.")
 
 
 def _give_back(tenure: Tenure, error: BaseException) -> None:
@@ -183,6 +189,7 @@ def _give_back(tenure: Tenure, error: BaseException) -> None:
     else:
         with contextlib.suppress(LeaseLost, StoreUnavailable):  # then it lapses, and is recovered
             tenure.write(leases.withdraw, clip(str(error)))
+            history.trim_if_due(tenure.fleet, tenure.name, tenure.token)
     if isinstance(error, seating.Unsound):
         raise NeedsReview(
             f"Profile '{tenure.name}' was not launched. {error} {hints.see(tenure.name)}"
@@ -190,13 +197,12 @@ def _give_back(tenure: Tenure, error: BaseException) -> None:
 
 
 @contextlib.contextmanager
-def upkeep(fleet: Fleet, name: str, *, wait_s: float = 0, fetch: bool = True) -> Iterator[Tenure]:
+def upkeep(fleet: Fleet, name: str, *, wait_s: float = 0) -> Iterator[Tenure]:
     """A lease for work on a profile's files, with the kernel lock held and no browser."""
 
     def preflight(profile: Profile) -> Seater:
-        if fetch or not fleet.roams(profile):
-            seating.check_reachable(fleet, profile)
-        return lambda tenure: seating.sit_down(tenure, fetch=fetch)
+        seating.check_reachable(fleet, profile)
+        return seating.sit_down
 
     claim = Claim(id=new_id(), owner=fleet.owner(), purpose=Purpose.UPKEEP)
     with Search(fleet, claim, name, None, preflight).run(wait_s) as tenure:

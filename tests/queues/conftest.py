@@ -1,0 +1,43 @@
+import subprocess
+import time
+import urllib.request
+
+import pytest
+
+from profilelease.core.cookie_files import parse_cookie_file
+from profilelease.fleet import profiles
+from profilelease.fleet.fleet import Fleet
+from profilelease.guard import seeding
+from tests.support.needs import need
+
+
+@pytest.fixture
+def start():
+    """`subprocess.Popen`, for a process that must not outlive the test."""
+    started = []
+
+    def start(command, **options):
+        started.append(subprocess.Popen(list(map(str, command)), text=True, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def accounts(shop, monkeypatch):
+    """Add profiles that are logged in to the shop, each under its own name."""
+    monkeypatch.setenv("SHOP_URL", shop.url)
+
+    def add(tag, *names, browser="chromium-headless-shell"):
+        with Fleet() as fleet:
+            for name in names:
+                with urllib.request.urlopen(f"{shop.url}/login?account={name}") as response:
+                    value = response.headers["Set-Cookie"].split(";")[0].removeprefix("login=")
+                login = parse_cookie_file(f"{shop.host} FALSE / FALSE 0 login {value}".encode(), time.time())
+                fields = profiles.checked_options(fleet, name, tags=[tag], browser=need(browser))
+                seeding.add_with_login(fleet, name, fields, login)
+
+    return add
