@@ -20,6 +20,7 @@ from profilelease.core.errors import InvalidInput
 
 MAX_FILE_BYTES = 20_000_000
 MAX_ENTRIES = 50_000  # cookies, origins and localStorage items together
+MAX_ORIGINS = 500  # the browser opens a page for each
 MAX_PROBLEMS = 100
 
 _MAX_LINES = 4 * MAX_ENTRIES  # with comments and blank ones
@@ -38,6 +39,7 @@ _T = TypeVar("_T")
 
 class CookieImport(Struct, frozen=True):
     cookies: list[dict[str, Any]] = []  # parameters of CDP's Storage.setCookies
+    places: list[str] = []  # where each cookie is in the file
     local_storage: dict[str, dict[str, str]] = {}  # by origin
     problems: list[str] = []  # what was left out, and why
 
@@ -99,9 +101,17 @@ def parse_cookie_file(data: bytes, now: float) -> CookieImport:
     found = reader.found
     if not found.cookies and not found.local_storage:
         raise InvalidInput(" ".join(["The file has no usable cookie.", *found.problems[:1], _FORMATS]))
-    if (more := len(found.problems) - MAX_PROBLEMS) > 0:
-        found.problems[MAX_PROBLEMS:] = [f"{more} more entries were left out."]
+    if len(found.local_storage) > MAX_ORIGINS:
+        raise InvalidInput(
+            f"The file has the localStorage of over {MAX_ORIGINS} origins. Export fewer sites."
+        )
+    found.problems[:] = abridged(found.problems)
     return found
+
+
+def abridged(problems: list[str]) -> list[str]:
+    more = len(problems) - MAX_PROBLEMS
+    return [*problems[:MAX_PROBLEMS], f"{more} more entries were left out."] if more > 0 else problems
 
 
 class _Reader:
@@ -120,6 +130,10 @@ class _Reader:
         except _Unusable as cause:
             self.found.problems.append(f"{place} was left out: {cause}.")
 
+    def keep(self, cookie: _Cookie, place: str) -> None:
+        self.found.cookies.append(_as_cdp(cookie, self.now))
+        self.found.places.append(place)
+
     def read_netscape(self, text: str) -> None:
         lines = re.split(r"\r\n?|\n", text, maxsplit=_MAX_LINES)
         if len(lines) > _MAX_LINES:
@@ -127,14 +141,14 @@ class _Reader:
         for number, line in enumerate(lines, start=1):
             line = line.strip(" ")
             if line.strip() and (line.startswith(_HTTP_ONLY) or not line.startswith("#")):
-                with self.entry(f"Line {number}"):
-                    self.found.cookies.append(_as_cdp(_netscape_cookie(line), self.now))
+                with self.entry(place := f"Line {number}"):
+                    self.keep(_netscape_cookie(line), place)
 
     def read_storage_state(self, text: str) -> None:
         state = _load_state(text)
         for number, cookie in enumerate(state.cookies, start=1):
-            with self.entry(f"Cookie {number}"):
-                self.found.cookies.append(_as_cdp(_convert(cookie, _Cookie), self.now))
+            with self.entry(place := f"Cookie {number}"):
+                self.keep(_convert(cookie, _Cookie), place)
         for number, origin in enumerate(state.origins, start=1):
             with self.entry(f"Origin {number}"):
                 self.read_origin(_convert(origin, _Origin))

@@ -21,7 +21,6 @@ class Jar(Struct, frozen=True, kw_only=True):
     cookies: tuple[Cookie, ...]
     leave: frozenset[CookieKey] = frozenset()  # known to be newer in the directory
     restoring: bool = False  # a launch began to put it back, so later writes to the directory are ours
-    local_storage: dict[str, dict[str, str]] = {}  # imported, and not yet given to a browser
 
 
 class Plan(NamedTuple):

@@ -23,6 +23,7 @@ COLUMNS = ("name", "dir", "proxy", "account", "tags", "browser")
 
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")  # not imported
 _UNIQUE_COLUMNS = ("name", "dir", "account")
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:[\\/]|\\\\|%\w+%")
 _DELIMITERS = ",;\t"
 _HEADER_WITHIN_ROWS = 50
 _MAX_LINES = 1 << 20  # a whole sheet of blank rows, as Excel can save
@@ -108,29 +109,27 @@ def _find_header(text: str) -> tuple[int, str, list[str]]:
 def _check_header(line: int, header: list[str]) -> None:
     for position, column in enumerate(header, start=1):
         if column in COLUMNS and header.index(column) < position - 1:
-            raise _refusal(line, position, f'"{column}" is there twice. Remove one.')
+            raise refusal(line, position, f'"{column}" is there twice. Remove one.')
         # Other columns are not ignored: a misspelt "proxy" would leave every account without its proxy.
         if column and column not in COLUMNS + _REMARKS:
             shown = f'"{column}"' if re.fullmatch(r"[\w -]{1,40}", column) else "This"
-            raise _refusal(
-                line, position, f"{shown} is not one of {', '.join(COLUMNS)}. Rename or remove it."
-            )
+            raise refusal(line, position, f"{shown} is not one of {', '.join(COLUMNS)}. Rename or remove it.")
 
 
 def _parse_row(line: int, header: list[str], cells: list[str]) -> Row:
     values = {}
     for position, (column, cell) in enumerate(zip_longest(header[: len(cells)], cells), start=1):
         if cell and not column:
-            raise _refusal(
+            raise refusal(
                 line, position, "It has no heading. Add one, or quote a cell that contains the separator."
             )
         if cell and column in COLUMNS:
             try:
                 values[column] = _parse_cell(column, cell)
             except InvalidInput as error:
-                raise _refusal(line, column, str(error)) from None
+                raise refusal(line, column, str(error)) from None
     if "name" not in values:
-        raise _refusal(line, "name", "It is empty. Every profile needs a name.")
+        raise refusal(line, "name", "It is empty. Every profile needs a name.")
     return Row(line, **values)  # type: ignore[arg-type]
 
 
@@ -141,6 +140,8 @@ def _parse_cell(column: str, cell: str) -> str | Proxy | tuple[str, ...]:
         return parse_proxy(cell)
     if _has_proxy_password(cell):  # it would be stored and shown in the clear
         raise InvalidInput("It holds a proxy. Check that the row's cells are under the right headings.")
+    if column in ("dir", "browser") and _WINDOWS_PATH.match(cell):  # it would pass for a relative one
+        raise InvalidInput("It is a Windows path. Write it as this machine sees it, such as /mnt/c/Users.")
     if column == "name" and not cell.strip(punctuation):  # a rule or a fence around the table
         raise InvalidInput("It is only punctuation. Remove the row, or give it a name.")
     if column in ("name", "account"):
@@ -167,10 +168,10 @@ def _check_unique(rows: list[Row]) -> None:
             if value := getattr(row, column):
                 key = (column, value.rstrip("/") if column == "dir" else value)
                 if (first := first_lines.setdefault(key, row.line)) != row.line:
-                    raise _refusal(
+                    raise refusal(
                         row.line, column, f"Row {first} has the same {column}. Change or remove one."
                     )
 
 
-def _refusal(line: int, column: str | int, cause: str) -> InvalidInput:
+def refusal(line: int, column: str | int, cause: str) -> InvalidInput:
     return InvalidInput(f"Row {line}, column {column}: {cause}")

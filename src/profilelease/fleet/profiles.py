@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from profilelease.browsers.builds import find_browser
 from profilelease.browsers.layout import family_of, is_profile_folder
@@ -15,7 +16,7 @@ from profilelease.core.names import check_name, printable
 from profilelease.core.proxy import parse_proxy
 from profilelease.core.records import Copy, Options
 from profilelease.core.requests import Rule, check_pattern
-from profilelease.fleet import directories, leasing, snapshots
+from profilelease.fleet import copies, directories, leasing, snapshots
 from profilelease.fleet.directories import Marker
 from profilelease.fleet.fleet import Fleet
 from profilelease.host.files import make_private_dir
@@ -23,10 +24,28 @@ from profilelease.store import queries, rules
 
 MAX_RULES = 1000
 
+_OWN_FOLDERS = ("profiles", "snapshots", "run", "cache")
 
-def checked_options(
+
+def checked_options(fleet: Fleet, name: str, **typed: Any) -> dict[str, object]:
+    """`option_fields`, refused if another profile has the directory or the account."""
+    fields = option_fields(fleet, **typed)
+    account, directory = fields.get("account"), fields.get("directory")
+    if account and (other := queries.profile_of(fleet.store, str(account))) not in (None, name):
+        raise InvalidInput(f"Profile '{other}' already has the account '{account}'. Use that profile.")
+    if directory:
+        path = Path(str(directory))
+        around = (queries.profile_in(fleet.store, str(each)) for each in (path, *path.parents))
+        for other in (*around, queries.profile_inside(fleet.store, str(path))):
+            if other not in (None, name):
+                raise InvalidInput(
+                    f"Profile '{other}' already uses {path}, or a directory around or inside it."
+                )
+    return fields
+
+
+def option_fields(
     fleet: Fleet,
-    name: str,
     *,
     directory: str | None = None,
     proxy: str | None = None,
@@ -38,7 +57,7 @@ def checked_options(
     """Fields of `Options` from what a user typed. None leaves a field alone; empty text clears it."""
     fields: dict[str, object] = {}
     if directory is not None:
-        fields["directory"] = _checked_directory(fleet, name, directory)
+        fields["directory"] = _checked_directory(fleet, directory)
     if proxy is not None:
         parsed = parse_proxy(proxy) if proxy else None
         fields |= {
@@ -46,9 +65,7 @@ def checked_options(
             "proxy_id": parsed and parsed.id,
         }
     if account is not None:
-        fields["account"] = account = check_name("account", account) if account else None
-        if account and (other := queries.profile_of(fleet.store, account)) not in (None, name):
-            raise InvalidInput(f"Profile '{other}' already has the account '{account}'. Use that profile.")
+        fields["account"] = check_name("account", account) if account else None
     if tags is not None:
         fields["tags"] = unique = tuple(dict.fromkeys(check_name("tag", tag) for tag in tags if tag))
         if len(unique) > registry.MAX_TAGS:
@@ -63,47 +80,65 @@ def checked_options(
     return fields
 
 
-def _checked_directory(fleet: Fleet, name: str, text: str) -> str:
+def real_directory(text: str) -> str:
+    return os.path.realpath(os.path.expanduser(text))
+
+
+def _checked_directory(fleet: Fleet, text: str) -> str:
     if not text or printable(text) != text:
         raise InvalidInput(f"'{printable(text)}' is not a usable path. Give one without control characters.")
-    path, home = Path(os.path.realpath(os.path.expanduser(text))), fleet.home.resolve()
-    directories.check_usable(path)
-    if home.is_relative_to(path) or any(
-        path.is_relative_to(home / own) for own in ("profiles", "snapshots", "run")
-    ):
+    real, home = real_directory(text), os.path.realpath(fleet.home)
+    path = Path(real)
+    try:
+        directories.check_usable(path)
+        exists = path.is_dir()
+    except OSError as error:
+        raise InvalidInput(f"The directory cannot be used: {error.strerror}. Choose another.") from None
+    if _is_within(home, real) or any(_is_within(real, f"{home}/{own}") for own in _OWN_FOLDERS):
         raise InvalidInput(
             f"{path} overlaps profilelease's own files in {home}. Choose a directory of its own."
         )
-    if path.is_dir() and is_profile_folder(path) and (path.parent / "Local State").exists():
-        raise InvalidInput(f"{path} is one profile folder. Give its user data directory: {path.parent}")
-    others = (queries.profile_in(fleet.store, str(each)) for each in (path, *path.parents))
-    for other in (*others, queries.profile_inside(fleet.store, str(path))):
-        if other not in (None, name):
-            raise InvalidInput(f"Profile '{other}' already uses {path}, or a directory around or inside it.")
-    directories.check_store(path, directories.read_marker(path), fleet.store_id)
-    return str(path)
+    if exists:
+        if is_profile_folder(path) and (path.parent / "Local State").exists():
+            raise InvalidInput(f"{path} is one profile folder. Give its user data directory: {path.parent}")
+        directories.check_store(path, directories.read_marker(path), fleet.store_id)
+    return real
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def addition(fleet: Fleet, name: str, fields: dict[str, object]) -> Change:
     """The change that registers a profile. Nothing is written yet."""
     change = registry.add(fleet.store.read(name, or_blank=True), Options(**fields))  # type: ignore[arg-type]
     if change.profile.options.directory:
-        change.set(copy=Copy(host=fleet.host, token=change.profile.token, published=False))
+        files_are_here(fleet, change)
     return change
+
+
+def files_are_here(fleet: Fleet, change: Change) -> None:
+    """Keep other hosts from starting the profile without the files that this one has."""
+    change.set(copy=Copy(host=fleet.host, token=change.profile.token, published=False))
+    if fleet.roams(change.profile):
+        copies.flag(fleet, change.profile.name)
 
 
 def register(fleet: Fleet, changes: list[Change]) -> None:
     """Commit additions, all or none. A given directory is made if need be, and marked as this store's."""
-    pinned = {Path(c.profile.options.directory): c.profile for c in changes if c.profile.options.directory}
+    _ = fleet.key  # a wrong one is refused before anything changes
+    pinned = [(Path(c.profile.options.directory), c.profile) for c in changes if c.profile.options.directory]
     try:
-        for directory in pinned:
+        for directory, _profile in pinned:
             make_private_dir(directory)
         if not fleet.store.commit(changes):
             raise InvalidInput(
                 "Someone has just registered the same name, directory or account. See `profilelease list`."
             )
-        for directory, profile in pinned.items():
-            directories.write_marker(directory, Marker(fleet.store_id, profile.name, profile.token))
+        for directory, profile in pinned:
+            # Thousands of syncs would take minutes, and a marker that is lost comes back with the first lease.
+            marker = Marker(fleet.store_id, profile.name, profile.token)
+            directories.write_marker(directory, marker, durable=len(pinned) == 1)
     except OSError as error:
         raise StoreUnavailable(
             f"Cannot write {error.filename}: {error.strerror}. Fix that, then try again."
@@ -113,22 +148,25 @@ def register(fleet: Fleet, changes: list[Change]) -> None:
 def add(
     fleet: Fleet, name: str, fields: dict[str, object], progress: snapshots.Progress | None = None
 ) -> str | None:
-    """Register a profile, and snapshot what its directory holds. Returns why that was put off, if it was."""
+    """Register a profile, and snapshot what its directory holds. Returns a notice about that, if any."""
+    change = addition(fleet, name, fields)
+    register(fleet, [change])
+    if change.profile.options.directory and family_of(fleet.directory(change.profile)):
+        return first_snapshot(fleet, name, progress)
+    return None
+
+
+def first_snapshot(fleet: Fleet, name: str, progress: snapshots.Progress | None = None) -> str | None:
+    """Returns a notice if it was put off, or left something out."""
     from profilelease.browsers.inspection import inspect
 
-    change = addition(fleet, name, fields)
-    _ = fleet.key  # a wrong one is refused before anything changes
-    register(fleet, [change])
-    directory = fleet.directory(change.profile)
-    if not (change.profile.options.directory and family_of(directory)):
-        return None
     try:
         with leasing.upkeep(fleet, name) as tenure:
-            condition = inspect(directory, deep=False, own_lock_held=True).condition
-            snapshots.take(tenure, "registered", clean=condition is Condition.FREE, progress=progress)
+            condition = inspect(tenure.directory, deep=False, own_lock_held=True).condition
+            taken = snapshots.take(tenure, "registered", clean=condition is Condition.FREE, progress=progress)
     except (Busy, StoreUnavailable, InvalidInput) as error:
         return f"Its first snapshot is put off until its first lease. {error}"
-    return None
+    return snapshots.left_out(taken.skipped) if taken.skipped else None
 
 
 def configure(fleet: Fleet, name: str, fields: dict[str, object]) -> None:

@@ -10,6 +10,7 @@ from profilelease.core import cookies, leases
 from profilelease.core.cookies import Cookie, Jar, Plan
 from profilelease.core.errors import StoreUnavailable
 from profilelease.guard.cdp import CdpError, Pipe, Refused, decode
+from profilelease.guard.courier import Courier
 from profilelease.guard.journal import Journal, spawn
 
 IDLE_S = 0.6  # scripts set cookies without any traffic; the promise is one second
@@ -23,13 +24,11 @@ class JarKeeper:
         tenure = journal.tenure
         self._journal = journal
         self._vault = tenure.fleet.vault(tenure.profile)
-        self._roams = tenure.fleet.roams(tenure.profile)
         self._sequence = 0
         self._seen: bytes | None = None
         self._turn = asyncio.Lock()
         self._traffic = asyncio.Event()
-        self._unshared: bytes | None = None
-        self._sharing: asyncio.Task[None] | None = None
+        self.courier = Courier(journal)
 
     def plan(self) -> Plan | None:
         """Before the browser starts, while its files still show what happened to them."""
@@ -52,7 +51,7 @@ class JarKeeper:
         changed = [
             c for key, c in wanted.items() if key not in present or cookies.settable(present[key]) != c
         ]
-        if refused := await _set(pipe, deleted + changed):
+        if refused := await set_cookies(pipe, deleted + changed):
             detail = {"cookies": [f"{c['name']} of {c['domain']}" for c in refused[:20]]}
             await self._journal.write(leases.record_event, "cookies_refused", detail)
 
@@ -78,8 +77,7 @@ class JarKeeper:
 
     async def shared(self) -> None:
         """Wait until other hosts could have it too."""
-        if self._sharing:
-            await asyncio.shield(self._sharing)
+        await self.courier.stored()
 
     async def _save(self, pipe: Pipe) -> None:
         async with self._turn:
@@ -90,23 +88,19 @@ class JarKeeper:
             self._sequence += 1
             token, held = self._journal.tenure.token, tuple(decode(seen)["cookies"])
             jar = Jar(token=token, sequence=self._sequence, at=at, cookies=held)
-            self._unshared = await asyncio.to_thread(self._vault.save_jar, jar)
+            sealed = await asyncio.to_thread(self._vault.save_jar, jar)
             self._seen = seen
-            if self._roams and (self._sharing is None or self._sharing.done()):
-                self._sharing = spawn(self._share())
-
-    async def _share(self) -> None:
-        while sealed := self._unshared:
-            self._unshared = None
-            await self._journal.write(leases.save_jar, sealed)
+            self.courier.send(self._sequence, sealed)
 
 
-async def _set(pipe: Pipe, batch: list[Cookie]) -> list[Cookie]:
+async def set_cookies(pipe: Pipe, batch: list[Cookie]) -> list[Cookie]:
     """Returns those that the browser refuses. One bad cookie fails its whole batch, so batches are halved."""
     try:
         if batch:
             await pipe.call("Storage.setCookies", {"cookies": batch})
     except Refused:
         half = len(batch) // 2
-        return await _set(pipe, batch[:half]) + await _set(pipe, batch[half:]) if half else batch
+        return (
+            await set_cookies(pipe, batch[:half]) + await set_cookies(pipe, batch[half:]) if half else batch
+        )
     return []

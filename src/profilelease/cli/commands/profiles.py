@@ -1,8 +1,8 @@
-"""`add`, `set`, `disable`, `enable`, `remove` and `rules`."""
+"""`add`, `import`, `set`, `disable`, `enable`, `remove` and `rules`."""
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
@@ -51,19 +51,82 @@ def _report(fleet: Any, name: str, as_json: bool, text: str) -> None:
 @cli.command()
 @click.argument("name", type=PROFILE)
 @click.option("--dir", "directory", metavar="PATH", help="An existing or new user data directory.")
+@click.option(
+    "--cookies",
+    type=click.File("rb"),
+    metavar="FILE",
+    help="Start from a Playwright storage_state file or a Netscape cookies.txt.",
+)
 @_options
-def add(name: str, as_json: bool, **options: Any) -> None:
+def add(name: str, cookies: BinaryIO | None, as_json: bool, **options: Any) -> None:
     """Register a profile."""
     from profilelease.cli.output import progress
     from profilelease.fleet import profiles
 
     fleet = open_fleet()
     fields = profiles.checked_options(fleet, name, **_typed(options))
+    if cookies:
+        _add_with_cookies(fleet, name, fields, cookies, as_json)
+        return
     with progress("First snapshot") as advance:
-        put_off = profiles.add(fleet, name, fields, advance)
-    if put_off:
-        tell(put_off)
+        notice = profiles.add(fleet, name, fields, advance)
+    if notice:
+        tell(notice)
     _report(fleet, name, as_json, f"Added {name}. To log in by hand: {hints.command('open', name)}")
+
+
+def _add_with_cookies(
+    fleet: Any, name: str, fields: dict[str, object], file: BinaryIO, as_json: bool
+) -> None:
+    import time
+
+    from profilelease.core import cookie_files
+    from profilelease.fleet import profiles
+    from profilelease.guard import seeding
+
+    login = cookie_files.parse_cookie_file(file.read(cookie_files.MAX_FILE_BYTES + 1), time.time())
+    seeded = seeding.add_with_login(fleet, name, fields, login)
+    for notice in filter(None, [*login.problems, *seeded.problems, profiles.first_snapshot(fleet, name)]):
+        tell(notice)
+    contents = f"{_count(len(seeded.cookies), 'cookie')} and {_count(seeded.items, 'localStorage item')}"
+    _report(fleet, name, as_json, f"Added {name} with {contents}.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+@cli.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--dry-run", is_flag=True, help="Check the file and show the result, but register nothing.")
+@json_option
+def import_profiles(file: BinaryIO, dry_run: bool, as_json: bool) -> None:
+    """Register the profiles of a CSV file, all or none.
+
+    Its columns are name, dir, proxy, account, tags and browser; only name is required. Relative paths start at
+    the file's folder. Rows that are registered already are left alone. '-' reads stdin.
+    """
+    import os
+
+    from profilelease.cli.output import print_json, print_line, print_table
+    from profilelease.core import profile_csv
+    from profilelease.fleet import importing
+
+    rows = profile_csv.parse_profiles(file.read(profile_csv.MAX_FILE_BYTES + 1))
+    is_stream = not os.path.isfile(file.name) or file.name.startswith(("/dev/stdin", "/dev/fd/"))
+    folder = os.getcwd() if is_stream else os.path.dirname(os.path.abspath(file.name))
+    entries = importing.import_rows(open_fleet(), rows, folder, dry_run=dry_run)
+    if as_json:
+        print_json(entries)
+        return
+    new = [entry for entry in entries if entry.new]
+    if dry_run and new:
+        print_table(
+            ("ROW", "NAME", "ACCOUNT", "TAGS", "PROXY", "DIRECTORY"),
+            [(e.row, e.name, e.account, ",".join(e.tags), e.proxy_id, e.directory) for e in new],
+        )
+    known = f" Already registered: {len(entries) - len(new):,}." if len(new) < len(entries) else ""
+    print_line(f"{'Would add' if dry_run else 'Added'} {_count(len(new), 'profile')}.{known}")
 
 
 @cli.command("set")

@@ -1,0 +1,155 @@
+"""`add --cookies`, judged by what the site and its pages see in the first lease."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import profilelease
+from tests.support import stores
+from tests.support.commands import PROFILELEASE, cli, report
+from tests.support.needs import ROOT, need
+from tests.support.waiting import until
+
+STORAGE = "Array.from(localStorage, (_, n) => localStorage.key(n)).map(k => [k, localStorage.getItem(k)])"
+
+
+@pytest.fixture(autouse=True)
+def _browser():
+    need("chromium")
+
+
+def session_login(shop, account):
+    with urllib.request.urlopen(f"{shop.url}/login?account={account}&cookie=session") as response:
+        return response.headers["Set-Cookie"].split(";")[0].removeprefix("login=")
+
+
+def state_file(folder, cookies=(), **storage):
+    origins = [
+        {"origin": origin, "localStorage": [{"name": k, "value": v} for k, v in items.items()]}
+        for origin, items in storage.items()
+    ]
+    (path := folder / "state.json").write_text(json.dumps({"cookies": list(cookies), "origins": origins}))
+    return path
+
+
+def visit(name, shop, *, launch=False):
+    """Who is logged in, and what the page finds in localStorage."""
+    with profilelease.acquire(name, wait=60) as lease, sync_playwright() as playwright:
+        if launch:
+            context = playwright.chromium.launch_persistent_context(**lease.playwright_options)
+        else:
+            context = playwright.chromium.connect_over_cdp(lease.cdp_url).contexts[0]
+        page = context.new_page()
+        page.goto(f"{shop.url}/account")
+        return page.locator("#account").all_inner_texts(), dict(page.evaluate(STORAGE))
+
+
+def test_the_example_s_export_is_there_for_a_launcher_and_the_site_hears_nothing(shop, tmp_path):
+    export = [sys.executable, ROOT / "examples/files/export_login.py", "--shop", shop.url]
+    subprocess.run([*export, "ann", tmp_path / "state.json"], check=True, timeout=120)
+    shop.requests.clear()
+
+    done = cli("add", "shop-1", "--cookies", tmp_path / "state.json")
+
+    assert (done.stdout, done.stderr) == ("Added shop-1 with 1 cookie and 1 localStorage item.\n", "")
+    assert shop.requests == []
+    assert visit("shop-1", shop, launch=True) == (["ann"], {"currency": "EUR"})
+
+
+KILLED_IN_A_STEP = """
+import os, signal, profilelease
+from websockets.sync.client import connect
+with profilelease.acquire("p") as lease, connect(lease.cdp_url), lease.step("pay", sensitive=True):
+    print(flush=True)
+    signal.pause()
+"""
+
+
+def test_a_session_cookie_and_storage_survive_a_kill_of_the_first_browser(shop, tmp_path):
+    cookie = {"name": "login", "value": session_login(shop, "ann"), "domain": shop.host, "expires": -1}
+    items = {"large": "x" * 2_000_000, "__proto__": '"); alert("é😀\u2028', "": "no name"}
+    storage = {"https://a.example": {"k": "v"}, shop.url: items}
+    cli("add", "p", "--dir", tmp_path / "p", "--cookies", state_file(tmp_path, [cookie], **storage))
+
+    with subprocess.Popen([sys.executable, "-c", KILLED_IN_A_STEP], stdout=subprocess.PIPE) as worker:
+        try:
+            assert worker.stdout.readline()
+            (browser,) = [e.detail["pid"] for e in stores.trail("p") if e.kind == "browser_started"]
+            os.killpg(browser, signal.SIGKILL)
+        finally:
+            worker.kill()
+    until(lambda: stores.profile("p").state == "manual_review")
+    cli("resolve", "p", "--as", "cancel")
+
+    assert visit("p", shop) == (["ann"], items)
+
+
+def test_each_cookie_that_is_left_out_is_reported_and_the_rest_are_kept(shop, tmp_path):
+    (tmp_path / "cookies.txt").write_text(
+        "# Netscape HTTP Cookie File\n"
+        ".co.uk\tTRUE\t/\tFALSE\t0\twide\tsecret-1\n"
+        "shop.example\tFALSE\t/\tFALSE\t1\told\tsecret-2\n"
+        f"#HttpOnly_{shop.host}\tFALSE\t/\tFALSE\t0\tlogin\treplaced\n"
+        f"#HttpOnly_{shop.host}\tFALSE\t/\tFALSE\t0\tlogin\t{session_login(shop, 'bob')}\n"
+    )
+
+    done = cli("add", "p", "--cookies", tmp_path / "cookies.txt")
+
+    expired, refused = done.stderr.splitlines()
+    assert "Line 3 was left out: it has expired" in expired
+    assert "Line 2 was left out: the browser refused it" in refused
+    assert "secret" not in done.stderr
+    assert visit("p", shop) == (["bob"], {})
+
+
+def test_storage_that_the_browser_refuses_is_reported(tmp_path):
+    storage = {
+        "https://full.example": {"a": "x" * 6_000_000, "b": "fits"},
+        "http://always-https.dev": {"a": "b"},
+    }
+
+    done = cli("add", "p", "--cookies", state_file(tmp_path, **storage))
+
+    assert "refused 1 of the 2 localStorage items of https://full.example" in done.stderr
+    assert "refused 1 of the 1 localStorage items of http://always-https.dev" in done.stderr
+    assert done.stdout == "Added p with 0 cookies and 1 localStorage item.\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('{"cookies": [', "JSON is broken"), (".co.uk\tTRUE\t/\tFALSE\t0\ta\tb", "the browser refused it")],
+)
+def test_a_bad_file_registers_nothing(text, cause, home):
+    assert cause in cli("add", "p", "--cookies", "-", input=text, code=2).stderr
+    assert report("list") == []
+    assert not list(home.rglob("Local State"))
+
+
+def test_a_directory_with_files_is_not_overwritten(tmp_path):
+    (tmp_path / "Local State").write_text("{}")
+    text = "a.example\tFALSE\t/\tFALSE\t0\ta\tb"
+
+    done = cli("add", "p", "--dir", tmp_path, "--cookies", "-", input=text, code=2)
+
+    assert "already has files" in done.stderr
+    assert os.listdir(tmp_path) == ["Local State"]
+
+
+def test_a_killed_import_registers_nothing_and_can_be_repeated(tmp_path):
+    many = {f"https://site-{n}.example": {"k": "v"} for n in range(500)}
+    add = ["add", "p", "--dir", tmp_path / "p", "--cookies", tmp_path / "state.json"]
+    state_file(tmp_path, **many)
+    with subprocess.Popen([*PROFILELEASE, *add]) as adding:
+        until(Path(tmp_path, "p/.profilelease/import/Default/Local Storage").exists)
+        adding.kill()
+    assert report("list") == []
+
+    state_file(tmp_path, **{"https://a.example": {"k": "v"}})
+    assert "1 localStorage item" in cli(*add).stdout
