@@ -1,0 +1,113 @@
+"""The crash sweep: interrupt an operation at each of its changes to a file, recover, and check everything.
+
+kill    SIGKILL, just before the change
+refuse  that call, and each later one that needs space, fails with ENOSPC
+fill    the tmpfs that holds everything is really filled up, just before the change
+"""
+
+import argparse
+import importlib
+import itertools
+import logging
+import os
+import pkgutil
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import profilelease
+from tests.proof.crashes.processes import MODES, Fork, Tripwire, make_space
+from tests.proof.crashes.scenarios import SCENARIOS
+from tests.support.isolation import keep_to_loopback
+from tests.support.needs import need
+from tests.support.postgres import Postgres
+
+MAX_FAILURES = 5  # of one sweep
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        "python -m tests.proof.crashes", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--scenario", choices=SCENARIOS, action="append")
+    parser.add_argument("--mode", choices=MODES, action="append")
+    parser.add_argument("--every-write", action="store_true", help="otherwise a run of writes is one point")
+    parser.add_argument("--points", default="0:", metavar="START:STOP:STEP", help="a slice of the points")
+    options = parser.parse_args()
+    if "TRIPWIRE_FILLER" not in os.environ:
+        return start_again_with_tripwire()
+    del os.environ["LD_PRELOAD"]
+    disk = Path(os.environ["TRIPWIRE_FILLER"]).parent
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "none", disk], check=True)
+    os.environ["PROFILELEASE_HOME"] = str(disk / "root/home")
+    # No browser is launched here, but each guard asks for its version.
+    browser = disk / "chromium"
+    browser.write_text("#!/bin/sh\necho Chromium 150.0.1.2\n")
+    browser.chmod(0o755)
+    os.environ["PROFILELEASE_BROWSER"] = str(browser)
+    logging.disable(logging.WARNING)
+    for module in pkgutil.walk_packages(profilelease.__path__, "profilelease."):
+        if not any(part in module.name for part in ("__main__", ".web", ".macos", ".shim", ".s3")):
+            importlib.import_module(module.name)
+    sweeps = itertools.product(options.scenario or SCENARIOS, options.mode or MODES)
+    return sum([sweep(name, mode, disk, options) for name, mode in sweeps]) > 0
+
+
+def start_again_with_tripwire():
+    """In namespaces of its own: the disk is private, and no process outlives the sweep."""
+    keep_to_loopback()
+    with tempfile.TemporaryDirectory(prefix="sweep") as folder, Postgres() as server:
+        library, disk = Path(folder, "tripwire.so"), Path(folder, "disk")
+        disk.mkdir()
+        source = Path(__file__).with_name("tripwire.c")
+        subprocess.run([need("gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
+        user = [] if os.geteuid() == 0 else ["--map-root-user"]
+        spaces = [need("unshare"), *user, "--mount-proc", "--pid", "--fork", "--kill-child"]
+        settings = ["env", f"LD_PRELOAD={library}", f"TRIPWIRE_FILLER={disk / 'filler'}"]
+        settings.append(f"SWEEP_POSTGRES={server.url}")
+        ours = {name: value for name, value in os.environ.items() if not name.startswith("PROFILELEASE_")}
+        again = [sys.executable, "-m", "tests.proof.crashes", *sys.argv[1:]]
+        return subprocess.run([*spaces, *settings, *again], env=ours).returncode
+
+
+def sweep(name, mode, disk, options):
+    """Returns the number of points that failed."""
+    root, template, scenario = disk / "root", disk / "template", SCENARIOS[name]
+    make_space()
+    for folder in (root, template):
+        shutil.rmtree(folder, ignore_errors=True)
+    root.mkdir()
+    assert Fork(scenario(root).prepare).wait() == 0
+    root.rename(template)
+    points = failures = 0
+    bounds = [int(each) if each else None for each in options.points.split(":")]
+    for point in itertools.islice(itertools.count(), *bounds):
+        make_space()
+        shutil.rmtree(root, ignore_errors=True)
+        shutil.copytree(template, root, symlinks=True)
+        tripwire = Tripwire(mode, point, options.every_write)
+        if Fork(lambda wire=tripwire: interrupt(scenario(root), wire)).wait():
+            failures += 1
+            replay = f"--scenario {name} --mode {mode} --points {point}:{point + 1}"
+            print(
+                f"FAILED at {tripwire.struck or 'no point'}: {replay}{' --every-write' * options.every_write}"
+            )
+        if not tripwire.struck or failures == MAX_FAILURES:
+            break
+        points += 1
+    print(f"{name:9} {mode:7} {points:4} points, {failures} failed", flush=True)
+    return failures
+
+
+def interrupt(scenario, tripwire):
+    scenario.run(tripwire)
+    make_space()
+    scenario.check(tripwire)
+    for log in scenario.root.glob("home/guard.log"):
+        assert "Traceback" not in log.read_text(), log.read_text()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,111 @@
+"""Running the real program and real guards in forked processes, which saves each its start-up."""
+
+import ctypes
+import io
+import os
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from profilelease.cli.main import main
+from profilelease.client import guard
+
+MODES = ("kill", "refuse", "fill")  # in the order of tripwire.c
+TIMEOUT_S = 120
+
+
+class Tripwire:
+    def __init__(self, mode, point, every_write=False):
+        self.mode, self._settings = mode, (ctypes.c_long(point), MODES.index(mode), every_write)
+        self._library = ctypes.CDLL(None)
+        self._library.tripwire_struck.restype = ctypes.c_char_p
+        self._library.tripwire_reset()
+
+    @property
+    def struck(self):
+        """The call at which it did, or nothing."""
+        return self._library.tripwire_struck().decode()
+
+    def arm(self):
+        """For this process. Once its disk is full, each sleep skips ahead: waiting would not make space."""
+        read_clock, sleep, skipped = time.clock_gettime, time.sleep, [0]
+
+        def hurried_sleep(seconds):
+            skipped[0] += 100 * seconds if self.struck else 0
+            sleep(0.001 if self.struck else seconds)
+
+        time.clock_gettime, time.sleep = lambda clock: read_clock(clock) + skipped[0], hurried_sleep
+        self._library.tripwire_arm(*self._settings)
+
+
+class Fork:
+    """Runs `work` in a child, for at most TIMEOUT_S."""
+
+    def __init__(self, work):
+        sys.stdout.flush()
+        self.pid, self.returncode = os.fork(), None
+        if self.pid:
+            return
+        try:
+            signal.alarm(TIMEOUT_S)
+            work()
+        except BaseException:
+            traceback.print_exc(file=sys.__stderr__)
+            os._exit(1)
+        os._exit(0)
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        return self.returncode
+
+
+def make_space():
+    Path(os.environ["TRIPWIRE_FILLER"]).unlink(missing_ok=True)
+
+
+def fork_guards(first=None):
+    """Have this process fork its guards. The tripwire `first` is for the first. Returns a list of them."""
+    started = []
+
+    def popen(command, pass_fds, **_):
+        def become_guard():
+            os.setsid()
+            (line,) = pass_fds
+            os.closerange(3, line)
+            os.closerange(line + 1, 1024)
+            code, *arguments = command[command.index("-c") + 1 :]
+            sys.argv = ["-c", *arguments]
+            if first and not started:
+                first.arm()
+            exec(code, {})
+
+        started.append(Fork(become_guard))
+        return started[-1]
+
+    guard.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": popen})
+    return started
+
+
+def command(*arguments, tripwire=None):
+    """Run the program. Without a tripwire it must succeed; with one, it may die or fail with a message."""
+
+    def run():
+        sys.argv, output = ["profilelease", *map(str, arguments)], io.StringIO()
+        if tripwire:
+            tripwire.arm()
+        with redirect_stdout(output), redirect_stderr(output), pytest.raises(SystemExit) as end:
+            main()
+        excused = tripwire and tripwire.struck and output.getvalue()
+        assert not end.value.code or excused, f"{arguments} exited with {end.value.code}: {output.getvalue()}"
+
+    code = Fork(run).wait()
+    make_space()
+    assert code == 0 or (code == -signal.SIGKILL and tripwire and tripwire.struck), f"{arguments} gave {code}"

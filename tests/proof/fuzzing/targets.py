@@ -1,0 +1,213 @@
+"""Each target takes any bytes. Its parser may refuse them in the one way that it documents, and what it accepts
+must be safe to use. SEEDS are sound inputs for the fuzzer to start from."""
+
+import asyncio
+import io
+import json
+import os
+import struct
+from contextlib import suppress
+from types import SimpleNamespace
+
+import google_crc32c
+
+from profilelease.backups import manifest as manifests
+from profilelease.browsers import leveldb as leveldbs
+from profilelease.core.cookie_files import parse_cookie_file
+from profilelease.core.errors import InvalidInput
+from profilelease.core.profile_csv import parse_profiles
+from profilelease.core.proxy import parse_proxy
+from profilelease.guard import socks as socks5
+from profilelease.guard.cdp import Framer, Pipe
+from profilelease.guard.relay import Relay
+
+GATE = "socks5://127.0.0.1:1"
+
+
+def socks(data):
+    with suppress(socks5.SocksError):
+        if (size := socks5.parse_greeting(data)) is not None:
+            assert size <= len(data)
+            assert socks5.parse_greeting(data[: size - 1]) is None
+    try:
+        request = socks5.parse_request(data)
+    except socks5.SocksError:
+        return
+    if request is None:
+        assert len(data) < 262, "a client can make the gate wait for ever more"
+        return
+    host, port, size = request
+    assert all(33 <= ord(letter) < 127 and letter not in "/@#?\\" for letter in host), (
+        "it could end a request line"
+    )
+    assert socks5.parse_request(data[: size - 1]) is None
+    assert socks5.parse_request(data[:size]) == request
+    assert socks5.parse_request(socks5.request(host, port))[1] == port
+
+
+def framing(data):
+    """However the stream is cut up, the same messages come out, or one was too long."""
+    size, stream, limit = 1 + sum(data[:1]) % 40, data[1:], 32
+    framer, found = Framer(limit), []
+    too_long = max(map(len, stream.split(b"\0"))) > limit
+    try:
+        for start in range(0, len(stream), size):
+            found += framer.feed(stream[start : start + size])
+    except ValueError:
+        assert too_long
+    else:
+        assert not too_long
+        assert found == stream.split(b"\0")[:-1]
+
+
+class _Browser:
+    """The far end of the pipe. It answers as Chromium does, with text that a page has chosen."""
+
+    def __init__(self):
+        self.pipe, self.calls, self.text = Pipe(), [], ""
+        self.pipe.connection_made(self)
+
+    def is_closing(self):
+        return False
+
+    def get_write_buffer_size(self):
+        return 0
+
+    def write(self, data):
+        assert data.index(b"\0") == len(data) - 1, "a client ended a message early"
+        self.calls.append(call := json.loads(data[:-1].decode(errors="replace")))
+        attaches = call["method"] == "Target.attachToBrowserTarget"
+        result = {"sessionId": f"S{call['id']}" if attaches else self.text}
+        session = {"sessionId": call["sessionId"]} if "sessionId" in call else {}
+        asyncio.get_running_loop().call_soon(self.say, {"id": call["id"], "result": result, **session})
+
+    def say(self, message):
+        self.pipe.data_received(json.dumps(message, separators=(",", ":")).encode() + b"\0")
+
+
+async def _nothing(*_):
+    return {}
+
+
+async def _relay(messages):
+    browser = _Browser()
+    child = SimpleNamespace(pipe=browser.pipe, exited=asyncio.Future())
+    around = SimpleNamespace(close=_nothing, camera=SimpleNamespace(stir=lambda: None))
+    relayed, heard, overheard = Relay(around, SimpleNamespace(call=_nothing), GATE), [], []
+    client = await relayed.admit(child, heard.append, lambda: None)
+    other = await relayed.admit(child, overheard.append, lambda: None)
+    for message in messages:
+        heard.clear()
+        browser.calls.clear()
+        browser.text = message.decode(errors="surrogateescape")
+        client.received(message)
+        await asyncio.sleep(0)
+        assert not overheard, "one client got another's reply"
+        if client not in relayed.clients:
+            break
+        (reply,) = heard
+        assert json.loads(reply)["id"] == json.loads(message.decode(errors="replace"))["id"]
+        for call in browser.calls:
+            assert call["sessionId"], "a client reached the guard's own session"
+            assert call["method"] != "Browser.close"
+            if call["method"] == "Target.createBrowserContext":
+                assert not {"proxyServer", "proxyBypassList"} & set(call.get("params", ()))
+        event = {"method": "Page.event", "params": {"sessionId": browser.text}}
+        browser.say({**event, "sessionId": other.root.decode()})
+        assert (len(heard), json.loads(overheard.pop())) == (1, event)
+
+
+def relay(data, loop=asyncio.new_event_loop()):  # noqa: B008
+    loop.run_until_complete(_relay(data.split(b"\0")[:8]))
+
+
+def _checksum(data):
+    crc = google_crc32c.value(data)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def _varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _table(index, compression):
+    blocks = b"".join(block + _checksum(block) for block in (b"data\0", index + bytes([compression])))
+    handles = b"".join(map(_varint, (0, 4, 9, len(index))))
+    return blocks + handles.ljust(40, b"\0") + bytes.fromhex("57fb808b247547db")
+
+
+def leveldb(data):
+    """As it is, and inside sound checksums, which no fuzzer would guess."""
+    record = _checksum(b"\1" + data) + struct.pack("<HB", len(data), 1) + data
+    for log in (data, record):
+        for read in (leveldbs.check_log, leveldbs.read_manifest):
+            with suppress(leveldbs.Damaged):
+                read(io.BytesIO(log))
+    for table in (data, _table(data, 0), _table(data, 1)):
+        with suppress(leveldbs.Damaged):
+            leveldbs.check_table(io.BytesIO(table), len(table), every_block=True)
+
+
+def _or_refusal(parse, *arguments):
+    try:
+        return parse(*arguments)
+    except InvalidInput as error:
+        assert str(error).isprintable(), "a file's control characters would reach a terminal"  # noqa: PT017
+        assert len(str(error)) < 2000  # noqa: PT017
+        return None
+
+
+def manifest(data):
+    if (parsed := _or_refusal(manifests.parse, data)) is None:
+        return
+    paths = [os.path.normpath(f"/profile/{entry.path}") for entry in parsed.entries]
+    assert all(path.startswith("/profile/") for path in paths)
+    assert len(set(paths)) == len(paths)
+    assert manifests.parse(manifests.render(parsed)) == parsed
+
+
+def cookies(data):
+    if found := _or_refusal(parse_cookie_file, data, 1e9):
+        assert all(problem.isprintable() for problem in found.problems)
+        json.dumps([found.cookies, found.local_storage], allow_nan=False)
+        for cookie in found.cookies:
+            assert not set(cookie["name"] + cookie["value"]) & set(";\r\n\0")
+
+
+def csv(data):
+    rows = _or_refusal(parse_profiles, data) or []
+    assert len({row.name for row in rows}) == len(rows)
+    for row in rows:
+        for text in (row.name, row.dir or "", row.account or "", *row.tags):
+            assert min(text.encode(), default=32) >= 32
+        assert row.proxy is None or parse_proxy(row.proxy.url) == row.proxy
+
+
+_INDEX = b"\0\1\2k\0\4" + bytes(4) + b"\1\0\0\0"
+_PACK = b"00000001-0123456789abcdef.pack.age"
+_COOKIE = b'"name":"__Host-a","value":"b","domain":"shop.example","path":"/","expires":2e9,"secure":true'
+SEEDS = {
+    socks: [b"\5\1\0", *(socks5.request(host, 443) for host in ("shop.example", "127.0.0.1", "::1"))],
+    framing: [b'\3{"id":1}\0{"id":2}\0{"id"'],
+    relay: [
+        b'{"id":1,"method":"Page.navigate","params":{"url":"\\ud800"},"sessionId":"S9"}\0{"id":2,"method":"Browser.close"}',
+        b'{"id":3,"method":"Target.createBrowserContext","params":{"proxyServer":"%b","proxyBypassList":"*"}}'
+        % GATE.encode(),
+        b'{"id":4,"method":"ProfileLease.checkpoint","params":{"name":"a","data":[1.5,null]}}',
+    ],
+    leveldb: [b"\1\3abc\2\5\7\0\4\x40\1a\1z\6\0\4", _INDEX, b"\x0e\x34" + _INDEX, _table(_INDEX, 0)],
+    manifest: [
+        b"profilelease-snapshot 1\npack %b 100\ndir 700 Default\nfile 600 Default/a\\0040b\nchunk %b 10 %b 5\n"
+        % (_PACK, b"a" * 64, _PACK)
+    ],
+    cookies: [
+        b"# Netscape HTTP Cookie File\n#HttpOnly_.shop.example\tTRUE\t/\tTRUE\t2000000000\tlogin\tabc\n",
+        b'{"cookies":[{%b,"sameSite":"None","partitionKey":"https://a.example"}],"origins":[{"origin":'
+        b'"https://shop.example:8443","localStorage":[{"name":"k","value":"v"}]}]}' % _COOKIE,
+    ],
+    csv: [
+        b'name,dir,proxy,account,tags,browser\nshop-1,/a/b,socks5://u:p%40@host:1080,ann,"a,b",/bin/c\n',
+        "sep=;\r\nName;Proxy\r\nladen-ü;https://[::1]:8080\r\n".encode("utf-16"),
+    ],
+}
+TARGETS = {target.__name__: target for target in SEEDS}

@@ -1,0 +1,26 @@
+"""A sample of the crash sweep's points. `python -m tests.proof.crashes` tries them all."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.proof.crashes.scenarios import SCENARIOS
+from tests.support.needs import ROOT, need
+
+
+def sweep(*arguments):
+    need("gcc")
+    command = [sys.executable, "-m", "tests.proof.crashes", *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return [int(count) for count in re.findall(r"(\d+) points, 0 failed", done.stdout)]
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("mode", "points"), [("kill", "1::6"), ("refuse", "2::11"), ("fill", "5::17")])
+def test_each_operation_survives_an_interruption(mode, points):
+    struck = sweep("--mode", mode, "--points", points)
+    assert len(struck) == len(SCENARIOS)
+    assert all(struck), "the tripwire never struck"
