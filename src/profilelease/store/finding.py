@@ -66,7 +66,8 @@ def _past_term(store: Store, start: str, after: str) -> tuple[str, str, tuple[st
     sql = "SELECT coalesce(min(term), lower(?)) FROM search_terms WHERE profile = ? AND term >= lower(?)"
     term = store.database.query(sql, (start, after, start))[0][0]
     past = """(term, search_terms.profile) > (?, ?) AND term = (
-        SELECT min(own.term) FROM search_terms AS own WHERE own.profile = search_terms.profile AND own.term >= lower(?))"""
+        SELECT min(own.term) FROM search_terms AS own
+        WHERE own.profile = search_terms.profile AND own.term >= lower(?))"""
     return "term, search_terms.profile", past, (term, after, start)
 
 

@@ -3,52 +3,52 @@
 import click
 
 from profilelease.cli.group import PROFILE, cli, json_option, open_fleet, tell
-from profilelease.core.errors import InvalidInput, ProfileLeaseError, StoreUnavailable, UnknownProfile
+from profilelease.core.errors import InvalidInput, ProfileLeaseError, UnknownProfile
 from profilelease.core.names import printable
-
-WATCH_EVERY_S = 1.0
 
 
 @cli.command()
 @click.argument("name", type=PROFILE, required=False)
 @click.option(
-    "--watch", is_flag=True, help="Keep doing so until interrupted. With --json, one line a decision."
+    "--watch", is_flag=True, help="Keep doing so, and send webhooks. With --json, one line a decision."
 )
 @json_option
 def recover(name: str | None, watch: bool, as_json: bool) -> None:
     """Drive lapsed leases to their decisions."""
-    import time
-
-    import msgspec
-
     from profilelease.cli.output import print_json, print_line
     from profilelease.core import incidents
     from profilelease.fleet import rounds, views
 
-    fleet, told = open_fleet(), dict[str, str]()
-    while True:
-        try:
-            reports = rounds.make_round(fleet, name, watching=watch)
-        except StoreUnavailable as error:
-            if not watch:
-                raise
-            reports = {"": rounds.Report(waiting=str(error))}
-        waiting = {each: report.waiting for each, report in reports.items() if report.waiting}
-        for each in waiting.keys() - told.keys():
-            tell(f"{each}: {waiting[each]}" if each else waiting[each])
-        told = waiting
-        decided = [report.decided for report in reports.values() if report.decided]
-        if as_json and not watch:
-            print_json([views.incident_view(incident) for incident in decided])
-        else:
-            for incident in decided:
-                as_line = msgspec.json.encode(views.incident_view(incident)).decode()
-                print_line(as_line if as_json else incidents.summary(incident))
-        if not watch:
-            break
-        time.sleep(WATCH_EVERY_S)
-    if not (as_json or decided or waiting):
+    if watch:
+        return _watch(name, as_json)
+    reports = rounds.make_round(open_fleet(), name)
+    waiting = {each: report.waiting for each, report in reports.items() if report.waiting}
+    for each, why in waiting.items():
+        tell(f"{each}: {why}")
+    decided = [report.decided for report in reports.values() if report.decided]
+    if as_json:
+        return print_json([views.incident_view(incident) for incident in decided])
+    for incident in decided:
+        print_line(incidents.summary(incident))
+    if not (decided or waiting):
         print_line("Nothing to recover.")
+    return None
+
+
+def _watch(name: str | None, as_json: bool) -> None:
+    import json
+
+    import msgspec
+
+    from profilelease.cli.output import print_line
+    from profilelease.core import incidents
+    from profilelease.fleet import patrol, views, webhooks
+
+    fleet = open_fleet()
+    with webhooks.sending(fleet, tell):
+        for incident in patrol.patrol(fleet, name, tell):
+            record = msgspec.to_builtins(views.incident_view(incident))
+            print_line(json.dumps(record) if as_json else incidents.summary(incident))
 
 
 @cli.command()

@@ -1,0 +1,74 @@
+"""Access tokens, and the passes that stand in for them in a browser. Only digests come here."""
+
+from profilelease.core.access import Role, Token
+from profilelease.store.database import Conflict
+from profilelease.store.store import Store
+
+_SELECT = "SELECT name, role, created_at FROM access_tokens"
+
+
+def _read(store: Store, sql: str, *values: object) -> list[Token]:
+    return [Token(name, Role(role), at) for name, role, at in store.database.query(sql, values)]
+
+
+def tokens(store: Store) -> list[Token]:
+    return _read(store, f"{_SELECT} ORDER BY name")
+
+
+def digests(store: Store) -> list[str]:
+    return [digest for (digest,) in store.database.query("SELECT digest FROM access_tokens")]
+
+
+def by_digest(store: Store, digest: str) -> Token | None:
+    return next(iter(_read(store, f"{_SELECT} WHERE digest = ?", digest)), None)
+
+
+def by_cookie(store: Store, digest: str) -> Token | None:
+    sql = f"""{_SELECT} JOIN passes ON passes.token = access_tokens.digest
+              WHERE passes.digest = ? AND kind = 'cookie' AND expires_at > ?"""
+    return next(iter(_read(store, sql, digest, store.now())), None)
+
+
+def add_token(store: Store, token: Token, digest: str) -> bool:
+    """False if the name is taken."""
+    values = (token.name, token.role.value, digest, token.created_at)
+    try:
+        store.database.commit([("INSERT INTO access_tokens VALUES (?, ?, ?, ?)", values)])
+    except Conflict:
+        return False
+    return True
+
+
+def delete_token(store: Store, name: str) -> None:
+    store.database.commit(
+        [
+            ("DELETE FROM passes WHERE token = (SELECT digest FROM access_tokens WHERE name = ?)", (name,)),
+            ("DELETE FROM access_tokens WHERE name = ?", (name,)),
+        ]
+    )
+
+
+def add_pass(store: Store, kind: str, digest: str, token_digest: str, life_s: float) -> None:
+    now = store.now()
+    store.database.commit(
+        [
+            ("DELETE FROM passes WHERE expires_at <= ?", (now,)),
+            ("INSERT INTO passes VALUES (?, ?, ?, ?)", (digest, kind, token_digest, now + life_s)),
+        ]
+    )
+
+
+def link_exists(store: Store, digest: str) -> bool:
+    return bool(store.database.query("SELECT 1 FROM passes WHERE digest = ? AND kind = 'link'", (digest,)))
+
+
+def turn_link_into_cookie(store: Store, link_digest: str, cookie_digest: str, life_s: float) -> None:
+    """One statement, so that of two who bring the same link, one gets a cookie that works."""
+    sql = """UPDATE passes SET kind = 'cookie', digest = ?, expires_at = ?
+             WHERE digest = ? AND kind = 'link' AND expires_at > ?"""
+    now = store.now()
+    store.database.commit([(sql, (cookie_digest, now + life_s, link_digest, now))])
+
+
+def delete_pass(store: Store, digest: str) -> None:
+    store.database.commit([("DELETE FROM passes WHERE digest = ?", (digest,))])

@@ -1,0 +1,189 @@
+"""The JSON API. A route that names no role is open to every token."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Depends, Query
+from msgspec import Meta, Struct
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from profilelease.core.ledger import Risk
+from profilelease.core.names import MAX_TEXT_CHARS, check_name
+from profilelease.core.records import Incident, Ruling
+from profilelease.core.requests import Rule
+from profilelease.core.states import State, Verdict
+from profilelease.fleet import oversight, profiles, restoring, snapshot_views, views
+from profilelease.fleet.fleet import Fleet
+from profilelease.store import queries
+from profilelease.web.context import Admin, Name, Reviewer, TheFleet, TheVisits
+from profilelease.web.rendering import as_json
+from profilelease.web.schemas import body_of, described
+
+After = Annotated[str, Query(description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+
+router = APIRouter(prefix="/api/v1", default_response_class=Response)
+
+
+class NewVerdict(Struct, frozen=True, forbid_unknown_fields=True):
+    verdict: Verdict
+    step_done: Annotated[bool, Meta(description="With `resume`: the unfinished step went through.")] = False
+    note: Annotated[str, Meta(max_length=MAX_TEXT_CHARS)] = ""
+
+
+class NewRule(Struct, frozen=True, forbid_unknown_fields=True):
+    risk: Literal["harmless", "sensitive"]
+    pattern: str
+    profile: str | None = None
+
+
+class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
+    pattern: Annotated[
+        str, Meta(description="The URL of one of the incident's plain writes, less its query.")
+    ]
+
+
+class Restore(Struct, frozen=True, forbid_unknown_fields=True):
+    snapshot: str
+
+
+def _screenshot_path(fleet: Fleet, incident: Incident | None) -> str | None:
+    if incident and queries.sealed_screenshot(fleet.store, incident.profile, incident.token):
+        return f"{router.prefix}/incidents/{incident.id}/screenshot"
+    return None
+
+
+def incident_view(fleet: Fleet, incident: Incident) -> views.IncidentView:
+    return views.incident_view(incident, _screenshot_path(fleet, incident))
+
+
+@router.get("/fleet", **described(oversight.FleetView))
+def get_fleet(fleet: TheFleet) -> Response:
+    """Profiles by state, and the reviews that are open."""
+    return as_json(oversight.summary(fleet))
+
+
+@router.get("/profiles", **described(oversight.ProfilePage))
+def list_profiles(
+    fleet: TheFleet,
+    state: State | None = None,
+    tag: str = "",
+    q: Annotated[str, Query(description="The start of a name or an account.")] = "",
+    after: After = "",
+    limit: Limit = 100,
+) -> Response:
+    return as_json(oversight.find_profiles(fleet, state, tag, q, after, limit))
+
+
+@router.get("/profiles/{name}", **described(views.ProfileView))
+def get_profile(fleet: TheFleet, name: Name) -> Response:
+    s = fleet.store.read(name)
+    return as_json(views.profile_view(fleet, s, _screenshot_path(fleet, s.incident)))
+
+
+@router.get("/profiles/{name}/events", **described(oversight.EventPage))
+def list_events(fleet: TheFleet, name: Name, after: After = "", limit: Limit = 100) -> Response:
+    """The trail, newest first."""
+    return as_json(oversight.trail(fleet, name, after, limit))
+
+
+@router.get("/profiles/{name}/tasks", **described(list[views.TaskView]))
+def list_tasks(fleet: TheFleet, name: Name, limit: Limit = 100) -> Response:
+    """The latest, newest first."""
+    fleet.store.read(name)
+    return as_json([views.task_view(task) for task in queries.recent_tasks(fleet.store, name, limit)])
+
+
+@router.get("/profiles/{name}/snapshots", **described(list[snapshot_views.SnapshotView]))
+def list_snapshots(fleet: TheFleet, name: Name) -> Response:
+    return as_json(snapshot_views.list_snapshots(fleet, name))
+
+
+@router.post("/profiles/{name}/restore", **described(restoring.Restoration, Restore))
+def restore_profile(
+    _: Admin, fleet: TheFleet, name: Name, body: Annotated[Restore, Depends(body_of(Restore))]
+) -> Response:
+    """Role: admin."""
+    return as_json(restoring.restore(fleet, name, body.snapshot))
+
+
+@router.post("/profiles/{name}/disable", **described(views.ProfileView))
+def disable_profile(_: Admin, fleet: TheFleet, name: Name) -> Response:
+    """Role: admin. A running task goes on."""
+    profiles.enable(fleet, name, False)
+    return get_profile(fleet, name)
+
+
+@router.post("/profiles/{name}/enable", **described(views.ProfileView))
+def enable_profile(_: Admin, fleet: TheFleet, name: Name) -> Response:
+    """Role: admin."""
+    profiles.enable(fleet, name, True)
+    return get_profile(fleet, name)
+
+
+@router.get("/reviews", **described(oversight.IncidentPage))
+def list_reviews(fleet: TheFleet, after: After = "", limit: Limit = 100) -> Response:
+    """The incidents that wait for a verdict, oldest first."""
+    return as_json(oversight.reviews(fleet, after, limit))
+
+
+@router.get("/incidents", **described(list[views.IncidentView]))
+def list_incidents(fleet: TheFleet, profile: str = "", limit: Limit = 100) -> Response:
+    """The latest of the fleet or of one profile, newest first."""
+    return as_json(oversight.latest_incidents(fleet, profile and check_name("profile name", profile), limit))
+
+
+@router.get("/incidents/{incident}", **described(views.IncidentView))
+def get_incident(fleet: TheFleet, incident: str) -> Response:
+    return as_json(incident_view(fleet, oversight.incident(fleet, incident)))
+
+
+@router.get("/incidents/{incident}/screenshot", **described("image/jpeg"))
+def get_screenshot(fleet: TheFleet, incident: str) -> Response:
+    if image := views.screenshot(fleet, oversight.incident(fleet, incident)):
+        return Response(image, media_type="image/jpeg")
+    raise HTTPException(404, "That incident has no screenshot.")
+
+
+@router.post("/incidents/{incident}/verdict", **described(views.ProfileView, NewVerdict))
+async def give_verdict(
+    me: Reviewer,
+    fleet: TheFleet,
+    visits: TheVisits,
+    incident: str,
+    body: Annotated[NewVerdict, Depends(body_of(NewVerdict))],
+) -> Response:
+    """Role: reviewer. Refused with 409 unless its profile waits on this very incident."""
+    ruling = Ruling(verdict=body.verdict, by=me.name, note=body.note, step_done=body.step_done)
+    return await run_in_threadpool(get_profile, fleet, await visits.give_verdict(fleet, incident, ruling))
+
+
+@router.post("/incidents/{incident}/harmless", **described(Rule, Endpoint))
+def call_harmless(
+    _: Reviewer, fleet: TheFleet, incident: str, body: Annotated[Endpoint, Depends(body_of(Endpoint))]
+) -> Response:
+    """Role: reviewer. Adds a harmless rule for every profile."""
+    return as_json(oversight.call_harmless(fleet, incident, body.pattern))
+
+
+@router.get("/rules", **described(list[Rule]))
+def list_rules(fleet: TheFleet) -> Response:
+    return as_json(profiles.list_rules(fleet))
+
+
+@router.post("/rules", **described(list[Rule], NewRule))
+def add_rule(_: Admin, fleet: TheFleet, body: Annotated[NewRule, Depends(body_of(NewRule))]) -> Response:
+    """Role: admin. Returns all the rules."""
+    profile = None if body.profile is None else check_name("profile name", body.profile)
+    profiles.add_rule(fleet, Risk(body.risk), body.pattern, profile)
+    return list_rules(fleet)
+
+
+@router.delete("/rules", **described(list[Rule]))
+def remove_rule(
+    _: Admin, fleet: TheFleet, risk: Literal["harmless", "sensitive"], pattern: str, profile: str = ""
+) -> Response:
+    """Role: admin. Returns the rules that are left."""
+    profiles.remove_rule(fleet, Risk(risk), pattern, check_name("profile name", profile) if profile else None)
+    return list_rules(fleet)

@@ -1,0 +1,76 @@
+"""The routes, put together behind the perimeter."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from fastapi import APIRouter, FastAPI
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
+from profilelease.fleet.fleet import Fleet
+from profilelease.web import api, forms, live, pages, rendering, schemas
+from profilelease.web.context import TheFleet
+from profilelease.web.metrics import FleetCollector
+from profilelease.web.perimeter import Perimeter
+from profilelease.web.visits import Visits
+
+router = APIRouter(include_in_schema=False)
+ROUTERS = (router, api.router, pages.router, forms.router, live.router)
+
+
+@router.get("/healthz")
+def health(fleet: TheFleet) -> Response:
+    fleet.store.now()
+    return rendering.as_json({"status": "ok"})
+
+
+@router.get("/metrics")
+def metrics(fleet: TheFleet) -> Response:
+    return Response(generate_latest(FleetCollector(fleet)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/static/{script}")
+def static(script: Literal["console.js", "live.js"]) -> Response:
+    return Response((rendering.FOLDER / "static" / script).read_bytes(), media_type="text/javascript")
+
+
+async def _on_error(connection: HTTPConnection, error: Exception) -> Response:
+    if isinstance(error, StoreUnavailable) and connection.state.token is None:
+        error = StoreUnavailable(
+            "The store cannot be reached. Try again shortly."
+        )  # no details for a stranger
+    return rendering.failure(connection, error)
+
+
+class _Console(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        bearer = {"token": {"type": "http", "scheme": "bearer"}}
+        document = super().openapi()
+        named = document.get("components", {}).get("schemas", {}) | schemas.components
+        return document | {
+            "components": {"schemas": named, "securitySchemes": bearer},
+            "security": [{"token": []}],
+        }
+
+
+def create_app(fleet: Fleet, urls: Sequence[str]) -> ASGIApp:
+    """`urls` are the console's origins, the one for links first."""
+    app = _Console(
+        title="profilelease",
+        version="1",
+        docs_url=None,  # those two pages load their scripts from other sites
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.fleet, app.state.visits, app.state.url = fleet, Visits(), urls[0]
+    for each in ROUTERS:
+        app.include_router(each)
+    for kind in (ProfileLeaseError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _on_error)
+    return Perimeter(app, fleet, urls)

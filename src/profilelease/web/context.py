@@ -1,0 +1,55 @@
+"""What a route can ask for: the fleet, the caller in a role, and a profile's name from the path."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+from urllib.parse import quote, unquote
+
+from fastapi import Depends, Path
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+
+from profilelease.core.access import Role, Token
+from profilelease.core.names import check_name
+from profilelease.fleet.fleet import Fleet
+from profilelease.web.visits import Visits
+
+# Clients resolve these two as folders, even when they are encoded.
+_DOT_SEGMENTS = {".": ".;", "..": "..;"}
+_DOT_NAMES = {segment: name for name, segment in _DOT_SEGMENTS.items()}
+
+
+def profile_path(name: str) -> str:
+    return f"/profiles/{_DOT_SEGMENTS.get(name) or quote(name, safe='')}"
+
+
+async def _name(name: Annotated[str, Path(description="The profile's name, percent-encoded.")]) -> str:
+    return check_name("profile name", _DOT_NAMES.get(name) or unquote(name))
+
+
+async def _fleet(connection: HTTPConnection) -> Fleet:
+    fleet: Fleet = connection.app.state.fleet
+    return fleet
+
+
+async def _visits(connection: HTTPConnection) -> Visits:
+    visits: Visits = connection.app.state.visits
+    return visits
+
+
+def _in_role(needed: Role) -> Callable[[HTTPConnection], Awaitable[Token]]:
+    async def check(connection: HTTPConnection) -> Token:
+        token: Token = connection.state.token
+        if not token.may(needed):
+            raise HTTPException(
+                403, f"That needs the role {needed}, and '{token.name}' has the role {token.role}."
+            )
+        return token
+
+    return check
+
+
+Name = Annotated[str, Depends(_name)]
+TheFleet = Annotated[Fleet, Depends(_fleet)]
+TheVisits = Annotated[Visits, Depends(_visits)]
+Reviewer = Annotated[Token, Depends(_in_role(Role.REVIEWER))]
+Admin = Annotated[Token, Depends(_in_role(Role.ADMIN))]

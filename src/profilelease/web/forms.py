@@ -1,0 +1,152 @@
+"""What the console's buttons do."""
+
+import re
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Form
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+
+from profilelease.core.errors import InvalidInput, ProfileLeaseError
+from profilelease.core.records import Ruling
+from profilelease.core.states import Verdict
+from profilelease.fleet import access, oversight, profiles, restoring
+from profilelease.fleet.fleet import Fleet
+from profilelease.web import api, pages
+from profilelease.web.context import Admin, Name, Reviewer, TheFleet, TheVisits, profile_path
+from profilelease.web.perimeter import cookie_name
+from profilelease.web.rendering import page, status_of
+
+Text = Annotated[str, Form()]
+Flag = Annotated[bool, Form()]
+RiskField = Annotated[Literal["harmless", "sensitive"], Form()]
+
+router = APIRouter(include_in_schema=False)
+
+
+def _go_to(path: str) -> Response:
+    return RedirectResponse(path, 303)
+
+
+@router.get("/login")
+def follow_link(request: Request, fleet: TheFleet, code: str = "") -> Response:
+    problem = "That link has been used, or is too old. Sign in with a token." if code else None
+    return _sign_in(request, fleet, access.cookie_for_link(fleet, code), "/", problem)
+
+
+@router.post("/login")
+def log_in(request: Request, fleet: TheFleet, token: Text = "", wanted: Text = "/") -> Response:
+    cookie = access.cookie_for_secret(fleet, token.strip())
+    return _sign_in(request, fleet, cookie, wanted, "That token is not known. It may have been revoked.")
+
+
+def _sign_in(
+    request: Request, fleet: Fleet, cookie: str | None, wanted: str, problem: str | None
+) -> Response:
+    if not re.fullmatch(r"/(?![/\\])[!-~]*", wanted):  # a path here, and never another site
+        wanted = "/"
+    if cookie is None:
+        return page(request, "login", 401, wanted=wanted, problem=problem)
+    response = _go_to(wanted)
+    origin = request.headers.get("origin") or request.app.state.url
+    # Lax, so that an alert's link opens signed in. The perimeter refuses whatever else another site sends.
+    response.set_cookie(
+        cookie_name(fleet),
+        cookie,
+        access.COOKIE_LIFE_S,
+        secure=origin.startswith("https:"),
+        httponly=True,
+        samesite="lax",
+    )
+    return response
+
+
+@router.post("/logout")
+def log_out(request: Request, fleet: TheFleet) -> Response:
+    access.sign_out(fleet, request.cookies.get(cookie_name(fleet), ""))
+    response = _go_to("/")
+    response.delete_cookie(cookie_name(fleet))
+    return response
+
+
+@router.post("/incidents/{incident}/verdict")
+async def give_verdict(
+    request: Request,
+    me: Reviewer,
+    fleet: TheFleet,
+    visits: TheVisits,
+    incident: str,
+    verdict: Annotated[Verdict, Form()],
+    step_done: Flag = False,
+    note: Text = "",
+) -> Response:
+    # The box belongs to `resume`, and stays ticked when the reviewer then picks another verdict.
+    ruling = Ruling(verdict=verdict, by=me.name, note=note, step_done=step_done and verdict is Verdict.RESUME)
+    try:
+        await visits.give_verdict(fleet, incident, ruling)
+    except ProfileLeaseError as error:
+        return await run_in_threadpool(
+            pages.show_incident, request, fleet, incident, status_of(error), str(error), note
+        )
+    return _go_to(f"/incidents/{incident}")
+
+
+@router.post("/verdicts")
+async def give_verdicts(
+    request: Request,
+    me: Reviewer,
+    fleet: TheFleet,
+    visits: TheVisits,
+    verdict: Annotated[Verdict, Form()],
+    incident: Annotated[list[str] | None, Form()] = None,
+    note: Text = "",
+) -> Response:
+    """Each stands alone: one that is refused does not hold up the rest."""
+    if not incident or len(incident) > pages.ROWS:
+        raise InvalidInput(f"Tick from 1 to {pages.ROWS} incidents, then give the verdict.")
+    chosen = [await run_in_threadpool(oversight.incident, fleet, each) for each in dict.fromkeys(incident)]
+    problems = {}
+    for each in chosen:
+        try:
+            await visits.give_verdict(fleet, each.id, Ruling(verdict=verdict, by=me.name, note=note))
+        except ProfileLeaseError as error:
+            problems[each.id] = str(error)
+    return page(
+        request, "verdicts", 409 if problems else 200, verdict=verdict, chosen=chosen, problems=problems
+    )
+
+
+@router.post("/incidents/{incident}/harmless")
+def call_harmless(_: Reviewer, fleet: TheFleet, incident: str, pattern: Text) -> Response:
+    oversight.call_harmless(fleet, incident, pattern)
+    return _go_to(f"/incidents/{incident}")
+
+
+@router.post("/profiles/{name}/enabled")
+def set_enabled(_: Admin, fleet: TheFleet, name: Name, enabled: Flag) -> Response:
+    profiles.enable(fleet, name, enabled)
+    return _go_to(profile_path(name))
+
+
+@router.post("/profiles/{name}/restore")
+async def restore(
+    request: Request, me: Admin, fleet: TheFleet, visits: TheVisits, name: Name, snapshot: Text
+) -> Response:
+    await visits.make_way(name, me.name, "The browser was closed for the restore.")
+    done = await run_in_threadpool(restoring.restore, fleet, name, snapshot)
+    kept = [f"The files as they were are in snapshot {done.replaced}."] if done.replaced else []
+    notice = " ".join([f"Restored snapshot {done.id}.", *kept, *done.warnings])
+    return await run_in_threadpool(pages.show_profile, request, fleet, name, notice=notice)
+
+
+@router.post("/rules")
+def add_rule(me: Admin, fleet: TheFleet, risk: RiskField, pattern: Text, profile: Text = "") -> Response:
+    api.add_rule(me, fleet, api.NewRule(risk, pattern.strip(), profile or None))
+    return _go_to("/rules")
+
+
+@router.post("/rules/remove")
+def remove_rule(me: Admin, fleet: TheFleet, risk: RiskField, pattern: Text, profile: Text = "") -> Response:
+    api.remove_rule(me, fleet, risk, pattern, profile)
+    return _go_to("/rules")

@@ -1,0 +1,107 @@
+"""The console's pages. Every token may read them."""
+
+from typing import Literal
+
+from fastapi import APIRouter
+from starlette.requests import Request
+from starlette.responses import Response
+
+from profilelease.core.ledger import Risk
+from profilelease.core.states import State
+from profilelease.fleet import oversight, profiles, snapshot_views, views
+from profilelease.fleet.fleet import Fleet
+from profilelease.store import finding, queries, rules
+from profilelease.web import api
+from profilelease.web.context import Name, TheFleet
+from profilelease.web.rendering import page
+
+ROWS = 50
+FEW = 8
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/")
+def fleet_page(
+    request: Request,
+    fleet: TheFleet,
+    state: State | Literal[""] = "",
+    tag: str = "",
+    q: str = "",
+    after: str = "",
+) -> Response:
+    tag, q = tag.strip(), q.strip()
+    found = oversight.find_profiles(fleet, state or None, tag, q, after, ROWS)
+    if q and not (found.items or state or tag or after) and (owner := oversight.profile_of_task(fleet, q)):
+        found = oversight.ProfilePage([owner], None)
+    return page(
+        request,
+        "fleet",
+        summary=oversight.summary(fleet),
+        waiting=oversight.reviews(fleet, "", FEW),
+        found=found,
+        filters={"state": state, "tag": tag, "q": q},
+        after=after,
+        states=list(State),
+    )
+
+
+@router.get("/incidents")
+def incidents_page(request: Request, fleet: TheFleet, after: str = "") -> Response:
+    return page(
+        request,
+        "incidents",
+        summary=oversight.summary(fleet),
+        waiting=oversight.reviews(fleet, after, ROWS),
+        latest=oversight.latest_incidents(fleet, None, FEW),
+        after=after,
+    )
+
+
+@router.get("/incidents/{incident}")
+def incident_page(request: Request, fleet: TheFleet, incident: str) -> Response:
+    return show_incident(request, fleet, incident)
+
+
+def show_incident(
+    request: Request, fleet: Fleet, incident_id: str, status: int = 200, problem: str = "", note: str = ""
+) -> Response:
+    incident = oversight.incident(fleet, incident_id)
+    known = rules.read(fleet.store, incident.profile)
+    return page(
+        request,
+        "incident",
+        status,
+        incident=api.incident_view(fleet, incident),
+        story=oversight.story(fleet, incident),
+        open_review=finding.open_review(fleet.store, incident.profile),
+        next_review=next(iter(finding.reviews(fleet.store, after="", limit=1)), None),
+        harmless={rule.pattern for rule in known if rule.risk is Risk.HARMLESS},
+        problem=problem,
+        note=note,
+    )
+
+
+@router.get("/profiles/{name}")
+def profile_page(request: Request, fleet: TheFleet, name: Name, after: str = "") -> Response:
+    return show_profile(request, fleet, name, after=after)
+
+
+def show_profile(request: Request, fleet: Fleet, name: str, after: str = "", notice: str = "") -> Response:
+    return page(
+        request,
+        "profile",
+        profile=views.profile_view(fleet, fleet.store.read(name)),
+        open_review=finding.open_review(fleet.store, name),
+        tasks=[views.task_view(task) for task in queries.recent_tasks(fleet.store, name, FEW)],
+        incidents=oversight.latest_incidents(fleet, name, FEW),
+        snapshots=snapshot_views.list_snapshots(fleet, name),
+        trail=oversight.trail(fleet, name, after, ROWS),
+        after=after,
+        notice=notice,
+    )
+
+
+@router.get("/rules")
+def rules_page(request: Request, fleet: TheFleet) -> Response:
+    return page(request, "rules", rules=profiles.list_rules(fleet))

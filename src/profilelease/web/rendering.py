@@ -1,0 +1,113 @@
+"""Pages, JSON and errors as responses. Templates escape everything; nothing is ever marked safe but our own CSS."""
+
+import base64
+import hashlib
+from datetime import datetime
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import urlencode, urlsplit
+
+import jinja2
+import msgspec
+from fastapi.exceptions import RequestValidationError
+from markupsafe import Markup
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from starlette.responses import HTMLResponse, Response
+
+from profilelease.core import errors
+from profilelease.core.names import printable
+from profilelease.core.states import CAUSES, VERDICTS
+from profilelease.fleet.oversight import UnknownIncident
+from profilelease.fleet.views import moment
+from profilelease.web.context import profile_path
+
+FOLDER = Path(__file__).parent
+
+# Inside each page, because the sign-in page needs it and no file is served without a token.
+_STYLE = (FOLDER / "static/console.css").read_text(encoding="utf-8")
+STYLE_HASH = "sha256-" + base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
+
+_FOR_PROGRAMS = ("/api/", "/metrics", "/healthz", "/openapi.json")
+_STATUSES: dict[type[Exception], int] = {
+    errors.InvalidInput: 400,
+    errors.UnknownProfile: 404,
+    UnknownIncident: 404,
+    errors.StoreUnavailable: 503,
+}
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """`error` names the kind, as the Python exception does. `message` says what to do."""
+
+    error: str
+    message: str
+
+
+def _site_of(url: str | None) -> str:
+    """Where a look at the account can start. Not the page itself: loading that again might repeat an action."""
+    try:
+        parts = urlsplit(url or "")
+    except ValueError:
+        return ""
+    return f"{parts.scheme}://{parts.netloc}/" if parts.scheme in ("http", "https") else ""
+
+
+def _as_datetime(at: datetime | float) -> datetime:
+    return at if isinstance(at, datetime) else moment(at)
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(FOLDER / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.globals.update(style=Markup(_STYLE), CAUSES=CAUSES, VERDICTS=VERDICTS)
+_templates.filters.update(
+    profile_path=profile_path,
+    site=_site_of,
+    moment=_as_datetime,
+    words=lambda value: str(value).replace("_", " ").capitalize(),
+    sentence=lambda text: text[:1].upper() + text[1:].removesuffix(".") + ".",
+    number="{:,}".format,
+    query=lambda fields: urlencode({name: value for name, value in fields.items() if value}),
+)
+
+
+def page(connection: HTTPConnection, template: str, status: int = 200, **values: object) -> Response:
+    html = _templates.get_template(f"{template}.html").render(values, me=connection.state.token)
+    return HTMLResponse(html, status)
+
+
+def as_json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def status_of(error: Exception) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 409)
+
+
+def failure(connection: HTTPConnection, error: Exception) -> Response:
+    """JSON for a program, and a page for a person."""
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        error = errors.InvalidInput(f"'{first['loc'][-1]}' was refused. {first['msg']}.")
+    headers = {}
+    if isinstance(error, HTTPException):
+        status, headers = error.status_code, dict(error.headers or {})
+        problem = Problem(HTTPStatus(status).name.title().replace("_", ""), error.detail)
+    else:
+        status, problem = status_of(error), Problem(type(error).__name__, printable(str(error)))
+    path, query = connection.scope["path"], connection.scope["query_string"].decode("latin-1")
+    if path.startswith(_FOR_PROGRAMS):
+        response = as_json(problem, status)
+    elif status == 401:
+        wanted = f"{path}?{query}".removesuffix("?") if connection.scope["method"] == "GET" else "/"
+        response = page(connection, "login", status, wanted=wanted, problem=None)
+    else:
+        response = page(connection, "error", status, code=HTTPStatus(status), message=problem.message)
+    response.headers.update(headers | ({"WWW-Authenticate": "Bearer"} if status == 401 else {}))
+    return response

@@ -1,0 +1,101 @@
+"""`profilelease serve`: the console, with recovery and the webhook beside it."""
+
+import contextlib
+import logging
+import re
+import signal
+import socket
+import threading
+from collections.abc import Callable, Sequence
+
+import uvicorn
+
+from profilelease.core import incidents
+from profilelease.core.errors import InvalidInput, ProfileLeaseError
+from profilelease.fleet import access, patrol, webhooks
+from profilelease.fleet.fleet import Fleet
+from profilelease.web import gestures, visits
+from profilelease.web.app import create_app
+
+MAX_CONNECTIONS = 1000
+PING_S = 10  # a page that has lost its network gives its lease back after two of these
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def serve(
+    fleet: Fleet,
+    host: str,
+    port: int,
+    urls: Sequence[str],
+    say: Callable[[str], None],
+    tell: Callable[[str], None],
+) -> None:
+    """Until SIGINT or SIGTERM. `say` is for the addresses, `tell` for notices."""
+    origins = [_origin(url) for url in urls]
+    _ = fleet.key, fleet.store_id  # a wrong key is refused now, not in the middle of a review
+    with _listen(host, port) as listener:
+        name = _EVERY_ADDRESS.get(host, host)
+        origins.append(f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}")
+        config = uvicorn.Config(
+            create_app(fleet, origins),
+            lifespan="off",
+            ws="websockets-sansio",
+            ws_max_size=gestures.MAX_MESSAGE_BYTES,
+            ws_ping_interval=PING_S,
+            ws_ping_timeout=PING_S,
+            ws_per_message_deflate=False,
+            limit_concurrency=MAX_CONNECTIONS,
+            timeout_graceful_shutdown=visits.END_WAIT_S,
+            proxy_headers=False,
+            server_header=False,
+            access_log=False,  # a login link is in its URL
+            log_level="error",
+        )
+        # uvicorn shuts down on SIGTERM and then raises it again. As an interrupt, it lets the rest end too.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with contextlib.suppress(KeyboardInterrupt), webhooks.sending(fleet, tell, origins[0]):
+            threading.Thread(
+                target=_keep_recovering, args=(fleet, tell), name="recovery", daemon=True
+            ).start()
+            say(f"The console is at {origins[0]}")
+            if code := access.first_link(fleet):
+                say(f"Sign in once, within an hour: {origins[0]}/login?code={code}")
+            if origins[0].startswith("http:") and not re.match(r"127\.|::1$", listener.getsockname()[0]):
+                tell(
+                    "Other machines can reach it, and it has no TLS. Put an HTTPS proxy in front, and give --url."
+                )
+            uvicorn.Server(config).run([listener])
+
+
+def _origin(url: str) -> str:
+    """As a browser writes it in `Origin`."""
+    origin = url.lower().removesuffix("/")
+    if not re.fullmatch(r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?", origin):
+        raise InvalidInput(
+            f"--url '{url}' is not an origin. Write it like https://console.example, with no path."
+        )
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        # With its protocol named, asyncio switches off Nagle's delay on each connection.
+        return socket.socket(
+            family, kind, protocol, socket.create_server(address[:2], family=family).detach()
+        )
+    except (OSError, UnicodeError) as error:
+        raise ProfileLeaseError(
+            f"Cannot listen on {host} port {port}: {error}. Change --host or --port."
+        ) from None
+
+
+def _keep_recovering(fleet: Fleet, tell: Callable[[str], None]) -> None:
+    """It may be cut off at any moment, as any recoverer may."""
+    while True:
+        try:
+            for incident in patrol.patrol(fleet, None, tell):
+                tell(incidents.summary(incident))
+        except Exception:  # one profile's surprise must not end recovery for all, unseen
+            logging.getLogger("profilelease").exception("A round of recovery failed.")
+            threading.Event().wait(patrol.EVERY_S * 10)

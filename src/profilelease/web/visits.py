@@ -1,0 +1,83 @@
+"""The leases of this server's live browsers."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+
+from starlette.concurrency import run_in_threadpool
+
+from profilelease.client.session import Session
+from profilelease.core.errors import Busy, LeaseLost
+from profilelease.core.records import Ruling
+from profilelease.fleet import oversight, review
+from profilelease.fleet.fleet import Fleet
+
+MAX_VISITS = 8
+MAX_VISIT_S = 4 * 3600
+END_WAIT_S = 90
+
+
+class Visit:
+    def __init__(self, person: str) -> None:
+        self.person = person
+        self.cdp_url = ""
+        self.why_over = ""
+        self.over = asyncio.Event()
+        self.released = asyncio.Event()
+
+    def stop(self, why: str) -> None:
+        self.why_over = self.why_over or why
+        self.over.set()
+
+
+class Visits:
+    """A guard reads its settings from the environment, as the server's own fleet did."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, Visit] = {}
+        # Threads of their own, so that a lease is given back however busy the routes are.
+        self._threads = ThreadPoolExecutor(MAX_VISITS, "visit")
+
+    @contextlib.asynccontextmanager
+    async def begin(self, name: str, person: str) -> AsyncIterator[Visit]:
+        await self.make_way(name, person, "You opened this profile in another page.")
+        if other := self._open.get(name):
+            raise Busy(f"{other.person} has '{name}' open in the console. Wait until they close it.")
+        if len(self._open) >= MAX_VISITS:
+            raise Busy(f"This server has {MAX_VISITS} live browsers open. Close one, then try again.")
+        visit = self._open[name] = Visit(person)
+        in_thread = asyncio.get_running_loop().run_in_executor
+        try:
+            session = Session(
+                program=f"{person} in the console",
+                profile=name,
+                purpose="visit",
+                max_runtime=MAX_VISIT_S + 60,
+            )
+            visit.cdp_url = (await in_thread(self._threads, session.begin)).cdp_url
+            try:
+                yield visit
+            finally:
+                visit.over.set()
+                result = await in_thread(self._threads, session.end)
+            if not result.get("done"):
+                raise LeaseLost(f"The browser's lease did not end cleanly. {session.explain(result)}")
+        finally:
+            del self._open[name]
+            visit.released.set()
+
+    async def make_way(self, name: str, person: str, why: str) -> None:
+        """End this person's own visit, and wait for one that is ending. Someone else's is left alone."""
+        visit = self._open.get(name)
+        if visit and (visit.person == person or visit.over.is_set()):
+            visit.stop(why)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(visit.released.wait(), END_WAIT_S)
+
+    async def give_verdict(self, fleet: Fleet, incident_id: str, ruling: Ruling) -> str:
+        """No verdict frees a profile that a browser holds, so the reviewer's own closes first. Returns its name."""
+        incident = await run_in_threadpool(oversight.awaiting_verdict, fleet, incident_id)
+        await self.make_way(incident.profile, ruling.by, "The browser was closed for your verdict.")
+        await run_in_threadpool(review.resolve, fleet, incident.profile, ruling, incident.id)
+        return incident.profile

@@ -1,0 +1,221 @@
+"""A person at the console, in real Chromium, with a real browser in its live view."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from profilelease.fleet.fleet import Fleet
+from tests.support import histories, stores
+from tests.support.console import Console
+from tests.support.needs import ROOT, need
+from tests.support.proxies import http_proxy
+from tests.support.waiting import until
+
+PATIENCE_MS = 90_000
+expect.set_options(timeout=PATIENCE_MS)
+
+# The colour of a point of the live picture, to the nearest 16th: JPEG is not exact.
+COLOUR_AT = """([x, y]) => {
+    const [r, g, b] = document.getElementById("screen").getContext("2d").getImageData(x, y, 1, 1).data;
+    return [r, g, b].map((value) => Math.round(value / 17).toString(16)).join("");
+}"""
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=need("chromium"))
+
+
+@pytest.fixture
+def console():
+    with Console() as console:
+        yield console
+
+
+@pytest.fixture
+def page(chromium, console):
+    """It fails the test on a script's error, a breach of the content policy, or a request to another host."""
+    with chromium.new_context(
+        base_url=console.url, permissions=["clipboard-read", "clipboard-write"]
+    ) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        faults = []
+        context.on("weberror", lambda event: faults.append(event.error))
+        context.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
+        context.on(
+            "request", lambda request: request.url.startswith(console.url) or faults.append(request.url)
+        )
+        yield context.new_page()
+    assert faults == []
+
+
+def sign_in(page, console, path="/", role="reviewer"):
+    page.goto(path)
+    page.get_by_label("Access token").fill(console.token(role, "rita"))
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Sign out").wait_for()
+
+
+def browse(page, url, colour, at=(5, 5)):
+    """Type an address into the live view, and wait until its picture has arrived."""
+    page.get_by_label("Address", exact=True).fill(url)
+    page.keyboard.press("Enter")
+    shows(page, colour, at)
+
+
+def shows(page, colour, at=(5, 5)):
+    until(lambda: page.evaluate(COLOUR_AT, at) == colour, f"the colour {colour} in the live view")
+
+
+def seen(shop, method, path):
+    return [request for request in shop.requests if (request.method, request.path) == (method, path)]
+
+
+def worker(shop):
+    return subprocess.Popen(
+        [sys.executable, ROOT / "examples/playwright_worker.py", "shop-1", "order-7", "--shop", shop.url]
+    )
+
+
+@pytest.mark.timeout(400)
+def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, shop):
+    with http_proxy(username="ann", password="secret") as proxy:
+        stores.add("shop-1", proxy=proxy.url)
+
+        # A new profile is logged in through the live view, by keyboard and paste.
+        sign_in(page, console, "/profiles/shop-1")
+        page.get_by_role("button", name="Open live browser").click()
+        browse(page, f"{shop.url}/login", "243")
+        assert stores.profile("shop-1").lease.owner.startswith("rita in the console")
+        page.mouse.click(*point(page, 5, 300))
+        for _ in range(5):  # past the shop's four links
+            page.keyboard.press("Tab")
+        page.keyboard.type("Anx")
+        page.keyboard.press("Backspace")
+        page.evaluate("navigator.clipboard.writeText('n Müller')")
+        page.keyboard.press("Control+v")
+        page.keyboard.press("Enter")
+        until(lambda: shop.logged_in("Ann Müller"), "the login")
+        browse(page, shop.serve("/green", "<body bgcolor=lime>"), "0f0")
+        assert ("127.0.0.1", shop.port) in proxy.targets
+        page.goto("/")  # leaving the page ends the lease
+        until(lambda: stores.profile("shop-1").state == "available", "the lease's end")
+        assert stores.profile("shop-1").incident is None
+
+        # The worker dies after the shop has taken the order, and before it hears so.
+        with shop.holding("POST", "/checkout") as held, worker(shop) as first:
+            try:
+                assert held.arrived.wait(120)
+            finally:
+                first.send_signal(signal.SIGKILL)
+            page.get_by_role("link", name="The worker died in order-7").click()  # it appears by itself
+
+        expect(page.get_by_role("heading", level=1)).to_have_text("The worker died during “checkout”")
+        expect(page.locator(".path li")).to_have_text(
+            ["Held", "Suspected stale", "Quarantined", "Inspected", "Manual review"]
+        )
+        expect(page.locator(".doubtful code")).to_have_text(["checkout", f"{shop.url}/checkout"])
+        expect(page.locator("#evidence")).to_contain_text(stores.profile("shop-1").proxy_id)
+        until(lambda: page.get_by_alt_text("last screenshot").evaluate("image => image.naturalWidth"))
+
+        page.get_by_role("button", name="Look at the account").click()
+        browse(page, f"{shop.url}/orders", "243")
+        assert seen(shop, "GET", "/orders")[-1].user == "Ann Müller"
+
+        # The live browser is still open: the verdict closes it.
+        page.get_by_role("radio", name="Resume").check()
+        page.get_by_role("checkbox", name="went through").check()
+        page.get_by_label("Note").fill("Order 1 is there.")
+        page.get_by_role("button", name="Give verdict").click()
+        expect(page.locator("#verdict")).to_contain_text("By rita")
+
+        with worker(shop) as second:
+            assert second.wait(120) == 0
+    assert [(order.account, order.ref) for order in shop.orders()] == [("Ann Müller", "order-7")]
+    assert console.client("viewer").get("/api/v1/profiles/shop-1/tasks").json()[0]["status"] == "done"
+
+
+def point(page, x, y):
+    """A point of the live picture, in the console's own window."""
+    box = page.locator("#screen").bounding_box()
+    return box["x"] + x, box["y"] + y
+
+
+PLAYGROUND = """<body bgcolor=blue style="margin: 0; height: 3000px" onscroll="document.bgColor = 'yellow'">
+<style>button { position: fixed; top: 50px; width: 100px; height: 50px }</style>
+<button style="left: 0" onclick="document.bgColor = prompt('Which colour?')">ask</button>
+<button style="left: 100px" onclick="open('/popup-page')">popup</button>
+<form method=post action=/paid><button style="left: 200px">pay</button></form>"""
+
+
+@pytest.mark.timeout(400)
+def test_the_live_view_has_a_mouse_dialogs_and_popups_but_no_way_to_the_servers_files(page, console, shop):
+    stores.add("shop-1")
+    shop.serve("/popup-page", "<body bgcolor=red style='height: 100vh' onclick='window.close()'>")
+    shop.serve("/paid", "<body bgcolor=aqua>")
+    shop.routes["POST", "/paid"] = shop.routes["GET", "/"]
+    sign_in(page, console, "/profiles/shop-1")
+    page.get_by_role("button", name="Open live browser").click()
+    browse(page, shop.serve("/play", PLAYGROUND), "00f")
+
+    page.mouse.click(*point(page, 50, 75))
+    page.get_by_label("Your answer").fill("lime")
+    page.get_by_role("button", name="OK").click()
+    shows(page, "0f0")
+    page.mouse.move(*point(page, 400, 200))
+    page.mouse.wheel(0, 300)
+    shows(page, "ff0")
+
+    page.mouse.click(*point(page, 150, 75))
+    shows(page, "f00")
+    expect(page.get_by_label("Tab", exact=True).locator("option")).to_have_count(2)
+    page.mouse.click(*point(page, 50, 75))
+    shows(page, "ff0")
+
+    page.mouse.click(*point(page, 250, 75))
+    shows(page, "243")
+    page.get_by_role("button", name="Reload").click()
+    shows(page, "0ff")
+    assert len(seen(shop, "POST", "/paid")) == 1  # a reload never sends a form again
+
+    page.get_by_label("Address", exact=True).fill("file:///etc/hostname")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("Only web pages")
+    page.keyboard.press("Escape")
+    page.keyboard.press("Escape")
+    expect(page.get_by_label("Address", exact=True)).to_be_focused()
+
+    page.get_by_role("button", name="Close browser").click()
+    expect(page.get_by_label("Live browser", exact=True)).to_be_hidden()
+    assert stores.profile("shop-1").state == "available"
+
+
+def test_reviews_appear_by_themselves_and_are_resolved_together(page, console):
+    with Fleet() as fleet:
+        for name in ("a", "b", "c"):
+            stores.add(name)
+        sign_in(page, console)
+        expect(page.get_by_text("Nothing waits for a person")).to_be_visible()
+        histories.in_review(fleet, "a")
+        page.get_by_label("Select a").check()
+        histories.in_review(fleet, "b")
+        last = histories.in_review(fleet, "c")
+    page.get_by_label("Select b").check()
+    expect(page.locator("#count-manual_review strong")).to_have_text("3")
+    page.get_by_label("Verdict for the selected").select_option("cancel")
+    page.get_by_role("button", name="Resolve selected").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("2 of 2 resolved as “cancel”")
+    assert [stores.profile(name).state for name in "abc"] == ["available", "available", "manual_review"]
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in ("/", "/incidents", "/profiles/c", "/rules", f"/incidents/{last.id}"):
+        page.goto(path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+    page.get_by_label("Note").fill("half a thought")
+    page.get_by_role("button", name="Mark harmless").click()
+    expect(page.get_by_text("Harmless from now on")).to_be_visible()
+    expect(page.get_by_label("Note")).to_have_value("half a thought")
