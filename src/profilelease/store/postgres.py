@@ -2,20 +2,48 @@
 
 Each commit is one message, which the server runs as one transaction once all of it has arrived. So a frozen
 client never holds a lock, and nothing depends on a session, as PgBouncer's transaction mode requires.
+
+Messages go through libpq's non-blocking calls, under our own deadline. No setting of the server or of TCP can
+bound the wait for a peer that is frozen: its kernel goes on acknowledging.
 """
 
-import contextlib
+import re
+import select
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import psycopg
+from psycopg import abc
+from psycopg.adapt import Transformer
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import DiagnosticField, ExecStatus
+from psycopg.pq.abc import PGconn, PGresult
 
-from profilelease.core.errors import StoreUnavailable
+from profilelease.core.errors import InvalidInput, StoreUnavailable
+from profilelease.host.clock import uptime_s
 from profilelease.store.database import Conflict, Statement
 
-WAIT_S = 5
+WAIT_S = 5  # for our turn on the connection, again for connecting to each address, and again for the answer
+WAIT_PER_STATEMENT_S = 0.005
+WAIT_PER_BYTE_S = 1e-6
+MIGRATION_WAIT_S = 300
 _MIGRATION_LOCK = 0x70726F66
+_SLICE_S = 0.1
+_MANY_STATEMENTS = 100
+_UNDEFINED_TABLE = "42P01"
+
+# Whatever the server's defaults: a writer sees the row's newest version, and a reply means that it is on disk.
+_BEFORE_COMMIT = b"""SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') IN ('off', 'local');"""
+_TEXT_COLUMN = re.compile(r"((?:^ +|ADD COLUMN )\w+ +TEXT\b)(?! COLLATE)", re.MULTILINE)
+
+Rows = list[tuple[Any, ...]]
+
+
+class _Refused(StoreUnavailable):
+    sqlstate = ""
 
 
 class PostgreSQL:
@@ -23,47 +51,168 @@ class PostgreSQL:
     shared = True
 
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._parameters = _parse(url)
+        self.place = _place(self._parameters)  # the URL without its secrets
         self._mutex = threading.Lock()
-        self._connection: psycopg.Connection[tuple[Any, ...]] | None = None
+        self._connection: psycopg.Connection[Any] | None = None
 
-    def query(self, sql: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-        with self._cursor() as cursor:
-            return cursor.execute(sql.replace("?", "%s"), values).fetchall()
+    def query(self, sql: str, values: Sequence[Any] = ()) -> Rows:
+        return self._run([(sql, values)], WAIT_S)
 
     def commit(self, statements: Sequence[Statement]) -> None:
-        with self._cursor() as cursor:
-            cursor.execute(
-                ";".join(cursor.mogrify(sql.replace("?", "%s"), values) for sql, values in statements)
-            )
+        self._run(statements, WAIT_S + WAIT_PER_STATEMENT_S * len(statements), _BEFORE_COMMIT)
 
     def schema_version(self) -> int:
-        if self.query("SELECT to_regclass('migrations')") == [(None,)]:
+        try:
+            return int(self.query("SELECT max(number) FROM migrations")[0][0])
+        except _Refused as error:
+            if error.sqlstate != _UNDEFINED_TABLE:
+                raise
             return 0
-        return int(self.query("SELECT max(number) FROM migrations")[0][0])
 
     def migrate(self, number: int, script: str) -> None:
-        with contextlib.suppress(Conflict), self._cursor() as cursor:
-            cursor.execute(
-                f"""SELECT pg_advisory_xact_lock({_MIGRATION_LOCK});
-                    CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY);
-                    INSERT INTO migrations VALUES ({number}); {script}"""
-            )
+        steps = (
+            f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})",
+            "CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY)",
+            f"INSERT INTO migrations VALUES ({number})",
+            _TEXT_COLUMN.sub(r'\1 COLLATE "C"', script),  # sorted by bytes, as in SQLite, in any locale
+        )
+        try:
+            self._run([(step, ()) for step in steps], MIGRATION_WAIT_S, _BEFORE_COMMIT)
+        except Conflict as error:
+            if self.schema_version() < number:
+                raise self._unavailable(f"migration {number} was refused: {error}") from None
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
+        if self._mutex.acquire(timeout=WAIT_S):
+            self._hang_up()
+            self._mutex.release()
 
-    @contextlib.contextmanager
-    def _cursor(self) -> Iterator[psycopg.ClientCursor[tuple[Any, ...]]]:
-        with self._mutex:
-            try:
-                if self._connection is None or self._connection.closed:
-                    self._connection = psycopg.connect(self._url, autocommit=True, connect_timeout=WAIT_S)
-                yield psycopg.ClientCursor(self._connection)
-            except psycopg.IntegrityError as error:
-                raise Conflict(str(error)) from error
-            except psycopg.Error as error:
-                raise StoreUnavailable(
-                    f"PostgreSQL cannot be used: {error}. Check it, then try again."
-                ) from error
+    def _run(self, statements: Sequence[Statement], wait_s: float, preamble: bytes = b"") -> Rows:
+        if not self._mutex.acquire(timeout=WAIT_S):
+            raise self._unavailable(f"an earlier call has had no answer in {WAIT_S} s")
+        try:
+            connection = self._connect()
+            adapter = Transformer(connection)
+            body = _message(adapter, statements)
+            wait_s += WAIT_PER_BYTE_S * len(body)
+            # The server gives up when we do, so that abandoned work does not pile up there.
+            limit = b"SET LOCAL statement_timeout = %d;" % (wait_s * 1000)
+            return self._rows(adapter, _exchange(connection.pgconn, limit + preamble + body, wait_s))
+        except (Conflict, InvalidInput):
+            raise
+        except (psycopg.DataError, UnicodeEncodeError):
+            raise InvalidInput("That text holds a character that cannot be stored. Take it out.") from None
+        except BaseException as error:
+            self._hang_up()  # its answer may still come, or it may lead to a server that is now a standby
+            if isinstance(error, psycopg.Error | OSError):
+                raise self._unavailable(str(error)) from None
+            raise
+        finally:
+            self._mutex.release()
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        # An idle connection has nothing to say, unless the server has closed it.
+        if self._connection and _is_ready(self._connection.pgconn, select.POLLIN, 0):
+            self._hang_up()
+        if self._connection is None:
+            self._connection = psycopg.connect(autocommit=True, **self._parameters)
+            if self._connection.pgconn.parameter_status(b"server_encoding") != b"UTF8":
+                self._hang_up()
+                raise InvalidInput(f"{self.place} is not in UTF-8. Create it with ENCODING 'UTF8'.")
+        return self._connection
+
+    def _hang_up(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+    def _rows(self, adapter: abc.Transformer, result: PGresult) -> Rows:
+        if result.status != ExecStatus.FATAL_ERROR:
+            adapter.set_pgresult(result)
+            return adapter.load_rows(0, result.ntuples, tuple)
+        # Only the first line: the rest quotes the statement, and with it the user's data.
+        sqlstate, text = (
+            (result.error_field(field) or b"").decode(errors="replace")
+            for field in (DiagnosticField.SQLSTATE, DiagnosticField.MESSAGE_PRIMARY)
+        )
+        if sqlstate.startswith("23"):
+            raise Conflict(text)
+        if sqlstate.startswith(("22", "54")):
+            raise InvalidInput(f"PostgreSQL cannot take that value: {text}. Give a shorter or plainer one.")
+        error = self._unavailable(text or "the connection was lost")
+        error.sqlstate = sqlstate
+        raise error
+
+    def _unavailable(self, why: str) -> _Refused:
+        why = why.strip().partition("\n")[0].rstrip(".")
+        return _Refused(
+            f"The store {self.place} cannot be used: {why}. Check the server and PROFILELEASE_DATABASE, then "
+            "try again."
+        )
+
+
+def _parse(url: str) -> dict[str, Any]:
+    """A password with a bare `@` or `/` would spill into the parts that errors quote, so it is refused."""
+    try:
+        given = conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        given = None
+    if (
+        given is None
+        or "@" in f"{given.get('host')}{given.get('dbname')}"
+        or not re.fullmatch(r"[0-9,]*", str(given.get("port", "")))
+    ):
+        raise InvalidInput(
+            "The database's URL cannot be read. Write postgresql://user:password@host:port/database, with any "
+            "@, / or % in the password as %40, %2F or %25."
+        )
+    fixed = {"connect_timeout": WAIT_S, "client_encoding": "UTF8"}
+    return {"fallback_application_name": "profilelease", **given, **fixed}
+
+
+def _place(parameters: dict[str, Any]) -> str:
+    host, port, name = (parameters.get(key, "") for key in ("host", "port", "dbname"))
+    return f"postgresql://{host}{port and ':'}{port}/{name}"
+
+
+def _message(adapter: abc.Transformer, statements: Sequence[Statement]) -> bytes:
+    def bind(sql: str, values: Sequence[Any]) -> bytes:
+        first, *rest = sql.encode().split(b"?") if values else [sql.encode()]
+        literals = (b"NULL" if value is None else adapter.as_literal(value) for value in values)
+        return first + b"".join(literal + text for literal, text in zip(literals, rest, strict=True))
+
+    body = b"\n;".join(bind(sql, values) for sql, values in statements)
+    if len(statements) < _MANY_STATEMENTS:
+        return body
+    # One reply for all. Thousands of replies would fill a frozen client's socket, and stall the transaction.
+    block = b"BEGIN EXECUTE %b; END" % adapter.as_literal(body.decode())
+    return b"DO " + adapter.as_literal(block.decode())
+
+
+def _exchange(wire: PGconn, message: bytes, wait_s: float) -> PGresult:
+    """Send one message, and return its first error, or else its last result."""
+    deadline_s = uptime_s() + wait_s
+
+    def wait(events: int) -> None:
+        if uptime_s() > deadline_s:
+            raise TimeoutError(f"no answer in {wait_s:.0f} s")
+        _is_ready(wire, events, _SLICE_S)  # in slices: TLS may hold bytes that the socket no longer shows
+        wire.consume_input()
+
+    wire.send_query(message)
+    while wire.flush():
+        wait(select.POLLIN | select.POLLOUT)
+    results: list[PGresult] = []
+    while True:
+        while wire.is_busy():
+            wait(select.POLLIN)
+        if (result := wire.get_result()) is None:
+            return next((each for each in results if each.status == ExecStatus.FATAL_ERROR), results[-1])
+        results.append(result)
+
+
+def _is_ready(wire: PGconn, events: int, timeout_s: float) -> bool:
+    poll = select.poll()
+    poll.register(wire.socket, events)
+    return bool(poll.poll(timeout_s * 1000))
