@@ -11,13 +11,12 @@ from profilelease.backups.snapshots import Snapshots
 from profilelease.core.errors import InvalidInput, StoreUnavailable
 from profilelease.settings import Settings
 from tests.backups.profiles import noise, read, state, write
-from tests.support.s3 import S3
+from tests.support.s3 import shared_s3
 
 
 @pytest.fixture(scope="module")
 def server():
-    with S3() as server:
-        yield server
+    return shared_s3()
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,11 @@
 """A real S3 server, SeaweedFS, on loopback."""
 
+import atexit
 import contextlib
+import functools
 import json
+import os
+import signal
 import socket
 import subprocess
 import tempfile
@@ -52,6 +56,15 @@ class S3:
 
     def __exit__(self, *_):
         self._cleanup.close()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOWAIT)
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def _launch(self):
         flags = {
@@ -105,6 +118,14 @@ class S3:
             secret_access_key=SECRET_KEY,
             client_options={"allow_http": True, "timeout": "90s"},
         ).put("ready", b"x")
+
+
+@functools.cache
+def shared_s3():
+    """One server for this process's tests, since it is slow to start. Give each test a prefix of its own."""
+    server = S3().__enter__()
+    atexit.register(server.__exit__)
+    return server
 
 
 def _free_ports(count):
