@@ -40,6 +40,9 @@ class Vault:
             raise InvalidInput("It was written by a newer profilelease. Upgrade this one.")
         return jar
 
+    def seal(self, record: Jar | Scene) -> bytes:
+        return self._key.seal(msgspec.json.encode(record))
+
     def jar(self) -> Jar | None:
         try:
             return self.open_jar(self._jar.read_bytes())
@@ -77,8 +80,8 @@ class Vault:
     def save_scene(self, scene: Scene) -> None:
         self._write(self._scene, scene, durable=False)
 
-    def _write(self, path: Path, record: object, *, durable: bool) -> bytes:
-        sealed = self._key.seal(msgspec.json.encode(record))
+    def _write(self, path: Path, record: Jar | Scene, *, durable: bool) -> bytes:
+        sealed = self.seal(record)
         try:
             write_atomically(path, sealed, durable=durable)
         except OSError as error:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from profilelease.backups.shelf import Grant
 from profilelease.browsers.layout import OWN_FOLDER, lock_path, read_start
 from profilelease.core.errors import InvalidInput
 from profilelease.host.files import write_atomically
@@ -17,6 +18,12 @@ class Marker(msgspec.Struct, frozen=True):
     store: str
     profile: str
     token: int  # of the last lease that used these files
+    version: int = 0  # and of that lease's grant, with its time
+    granted_at: float = 0.0
+
+    @property
+    def grant(self) -> Grant:
+        return Grant(self.token, self.version, self.granted_at)
 
 
 def _marker_path(directory: Path) -> Path:
@@ -33,9 +40,9 @@ def read_marker(directory: Path) -> Marker | None:
         ) from error
 
 
-def write_marker(directory: Path, marker: Marker) -> None:
+def write_marker(directory: Path, marker: Marker, *, durable: bool = True) -> None:
     _marker_path(directory).parent.mkdir(mode=0o700, exist_ok=True)
-    write_atomically(_marker_path(directory), msgspec.json.encode(marker))
+    write_atomically(_marker_path(directory), msgspec.json.encode(marker), durable=durable)
 
 
 def check_store(directory: Path, marker: Marker | None, store_id: str) -> None:

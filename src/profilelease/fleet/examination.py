@@ -11,6 +11,7 @@ from profilelease.core import leases
 from profilelease.core.health import Condition, Finding
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import Evidence, Lease, Profile, Stop
+from profilelease.core.states import Cause
 from profilelease.fleet import directories, snapshots, stopping
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.tenure import Tenure
@@ -109,14 +110,24 @@ def _on_the_spot(tenure: Tenure, cut_off_s: float) -> Evidence:
     if (present and not held) or stopping.is_alive(lease.browser):
         stop = Stop.UNPROVEN
 
+    incident = tenure.write(leases.check_token).incident
+    if lease.seat is None and incident and incident.cause is not Cause.FLAGGED:
+        return Evidence(
+            stop=stop
+        )  # it never used the files, which may be an old copy; the next lease checks them
     seen = _scene(tenure)
     if held:
         tenure.write(leases.check_token)
         settle(directory)
     diagnosis = inspect(directory, deep=True, own_lock_held=held)
-    if held and diagnosis.condition is not Condition.IN_USE and diagnosis.family:
+    # Until a roaming profile is published no other host may have it, so even an empty one is.
+    if (
+        held
+        and diagnosis.condition is not Condition.IN_USE
+        and (diagnosis.family or fleet.roams(tenure.profile))
+    ):
         sound = diagnosis.condition in (Condition.FREE, Condition.STALE)
-        snapshots.take_if_possible(tenure, "before recovery", clean=False, publish=sound)
+        snapshots.take_if_possible(tenure, "before recovery", clean=False, publish=sound and bool(lease.seat))
         if diagnosis.condition is Condition.STALE:
             tenure.write(leases.check_token)
             native_locks.move_aside(directory)

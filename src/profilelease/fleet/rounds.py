@@ -1,6 +1,6 @@
 """One round of the work that `recover` and `serve` do. Nothing depends on anyone making rounds."""
 
-from profilelease.fleet import recovery, stopping
+from profilelease.fleet import recovery, stopping, uploads
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.leasing import IMMINENT_S
 from profilelease.fleet.recovery import Report
@@ -20,4 +20,9 @@ def make_round(fleet: Fleet, name: str | None = None, *, watching: bool = False)
         return watching or not any(report.imminent for report in latest.values())
 
     stopping.wait_until(settled, IMMINENT_S)
+    if fleet.shared:
+        late = {name: uploads.upload(fleet, name)} if name else uploads.upload_all(fleet, watching=watching)
+        for each, report in late.items():
+            if report.waiting:
+                reports[each] = reports.get(each, Report())._replace(waiting=report.waiting)
     return reports

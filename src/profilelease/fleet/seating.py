@@ -7,11 +7,12 @@ from profilelease.browsers import compatibility, native_locks
 from profilelease.browsers.builds import Build, find_browser, identify_build
 from profilelease.browsers.inspection import inspect
 from profilelease.browsers.layout import OWN_FOLDER, family_of
-from profilelease.core import hints, leases
+from profilelease.core import hints, leases, roaming
+from profilelease.core.cookies import Jar
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
 from profilelease.core.health import Condition, Diagnosis
 from profilelease.core.records import Profile, Seat
-from profilelease.fleet import directories, snapshots
+from profilelease.fleet import copies, directories, failover, snapshots
 from profilelease.fleet.directories import Marker
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.tenure import Tenure
@@ -30,22 +31,31 @@ def check_reachable(fleet: Fleet, profile: Profile) -> None:
     """What can be refused before any grant, so that nothing changes."""
     name, directory, copy = profile.name, fleet.directory(profile), profile.copy
     marker = directories.read_marker(directory)
+    if why := stuck_elsewhere(fleet, profile):
+        raise Busy(f"Profile '{name}' cannot come to this host. {why}", profile=name)
     elsewhere = fleet.shared and copy is not None and copy.host != fleet.host
-    if copy and elsewhere and fleet.roams(profile) and not copy.published:
-        raise Busy(
-            f"The newest files of '{name}' are on another host, which could not upload them. Run "
-            f"`{hints.command('recover', name)}` there.",
-            profile=name,
-        )
-    if copy and elsewhere and not fleet.roams(profile) and not _is_current(fleet, profile, marker):
+    if elsewhere and not fleet.roams(profile) and not copies.is_current(fleet, profile, marker):
         raise Busy(f"Profile '{name}' lives in {directory} on another host. Run this there.", profile=name)
     directories.check_store(directory, marker, fleet.store_id)
     directories.check_usable(directory)
+    failover.check(fleet, profile, marker)
     if directory.is_dir() and (pid := native_locks.holder(directory)) is not None:
         raise Busy(
             f"Profile '{name}' is open in {process.describe(pid)}, outside any lease. Close that browser.",
             profile=name,
         )
+
+
+def stuck_elsewhere(fleet: Fleet, profile: Profile) -> str | None:
+    """What to tell a person, if only another host has a roaming profile's newest files."""
+    name, copy = profile.name, profile.copy
+    if not fleet.roams(profile) or copy is None or copy.published or copy.host == fleet.host:
+        return None
+    return (
+        f"Its newest files are only on the host of {copy.owner or 'its last lease'}, which could not upload them. Run "
+        f"`{hints.command('recover', name)}` there. If that host is gone for good, restore the last snapshot: "
+        f"{hints.command('snapshots', name)}"
+    )
 
 
 def choose_browser(fleet: Fleet, profile: Profile) -> Build | None:
@@ -63,12 +73,7 @@ def sit_down(tenure: Tenure, vet: Callable[[Tenure, str], None] | None = None, *
     """Lock the directory, bring it up to date, let `vet` refuse it, and record the seat."""
     fleet, profile, directory = tenure.fleet, tenure.profile, tenure.directory
     marker = directories.read_marker(directory)
-    if marker and marker.profile == profile.name and marker.token >= tenure.token:
-        raise StoreUnavailable(
-            f"{directory} was used with token {marker.token}, but the store is back at {tenure.token}: it has "
-            "lost commits, and may have forgotten finished tasks. See 'Failover' in the deployment guide."
-        )
-    stale = fleet.roams(profile) and not _is_current(fleet, profile, marker)
+    stale = fleet.roams(profile) and not copies.is_current(fleet, profile, marker)
     is_lost = profile.copy and not profile.copy.published if stale else not directory.is_dir()
     if is_lost and vet and (profile.copy or profile.options.directory):
         raise Unsound(f"{directory} is missing.")
@@ -86,7 +91,7 @@ def sit_down(tenure: Tenure, vet: Callable[[Tenure, str], None] | None = None, *
         if vet:
             vet(tenure, key_store)
         lock_id = directories.name_lock(tenure.lock)
-        directories.write_marker(directory, Marker(fleet.store_id, profile.name, tenure.token))
+        _leave_marks(tenure)
     except OSError as error:
         raise StoreUnavailable(
             f"Cannot use {directory}: {error.strerror}. Fix that, then try again."
@@ -123,12 +128,31 @@ def explain(diagnosis: Diagnosis) -> str:
     return " ".join(f"{finding.text} {finding.advice}".strip() for finding in decisive[:3])
 
 
-def _is_current(fleet: Fleet, profile: Profile, marker: Marker | None) -> bool:
-    """Are this host's files the profile's newest?"""
-    copy = profile.copy
-    if copy is None or marker is None or marker.store != fleet.store_id or marker.profile != profile.name:
-        return False
-    return marker.token >= copy.token and (copy.host == fleet.host or not fleet.roams(profile))
+def keep_aside(tenure: Tenure) -> None:
+    """Save files that the profile has moved on from, but that no snapshot has. The caller holds the lock."""
+    if any(path.name != OWN_FOLDER for path in tenure.directory.iterdir()):
+        snapshots.take(tenure, "left on a lost host", clean=False, publish=False, side=True)
+    if jar := _own_jar(tenure):  # it may have a cookie that never left this host
+        sealed = tenure.fleet.vault(tenure.profile).seal(jar)
+        copies.shelf(tenure.fleet, tenure.name).put_jar(jar.token, jar.sequence, sealed)
+    copies.unflag(tenure.fleet, tenure.name)
+
+
+def _own_jar(tenure: Tenure) -> Jar | None:
+    try:
+        return tenure.fleet.vault(tenure.profile).jar()
+    except InvalidInput:
+        return None
+
+
+def _leave_marks(tenure: Tenure) -> None:
+    fleet, name, grant = tenure.fleet, tenure.name, tenure.grant
+    if fleet.roams(tenure.profile):
+        copies.shelf(fleet, name).put_receipt(grant, tenure.lease.owner.label)
+        copies.flag(fleet, name)
+    directories.write_marker(
+        tenure.directory, Marker(fleet.store_id, name, grant.token, grant.version, grant.at)
+    )
 
 
 def _settle_restore(directory: Path) -> None:
@@ -138,18 +162,14 @@ def _settle_restore(directory: Path) -> None:
 
 
 def _fetch(tenure: Tenure, marker: Marker | None) -> None:
-    fleet, profile = tenure.fleet, tenure.profile
-    lost = marker and queries.incident_of_lease(fleet.store, profile.name, marker.token)
-    has_files = any(path.name != OWN_FOLDER for path in tenure.directory.iterdir())
-    if has_files and lost and lost.evidence.storage_went_back_s is not None:
-        snapshots.take(tenure, "left on a lost host", clean=False, publish=False, side=True)
-    vault, jar = fleet.vault(profile), None
-    if profile.snapshot:
-        restored = fleet.snapshots(profile.name).restore(profile.snapshot.id, tenure.directory)
-        tenure.write(
-            leases.record_event, "fetched", {"id": profile.snapshot.id, "bytes": restored.fetched_bytes}
-        )
-    if sealed := queries.sealed_jar(fleet.store, profile.name):
-        jar = vault.open_jar(sealed)
-    newer = jar and (profile.snapshot is None or jar.token > profile.snapshot.token)
-    vault.adopt(jar if newer else None)
+    fleet, name, snapshot = tenure.fleet, tenure.name, tenure.profile.snapshot
+    if copies.flag_path(fleet, name).exists() or (
+        marker and failover.is_forgotten(fleet, name, marker.grant)
+    ):
+        keep_aside(tenure)
+    if snapshot:
+        restored = fleet.snapshots(name).restore(snapshot.id, tenure.directory)
+        tenure.write(leases.record_event, "fetched", {"id": snapshot.id, "bytes": restored.fetched_bytes})
+    vault = fleet.vault(tenure.profile)
+    shared = filter(None, [queries.sealed_jar(fleet.store, name), copies.shelf(fleet, name).last_jar()])
+    vault.adopt(roaming.newest_jar(snapshot, vault.jar(), map(vault.open_jar, shared)))

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, Self
 
+from profilelease.backups.shelf import Grant
 from profilelease.browsers.layout import lock_path
 from profilelease.core import incidents, leases
 from profilelease.core.change import Change, Situation
 from profilelease.core.states import State
 from profilelease.core.terms import Terms
+from profilelease.fleet import copies
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.keeper import Keeper
 from profilelease.host.clock import uptime_s
@@ -27,6 +29,7 @@ class Tenure:
         self.lease = granted.profile.lease
         self.name = granted.profile.name
         self.token = granted.profile.token
+        self.grant = Grant(self.token, granted.before.profile.version + 1, granted.now)
         self.directory = fleet.directory(granted.profile)
         self.last_url: str | None = None  # goes out with each heartbeat
         self._lock: FileLock | None = None
@@ -45,6 +48,9 @@ class Tenure:
         )
         if change.profile.version >= self.profile.version:  # another thread's write may be newer
             self.profile, self.task = change.profile, change.own_task
+        before, copy = change.before.profile.copy, change.profile.copy
+        if self.fleet.shared and copy and copy != before and copy.published and copy.host == self.fleet.host:
+            copies.unflag(self.fleet, self.name)
         return change
 
     @property
