@@ -1,0 +1,91 @@
+"""examples/queues/celery_worker.py on a real Redis, while its worker processes are killed."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from celery import Celery
+
+from profilelease.fleet.fleet import Fleet
+from profilelease.host import process
+from profilelease.store import queries
+from tests.support import stores
+from tests.support.commands import cli
+from tests.support.needs import ROOT, need
+from tests.support.waiting import until
+
+PROFILES = ["ann", "bob", "cyd", "dee"]
+ORDERS = [f"order-{number}" for number in range(30)]
+RANDOM_KILLS = 6
+
+
+@pytest.fixture
+def queue(start, tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [need("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", tmp_path]
+    redis = start(command, stdout=subprocess.PIPE)
+    assert any("Ready to accept" in line for line in redis.stdout)
+    monkeypatch.setenv("REDIS_URL", url := f"redis://127.0.0.1:{port}")
+    with Celery(broker=url, backend=url, set_as_current=False) as app:
+        yield app
+
+
+@pytest.fixture
+def workers(queue, accounts, start, tmp_path):
+    """A function that lists the pool's processes."""
+    accounts("buyers", *PROFILES)
+    command = [sys.executable, "-m", "celery", "-A", "celery_worker", "worker", "-c", "4", "-l", "info"]
+    quick = ["--without-mingle", "--without-gossip", "--logfile", tmp_path / "celery.log"]
+    main = start([*command, *quick], cwd=ROOT / "examples/queues", start_new_session=True)
+    children = Path(f"/proc/{main.pid}/task/{main.pid}/children")
+    yield lambda: [process.identify(int(pid)) for pid in children.read_text().split()]
+    with suppress(ProcessLookupError):
+        os.killpg(main.pid, signal.SIGKILL)
+
+
+def judge_reviews(fleet, shop):
+    """Do as a person would: look at the shop's orders."""
+    for s in queries.all_profiles(fleet.store):
+        if s.profile.state == "manual_review":
+            cli("resolve", s.profile.name, "--as", "done" if shop.orders(ref=s.task.id) else "retry")
+
+
+@pytest.mark.timeout(900)
+def test_thirty_orders_are_each_placed_once_while_workers_are_killed(queue, workers, shop, tmp_path):
+    def send(order):
+        return queue.send_task("celery_worker.place_order", [order]).id
+
+    with Fleet() as fleet:
+        with shop.holding("POST", "/checkout") as payment:
+            sent = [send(ORDERS[0])]
+            assert payment.arrived.wait(170)
+            owner = fleet.store.read(payment.request.account).profile.lease.owner
+            assert process.send_signal(owner.worker, signal.SIGKILL)
+            until(lambda: "NeedsReview" in (tmp_path / "celery.log").read_text(), "the redelivery", 120)
+        assert stores.profile(payment.request.account).state == "manual_review"
+
+        sent += map(send, [*ORDERS[1:], *ORDERS[:2]])  # two of them a second time
+        moments = sorted(random.sample(range(len(shop.requests), len(shop.requests) + 75), RANDOM_KILLS))
+
+        def all_done():
+            if moments and len(shop.requests) >= moments[0] and (victim := random.choice(workers())):
+                del moments[0]
+                process.send_signal(victim, signal.SIGKILL)
+            judge_reviews(fleet, shop)
+            return all(queue.backend.get_state(each) in ("SUCCESS", "FAILURE") for each in reversed(sent))
+
+        until(all_done, "every delivery to end", 800)
+
+        assert not moments
+        assert {queue.backend.get_state(each) for each in sent} == {"SUCCESS"}
+        assert Counter(order.ref for order in shop.orders()) == Counter(ORDERS)
+        assert all(order.account == fleet.store.task(order.ref).profile for order in shop.orders())
+        assert {order.account for order in shop.orders()} == set(PROFILES)

@@ -1,0 +1,82 @@
+"""compose.yaml's command as the first process of real pid and UTS namespaces, on one shared home."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from profilelease.fleet.fleet import Fleet
+from tests.support import stores
+from tests.support.commands import cli
+from tests.support.needs import ROOT, need, need_root
+from tests.support.waiting import until
+
+EXAMPLES = ROOT / "examples/queues"
+ENTRY = "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp(sys.argv[2], sys.argv[2:])"
+
+
+@pytest.fixture
+def container(start, monkeypatch):
+    need_root()
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    recipe = re.search("command: (.*)", (EXAMPLES / "compose.yaml").read_text())[1]
+    unshare = [need("unshare"), "--pid", "--uts", "--mount-proc", "--kill-child", sys.executable, "-c", ENTRY]
+
+    def run(hostname, order, wait_s=600):
+        command = shlex.split(recipe.replace("${ORDER}", order).replace("--wait 600", f"--wait {wait_s}"))
+        return start([*unshare, hostname, *command], cwd=EXAMPLES, stderr=subprocess.PIPE)
+
+    return run
+
+
+def send(container, number):
+    """To its first process, as `docker stop` and `docker kill` do. Returns its exit code."""
+    os.kill(int(Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text()), number)
+    return container.wait(120)
+
+
+def test_an_owner_in_another_container_is_respected_and_recovered_at_once_when_killed(
+    container, accounts, shop
+):
+    accounts("buyers", "ann", browser="chromium")
+    with shop.holding("POST", "/checkout") as payment:
+        first = container("first-host", "1")
+        assert payment.arrived.wait(120)
+
+        second = container("second-host", "2", wait_s=0)
+        assert second.wait(120) == 75
+        assert stores.profile("ann").state == "held"
+        send(first, signal.SIGKILL)
+
+    # It does not wait, so only proof of the death can bring the decision.
+    assert container("third-host", "1", wait_s=0).wait(120) == 77
+    incident = stores.profile("ann").incident
+    assert (incident.cause, incident.evidence.stop) == ("guard_crashed", "proven")
+    assert incident.evidence.last_step == "checkout"
+    assert incident.evidence.native_locks["SingletonLock"].startswith("first-host-")
+
+    cli("resolve", "ann", "--as", "done")
+    last = container("fourth-host", "2")
+    assert last.wait(120) == 0, last.stderr.read()
+    assert [(order.ref, order.account) for order in shop.orders()] == [("order-1", "ann"), ("order-2", "ann")]
+
+
+def test_as_the_first_process_run_obeys_a_stop_both_in_line_and_at_work(container, accounts, shop):
+    accounts("buyers", "ann")
+    with shop.holding("POST", "/checkout") as payment, Fleet() as fleet:
+        working = container("first-host", "1")
+        assert payment.arrived.wait(120)
+        waiting = container("second-host", "2")
+        until(lambda: fleet.store.database.query("SELECT 1 FROM waiters"))
+
+        assert send(waiting, signal.SIGTERM) == 128 + signal.SIGTERM
+        assert send(working, signal.SIGTERM) == 128 + signal.SIGTERM
+
+    incident = stores.profile("ann").incident
+    assert (incident.cause, incident.outcome) == ("task_failed", "manual_review")
+    assert len(shop.orders()) == 1
