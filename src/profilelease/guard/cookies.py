@@ -26,6 +26,7 @@ class JarKeeper:
         self._vault = tenure.fleet.vault(tenure.profile)
         self._sequence = 0
         self._seen: bytes | None = None
+        self._held: tuple[Cookie, ...] = ()
         self._turn = asyncio.Lock()
         self._traffic = asyncio.Event()
         self.courier = Courier(journal)
@@ -40,7 +41,7 @@ class JarKeeper:
         return plan
 
     async def put_back(self, pipe: Pipe, plan: Plan | None) -> None:
-        self._seen = None
+        self._seen, self._held = None, ()
         if plan is None:
             return
         present = {cookies.key_of(c): c for c in (await pipe.call("Storage.getCookies"))["cookies"]}
@@ -85,12 +86,29 @@ class JarKeeper:
             seen = await pipe.call_raw("Storage.getCookies", timeout_s=READ_TIMEOUT_S)
             if seen == self._seen:
                 return
-            self._sequence += 1
             token, held = self._journal.tenure.token, tuple(decode(seen)["cookies"])
+            held += await _undo_closing(pipe, self._held, held)
+            self._sequence += 1
             jar = Jar(token=token, sequence=self._sequence, at=at, cookies=held)
             sealed = await asyncio.to_thread(self._vault.save_jar, jar)
-            self._seen = seen
+            self._seen, self._held = seen, held
             self.courier.send(self._sequence, sealed)
+
+
+async def _undo_closing(
+    pipe: Pipe, before: tuple[Cookie, ...], now: tuple[Cookie, ...]
+) -> tuple[Cookie, ...]:
+    """Chromium drops all session cookies when the profile's last tab closes. Put them back, and return them."""
+    present = {cookies.key_of(c) for c in now}
+    lost = tuple(c for c in before if c.get("session") and cookies.key_of(c) not in present)
+    if not lost:
+        return ()
+    private = (await pipe.call("Target.getBrowserContexts"))["browserContextIds"]
+    targets = (await pipe.call("Target.getTargets"))["targetInfos"]
+    if any(t["type"] == "page" and t.get("browserContextId") not in private for t in targets):
+        return ()
+    await set_cookies(pipe, [cookies.settable(c) for c in lost])
+    return lost
 
 
 async def set_cookies(pipe: Pipe, batch: list[Cookie]) -> list[Cookie]:
