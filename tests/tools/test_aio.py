@@ -121,6 +121,24 @@ def test_the_loop_runs_while_the_guard_does_not_answer():
     asyncio.run(main())
 
 
+def test_a_step_that_is_cancelled_as_it_begins_is_left_unfinished():
+    async def pay(lease):
+        async with lease.step("pay", sensitive=True):
+            pytest.fail("the body ran")
+
+    async def main():
+        async with aio.acquire("shop-1") as lease:
+            paying = asyncio.create_task(pay(lease))
+            await asyncio.sleep(0)
+            paying.cancel()
+            await asyncio.wait([paying])
+            assert paying.cancelled()
+            with pytest.raises(profilelease.NeedsReview):
+                await pay(lease)
+
+    asyncio.run(main())
+
+
 def test_current_under_run():
     program = """
 import asyncio, profilelease.aio

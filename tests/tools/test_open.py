@@ -7,17 +7,14 @@ import signal
 import pytest
 
 import profilelease
+from profilelease.fleet.fleet import Fleet
 from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.proxies import http_proxy
 from tests.support.tools import add, decided, started, visit, xvfb
 from tests.support.waiting import until
 from tests.support.windows import close_windows
 
-# What a person does: a form is posted, and a little later the next page is looked at.
-PERSON = """<script>
-fetch("/login", {method: "POST", body: "account=ann&cookie=session"})
-    .then(() => setTimeout(() => fetch("/orders"), 1000))
-</script>"""
+PERSON = """<script>fetch("/login", {method: "POST", body: "account=ann&cookie=session"})</script>"""
 
 ENDINGS = {
     "window": lambda process: close_windows(os.environ["DISPLAY"]),
@@ -34,12 +31,20 @@ def display():
         yield
 
 
+def saved_logins():
+    with Fleet() as fleet:
+        jar = fleet.vault(fleet.store.read("shop-1").profile).jar()
+    return {cookie["value"] for cookie in jar.cookies} if jar else set()
+
+
 @contextlib.contextmanager
 def logged_in_by_hand(shop, url):
     shop.serve("/person", PERSON)
     shop.requests.clear()
+    before = saved_logins()
     with started(*PROFILELEASE, "open", "shop-1", f"{url}/person") as process:
-        until(lambda: process.poll() is not None or any(r.path == "/orders" for r in shop.requests))
+        # In place of the second that a person takes to reach the close button.
+        until(lambda: process.poll() is not None or saved_logins() - before)
         assert process.poll() is None
         assert "Headless" not in shop.requests[0].headers["User-Agent"]
         yield process
@@ -69,7 +74,9 @@ def test_a_review_stays_open_however_it_ends(shop, display):
         assert decided()["state"] == "manual_review", ending
 
 
-def test_without_a_display_it_says_what_to_do(monkeypatch):
+def test_it_says_why_there_can_be_no_window(display, monkeypatch):
+    add(browser="chromium-headless-shell")
+    assert "cannot show a window" in cli("open", "shop-1", code=1).stderr
     for name in ("DISPLAY", "WAYLAND_DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     assert "no display" in cli("open", "shop-1", code=2).stderr

@@ -10,7 +10,7 @@ from playwright.sync_api import Error, sync_playwright
 import profilelease
 from tests.support.needs import need
 from tests.support.proxies import http_proxy, socks5_proxy
-from tests.support.tools import add, xvfb
+from tests.support.tools import add, visit, xvfb
 
 CALL = """port => {
     window.peer = new RTCPeerConnection({iceServers: [{urls: `stun:127.0.0.1:${port}`}]});
@@ -89,6 +89,20 @@ def test_options_downloads_uploads_popups_tracing_and_a_relaunch(chromium, shop,
         again = chromium.launch_persistent_context(**lease.playwright_options).new_page()
         again.goto(f"{url}/account")
         assert again.inner_text("#account") == "ann"
+
+
+def test_closing_the_last_tab_is_not_a_logout(chromium, shop):
+    add()
+    with profilelease.acquire("shop-1") as lease:
+        context = chromium.launch_persistent_context(**lease.playwright_options, base_url=shop.url)
+        page = context.pages[0]
+        for path in ("/login?account=ann&cookie=session", "/account", "/account", "/account"):
+            page.goto(path)
+            page.close()
+            page = context.new_page()
+        page.close()
+    visit(f"{shop.url}/account")
+    assert [request.user for request in shop.requests if request.path == "/account"] == ["ann"] * 4
 
 
 def test_headed_with_an_extension(chromium, shop, tmp_path):

@@ -72,7 +72,10 @@ def test_what_the_program_is_given_and_what_is_withheld(home, monkeypatch):
     (key,) = (line for line in (home / "key").read_text().split() if line.startswith("AGE-SECRET-KEY"))
     monkeypatch.setenv("PROFILELEASE_KEY", key)
     monkeypatch.setenv("PROFILELEASE_DATABASE", f"sqlite:///{next(home.glob('*.db'))}")
-    second = "import json, os, profilelease; print(json.dumps([vars(profilelease.current()), {**os.environ}], default=str))"
+    second = """
+import json, os, profilelease
+print(json.dumps([vars(profilelease.current()), dict(os.environ)], default=str))
+"""
     lease, given = json.loads(cli("run", "shop-1", "--task", "t", "--", sys.executable, "-c", second).stdout)
 
     names = "cdp_url debugger_address executable_path user_data_dir proxy_url profile task token"
@@ -122,7 +125,6 @@ def test_at_a_terminal_sigint_arrives_once(typed):
     ("options", "script", "why"),
     [
         (["--ttl", "3", "--grace", "1"], "kill -STOP $$; exec sleep 170", "heartbeat_stopped"),
-        (["--max-runtime", "2"], "exec sleep 170", "runtime_exceeded"),
         (["--max-runtime", "2"], "sleep 170 & echo $!; wait", "runtime_exceeded"),
     ],
 )

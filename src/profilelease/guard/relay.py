@@ -1,9 +1,10 @@
 """The relay: each CDP client gets a session of the browser that behaves as the browser's own connection."""
 
 import asyncio
+import contextlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import msgspec
@@ -17,7 +18,10 @@ from profilelease.guard.journal import spawn
 from profilelease.guard.marks import Marks
 
 MAX_CLIENTS = 32
-MAX_MARKS_IN_FLIGHT = 64
+MAX_SLOW_CALLS = 1024  # for each client: those that wait for the guard
+
+# Closing the last tab costs Chromium its session cookies. The jar looks before that, and mends it before the next.
+_TAB_METHODS = ("Target.closeTarget", "Page.close", "Target.createTarget")
 
 
 class Relay:
@@ -48,7 +52,7 @@ class Visitor:
     ) -> None:
         self.root = b""
         self._relay, self._child, self._send, self._hang_up = relay, child, send, hang_up
-        self._marking = 0
+        self._slow_calls: set[asyncio.Task[None]] = set()
 
     def send(self, message: bytes) -> None:
         self._send(message)
@@ -70,10 +74,9 @@ class Visitor:
 
     def _dispatch(self, call: Call) -> None:
         if call.method.startswith("ProfileLease."):
-            if self._marking >= MAX_MARKS_IN_FLIGHT:
-                raise ValueError("too many marks at once")
-            self._marking += 1
-            spawn(self._mark(call, decode(bytes(call.params))))
+            self._in_background(self._mark, call)
+        elif call.method in _TAB_METHODS:
+            self._in_background(self._relay_after_cookies, call)
         elif call.method == "Browser.close":
             # No sign of success: Playwright sends it when its worker is killed, too.
             self._reply(call, result={})
@@ -81,6 +84,22 @@ class Visitor:
         elif call.method != "Target.createBrowserContext" or self._keep_behind_gate(call):
             self._relay.browser.camera.stir()
             self._child.pipe.relay(self, call)
+
+    def _in_background(self, answer: Callable[[Call], Coroutine[Any, Any, None]], call: Call) -> None:
+        if len(self._slow_calls) >= MAX_SLOW_CALLS:
+            raise ValueError("too many calls at once")
+        self._slow_calls.add(task := spawn(answer(call)))
+        task.add_done_callback(self._slow_calls.remove)
+
+    async def _relay_after_cookies(self, call: Call) -> None:
+        with contextlib.suppress(ProfileLeaseError):  # the next mark reports it
+            if self._relay.browser.child is self._child:
+                await self._relay.browser.jar.save(self._child.pipe)
+        try:
+            if self in self._relay.clients:
+                self._child.pipe.relay(self, call)
+        except ValueError:
+            self.leave()
 
     def _keep_behind_gate(self, call: Call) -> bool:
         params = msgspec.json.decode(call.params, type=dict[str, Any] | None) or {}
@@ -93,14 +112,12 @@ class Visitor:
         call.params = msgspec.Raw(msgspec.json.encode(params))
         return True
 
-    async def _mark(self, call: Call, params: Any) -> None:
+    async def _mark(self, call: Call) -> None:
         try:
-            method = call.method.removeprefix("ProfileLease.")
+            method, params = call.method.removeprefix("ProfileLease."), decode(bytes(call.params))
             self._reply(call, result=await self._relay.marks.call(method, params or {}))
         except ProfileLeaseError as error:
             self._fail(call, error)
-        finally:
-            self._marking -= 1
 
     def _fail(self, call: Call, error: ProfileLeaseError) -> None:
         self._reply(call, error={"code": -32000, "message": f"{messages.error_name(error)}: {error}"})
