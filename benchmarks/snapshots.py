@@ -1,29 +1,40 @@
-"""What a lease pays for snapshots, against copying the profile, and how that grows with size.
+"""What a lease pays for its check and its snapshot, against copying the profile, and how that grows with size.
 
-Run on a quiet machine: python benchmarks/snapshots.py [--scale 0.1] [--dir FOLDER]
-At full scale it needs about 17 GB of disk. It exits 1 if a target is missed. Files are random bytes,
-which do not compress, and are in the page cache as far as it reaches, for `cp` as for us.
+python -m benchmarks.snapshots [--scale 0.1]. At full scale it needs 11 GB in the temporary directory.
+A real browser writes the cookies, localStorage and IndexedDB; the other files are random bytes, which do not
+compress. Files are in the page cache as far as it reaches, for `cp` as for us.
 """
 
 import argparse
 import multiprocessing
 import os
-import resource
+import re
 import shutil
-import statistics
 import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
-from profilelease.backups.blobs import open_blobs
-from profilelease.backups.crypto import Key
-from profilelease.backups.snapshots import Snapshots, settle
+from benchmarks.measuring import bench, interleave, show, show_ratio, timed
+from profilelease.core import progress
+from profilelease.core.leases import Claim
+from profilelease.fleet import doctor, leasing, profiles, restoring, seating, snapshots
+from profilelease.fleet.fleet import Fleet, new_id
 from profilelease.settings import Settings
+from tests.support.profiles import Pages, chromium, make_used_profile
 
 MB = 1_000_000
-ROUNDS = 5
+LEASES, SIZE_ROUNDS = 7, 3
+_RECORD_BYTES = 20_000  # small enough to go into LevelDB's tables, which are checked, and not into blob files
+_STORE = """(async () => {
+  const opening = indexedDB.open("shop");
+  const db = await new Promise(done => opening.onsuccess = () => done(opening.result));
+  for (let n = 0; n < RECORDS; n++) {
+    const change = db.transaction("items", "readwrite");
+    change.objectStore("items").put(crypto.getRandomValues(new Uint8Array(BYTES)), 100 + n);
+    await new Promise(done => change.oncomplete = done);
+  }
+  for (let n = 0; n < 150; n++) document.cookie = `c${n}=${crypto.randomUUID()}; max-age=86400`;
+  for (let n = 0; n < RECORDS * 5; n++) localStorage.setItem(`item${n}`, crypto.randomUUID().repeat(4));
+})()"""
 
 
 def fill(folder, size_bytes, file_bytes):
@@ -34,97 +45,112 @@ def fill(folder, size_bytes, file_bytes):
                 file.write(os.urandom(min(MB, file_bytes - written)))
 
 
-def snapshots_in(root):
-    settings = Settings(root / "home")
-    return Snapshots(open_blobs(settings), Key.load(settings), "profile")
+def browse(profile, indexed_db_bytes):
+    script = _STORE.replace("RECORDS", str(int(indexed_db_bytes // _RECORD_BYTES)))
+    with Pages() as pages, chromium(profile) as browser:
+        target = browser.visit(pages, "/login")
+        session = browser.call("Target.attachToTarget", targetId=target, flatten=True)["sessionId"]
+        expression = script.replace("BYTES", str(_RECORD_BYTES))
+        reply = browser.call("Runtime.evaluate", session, expression=expression, awaitPromise=True)
+        assert "exceptionDetails" not in reply, reply
+        browser.close()
 
 
-def timed(work, *args, **options):
-    started = time.perf_counter()
-    result = work(*args, **options)
-    return time.perf_counter() - started, result
+def register(fleet, profile):
+    warning = profiles.add(fleet, "p", profiles.checked_options(fleet, "p", directory=str(profile)))
+    assert not warning, warning
 
 
-def copy_and_sync(source, target):
-    subprocess.run(["cp", "-a", source, target], check=True)
-    subprocess.run(["sync", "-f", target], check=True)
+def stored_bytes(fleet):
+    return sum(path.stat().st_size for path in fleet.home.glob("snapshots/*/*"))
 
 
 def one_lease(root, scale):
     """500 MB, of which 50 MB is account state, of which 1 MB changes: half in place, half a new file."""
-    from profilelease.browsers.inspection import inspect
-
-    profile, snapshots = root / "profile", snapshots_in(root)
+    profile, half_bytes, growth = root / "profile", int(MB * scale / 2), []
     site = profile / "Default/Service Worker"
-    fill(profile / "Default/Cache", 450 * MB * scale, 200_000)
-    fill(site / "CacheStorage", 45 * MB * scale, 150_000)
+    browse(profile, 25 * MB * scale)
+    fill(profile / "Default/Cache/Filler", 450 * MB * scale, 200_000)
+    fill(site / "Small", 20 * MB * scale, 150_000)
     fill(site / "Large", 0, int(5 * MB * scale))
-    changed_bytes = int(MB * scale)
+    fleet = Fleet()
+    register(fleet, profile)
+    build = seating.choose_browser(fleet, fleet.store.read("p").profile)
 
-    def ours(parent):
-        settle(profile)
-        inspect(profile, deep=False, own_lock_held=True)
-        return snapshots.take(profile, parent=parent)
+    def check_and_snapshot():
+        claim = Claim(id=new_id(), owner=fleet.owner())
+        with leasing.Search(fleet, claim, "p", None, lambda _: seating.sit_down).run(0) as tenure:
+            spent_s = timed(seating.check_before_launch, build, tenure, "basic")
+            with open(site / "Large/000000", "r+b") as file:
+                file.seek(len(growth) * half_bytes)
+                file.write(os.urandom(half_bytes))
+            (site / f"new-{len(growth)}").write_bytes(os.urandom(half_bytes))
+            os.sync()
+            before_bytes = stored_bytes(fleet)
+            spent_s += timed(lambda: snapshots.take(tenure, "after a lease", clean=True))
+            growth.append((stored_bytes(fleet) - before_bytes) / (2 * half_bytes))
+            tenure.write(progress.finish)
+            tenure.release()
+        return spent_s
 
-    taken, rounds = ours(None), []
-    for number in range(ROUNDS):
-        with open(site / "Large/000000", "r+b") as file:
-            file.seek(number * changed_bytes // 2)
-            file.write(os.urandom(changed_bytes // 2))
-        (site / f"new-{number}").write_bytes(os.urandom(changed_bytes // 2))
-        os.sync()
-        ours_s, taken = timed(ours, taken.id)
-        copy_s, _ = timed(copy_and_sync, profile, root / "copy")
+    def copy_and_sync():
+        script = 'cp -a "$0" "$1" && sync -f "$1"'
+        spent_s = timed(subprocess.check_call, ["sh", "-c", script, profile, root / "copy"])
         shutil.rmtree(root / "copy")
-        rounds.append((ours_s, copy_s, ours_s / copy_s, taken.added_bytes / changed_bytes))
-    ours_s, copy_s, ratio, growth = map(statistics.median, zip(*rounds, strict=True))
-    print(f"check and snapshot {ours_s:.3f} s, cp -a and sync {copy_s:.3f} s (medians of {ROUNDS})")
-    return [("check and snapshot / cp -a and sync", ratio, 0.25), ("growth / change", growth, 1.5)]
+        return spent_s
+
+    with fleet:
+        ours, copying = interleave(LEASES, check_and_snapshot, copy_and_sync)
+    show_ratio("check and snapshot / cp -a and sync", ours, copying, at_most=0.25)
+    show("growth of the storage / what changed", growth, "x", at_most=1.5)
+    shutil.rmtree(profile)
 
 
-def take_and_restore(root):
-    snapshots = snapshots_in(root)
-    take_s, taken = timed(snapshots.take, root / "profile", parent=None)
-    restore_s, _ = timed(snapshots.restore, taken.id, root / "restored")
-    return take_s, restore_s, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / MB
+def care_for(home, profile):
+    """`add`, `doctor`, and a `restore` of the whole directory. Their times, and this process's peak."""
+    with Fleet(Settings(home)) as fleet:
+        add_s = timed(register, fleet, profile)
+        assert doctor.check(profile).verdict == "free"
+        shutil.rmtree(profile)
+        restore_s = timed(restoring.restore, fleet, "p", fleet.store.read("p").profile.snapshot.id)
+    peak_kib = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    return add_s, restore_s, peak_kib * 1024 / MB
 
 
 def whole_profile(root, size_bytes, file_bytes):
-    """A first snapshot and a restore to an empty folder, in a fresh process so that its peak is theirs."""
-    fill(root / "profile/Default/IndexedDB", size_bytes, file_bytes)
+    work = root / "work"
+    shutil.copytree(root / "seed", work / "profile", symlinks=True)
+    fill(work / "profile/Default/IndexedDB/site.indexeddb.blob", size_bytes, file_bytes)
     os.sync()
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        take_s, restore_s, peak_mb = pool.apply(take_and_restore, (root,))
-    shutil.rmtree(root)
-    print(
-        f"{size_bytes / MB:.0f} MB in files of {file_bytes / MB:g} MB: "
-        f"snapshot {take_s:.2f} s, restore {restore_s:.2f} s, peak {peak_mb:.0f} MB"
-    )
-    return take_s, restore_s, peak_mb
+    with multiprocessing.get_context("spawn").Pool(1) as pool:  # a fresh process, so that the peak is its own
+        result = pool.apply(care_for, (work / "home", work / "profile"))
+    shutil.rmtree(work)
+    return result
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies every size; the targets are for 1")
-    parser.add_argument("--dir", help="where to work, on the kind of disk that holds your profiles")
-    options = parser.parse_args()
-    scale = options.scale
-    with tempfile.TemporaryDirectory(dir=options.dir) as name:
-        root = Path(name)
-        results = one_lease(root / "lease", scale)
-        small = whole_profile(root / "small", 500 * MB * scale, MB // 4)
-        large = whole_profile(root / "large", 5000 * MB * scale, MB // 4)
-        single = whole_profile(root / "single", int(2000 * MB * scale), int(2000 * MB * scale))
-    results += [
-        ("snapshot time at ten times the size", large[0] / small[0], 12),
-        ("restore time at ten times the size", large[1] / small[1], 12),
-        ("peak MB, large profile", large[2], 150),
-        ("peak MB, one large file", single[2], 150),
+def sizes(root, scale):
+    make_used_profile(root / "seed")
+    rounds = [
+        (*whole_profile(root, 500 * MB * scale, MB // 4), *whole_profile(root, 5000 * MB * scale, MB // 4))
+        for _ in range(SIZE_ROUNDS)
     ]
-    for what, value, most in results:
-        print(f"{what:40} {value:8.2f}  at most {most:<5} {'met' if value <= most else 'MISSED'}")
-    return any(value > most for _, value, most in results)
+    small_add, small_restore, _, large_add, large_restore, large_peak = zip(*rounds, strict=True)
+    show_ratio("check and first snapshot, ten times the size", large_add, small_add, at_most=12)
+    show_ratio("restore, ten times the size", large_restore, small_restore, at_most=12)
+    show(f"peak memory, {5 * scale:g} GB profile", large_peak, " MB", at_most=150)
+    file_bytes = int(2000 * MB * scale)
+    show(
+        f"peak memory, one {2 * scale:g} GB file", whole_profile(root, 0, file_bytes)[2:], " MB", at_most=150
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies every size; the targets are for 1")
+    parser.add_argument("--only", choices=["lease", "sizes"])
+    options = parser.parse_args()
+    with bench() as folder:
+        if options.only != "sizes":
+            one_lease(folder, options.scale)
+        if options.only != "lease":
+            sizes(folder, options.scale)

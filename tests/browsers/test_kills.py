@@ -1,5 +1,6 @@
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,23 +10,29 @@ from profilelease.core.health import Condition
 from tests.support.needs import need
 from tests.support.profiles import Pages, chromium
 
+KILLS_IN_A_ROW = (
+    10  # of a page that is writing, after one in the first start. Each meets the last one's files.
+)
+# The shell stores data with the same code, and starts much faster.
+PROGRAMS = ["chromium", *["chromium-headless-shell"] * 4]
+
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("program", "kills"), [("chromium", 50), ("chromium-headless-shell", 10)])
-def test_a_healthy_profile_killed_at_any_moment_is_never_called_damaged(tmp_path, program, kills):
-    moments = random.Random(program)
-    with Pages() as pages:
-        for kill in range(kills):
-            directory = tmp_path / str(
-                kill // 10
-            )  # some kills meet a first start, most an earlier kill's files
-            directory.mkdir(exist_ok=True)
-            with chromium(directory, program=need(program)) as browser:
-                if kill % 5:
-                    browser.visit(pages, "/busy")
-                time.sleep(moments.uniform(0, 1))
-            for deep in (False, True):
-                diagnosis = inspect(directory, deep=deep)
-                assert diagnosis.condition in (Condition.FREE, Condition.STALE), (kill, diagnosis)
-            native_locks.move_aside(directory)
-    assert list(tmp_path.glob("*/Default/IndexedDB/*/*.log")), "the page wrote nothing"
+def test_a_healthy_profile_killed_at_any_moment_is_never_called_damaged(tmp_path):
+    def kill_again_and_again(seed, program):
+        moments, directory = random.Random(seed), tmp_path / str(seed)
+        directory.mkdir()
+        with Pages() as pages:
+            for kill in range(-1, KILLS_IN_A_ROW):
+                with chromium(directory, program=program) as browser:
+                    if kill >= 0:
+                        browser.visit(pages, "/busy")
+                    time.sleep(moments.uniform(0, 0.6))
+                for deep in (False, True):
+                    diagnosis = inspect(directory, deep=deep)
+                    assert diagnosis.condition in (Condition.FREE, Condition.STALE), (seed, kill, diagnosis)
+                native_locks.move_aside(directory)
+        assert list(directory.glob("Default/IndexedDB/*/*.log")), "the page wrote nothing"
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(kill_again_and_again, range(len(PROGRAMS)), list(map(need, PROGRAMS))))

@@ -1,22 +1,27 @@
 """A lease that takes no seat. However it ends, the store's idea of where the newest files are is unchanged."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from profilelease.backups.install import settle
 from profilelease.core import leases
 from profilelease.core.errors import Busy, LeaseLost, StoreUnavailable
-from profilelease.core.records import Purpose
+from profilelease.core.records import Profile, Purpose
 from profilelease.fleet import leasing, seating
 from profilelease.fleet.fleet import Fleet, new_id
 from profilelease.fleet.tenure import Tenure
 
 
 @contextlib.contextmanager
-def errand(fleet: Fleet, name: str) -> Iterator[Tenure]:
-    """Granted while the profile is available or in review, after recovering it if need be."""
+def errand(fleet: Fleet, name: str, check: Callable[[Profile], None] = lambda _: None) -> Iterator[Tenure]:
+    """Granted while the profile is available or in review, after any recovery, unless `check` raises."""
+
+    def preflight(profile: Profile) -> leasing.Seater:
+        check(profile)
+        return lambda tenure: None
+
     claim = leases.Claim(id=new_id(), owner=fleet.owner(), purpose=Purpose.UPKEEP)
-    with leasing.Search(fleet, claim, name, None, lambda profile: lambda tenure: None).run(0) as tenure:
+    with leasing.Search(fleet, claim, name, None, preflight).run(0) as tenure:
         try:
             yield tenure
         except BaseException:

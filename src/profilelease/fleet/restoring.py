@@ -6,6 +6,7 @@ the profile's newest, so a restore that fails or is killed publishes nothing.
 
 import contextlib
 import os
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -14,13 +15,13 @@ from msgspec.structs import replace
 from profilelease.backups.jar import Vault
 from profilelease.browsers.inspection import inspect, possible_holders
 from profilelease.browsers.layout import OWN_FOLDER
-from profilelease.core import hints, leases, retention
+from profilelease.core import hints, leases, retention, roaming
 from profilelease.core.errors import Busy, InvalidInput, StoreUnavailable
 from profilelease.core.health import Condition
 from profilelease.core.names import clip
-from profilelease.core.records import Snapshot
+from profilelease.core.records import Profile, Snapshot
 from profilelease.core.states import State
-from profilelease.fleet import errands, seating, snapshots
+from profilelease.fleet import copies, directories, errands, failover, seating, snapshots
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.snapshots import Progress
 from profilelease.fleet.tenure import Tenure
@@ -40,12 +41,9 @@ class Restoration(Struct, frozen=True, kw_only=True):
 
 def restore(fleet: Fleet, name: str, snapshot_id: str, progress: Progress | None = None) -> Restoration:
     """`progress` counts up once for each stage: verifying, keeping and restoring."""
-    profile = fleet.store.read(name).profile
     chosen = _find(fleet, name, snapshot_id)
     storage = fleet.snapshots(name)  # a wrong key is refused here
-    if not fleet.roams(profile):
-        seating.check_reachable(fleet, profile)
-    with errands.errand(fleet, name) as tenure:
+    with errands.errand(fleet, name, partial(_check_place, fleet)) as tenure:
         storage.verify(chosen.id, progress)
         try:
             put_back = _replace if tenure.directory.is_dir() else _recreate
@@ -64,6 +62,7 @@ def restore(fleet: Fleet, name: str, snapshot_id: str, progress: Progress | None
 
 
 def _find(fleet: Fleet, name: str, snapshot_id: str) -> Snapshot:
+    fleet.store.read(name)  # an unknown profile has an error of its own
     for snapshot in queries.snapshots(fleet.store, name).values():
         if snapshot.id == snapshot_id.strip().lower():
             return snapshot
@@ -71,6 +70,13 @@ def _find(fleet: Fleet, name: str, snapshot_id: str) -> Snapshot:
         f"Profile '{name}' has no snapshot '{clip(snapshot_id)}'. Next: {hints.command('snapshots', name)}",
         profile=name,
     )
+
+
+def _check_place(fleet: Fleet, profile: Profile) -> None:
+    if fleet.roams(profile):  # any host will do, wherever its newest files are
+        failover.check(fleet, profile, directories.read_marker(fleet.directory(profile)))
+    else:
+        seating.check_reachable(fleet, profile)
 
 
 def _replace(tenure: Tenure, chosen: Snapshot, progress: Progress | None) -> str | None:
@@ -125,8 +131,9 @@ def _refuse_if_held(tenure: Tenure) -> None:
 
 
 def _is_elsewhere(tenure: Tenure) -> bool:
-    copy = tenure.profile.copy
-    return tenure.fleet.roams(tenure.profile) and (copy is None or copy.host != tenure.fleet.host)
+    fleet, profile = tenure.fleet, tenure.profile
+    marker = directories.read_marker(tenure.directory)
+    return fleet.roams(profile) and not copies.is_current(fleet, profile, marker)
 
 
 def _jar_opens(tenure: Tenure) -> bool:
@@ -138,16 +145,18 @@ def _jar_opens(tenure: Tenure) -> bool:
 
 
 def _keep_newer_cookies(tenure: Tenure) -> str | None:
-    """A lost host may have left cookies in the store that no snapshot holds. They are replaced too."""
-    fleet, last = tenure.fleet, tenure.profile.snapshot
-    if not (last and _is_elsewhere(tenure) and (sealed := queries.sealed_jar(fleet.store, tenure.name))):
+    """A lost host may have shared cookies that no snapshot holds. They are replaced too."""
+    fleet, name, last = tenure.fleet, tenure.name, tenure.profile.snapshot
+    if not (last and _is_elsewhere(tenure)):
         return None
     vault = fleet.vault(tenure.profile)
-    if (jar := vault.open_jar(sealed)).token <= last.token:
+    shared = filter(None, [queries.sealed_jar(fleet.store, name), copies.shelf(fleet, name).last_jar()])
+    if not (jar := roaming.newest_jar(last, None, map(vault.open_jar, shared))):
         return None
     with contextlib.suppress(InvalidInput):  # that it is corrupt may be the reason for this restore
-        fleet.snapshots(tenure.name).restore(last.id, tenure.directory)
-    vault.adopt(jar)
+        fleet.snapshots(name).restore(last.id, tenure.directory)
+    own = vault.jar() if _jar_opens(tenure) else None
+    vault.adopt(roaming.newest_jar(last, own, [jar]))
     return snapshots.take(tenure, retention.BEFORE_RESTORE, clean=False, publish=False, side=True).id
 
 
