@@ -20,7 +20,7 @@ from profilelease.core.ledger import Risk, Step, Write
 from profilelease.core.processes import Liveness
 from profilelease.core.records import Mark, Ruling
 from profilelease.core.states import Cause, State, Verdict
-from profilelease.fleet import leasing, recovery, review, seating, snapshots
+from profilelease.fleet import leasing, recovery, review, rounds, seating, snapshots
 from profilelease.fleet.fleet import new_id
 from profilelease.host.clock import uptime_s
 from profilelease.store import queries
@@ -204,7 +204,7 @@ class Guard:
 
 def recover(fleet):
     with suppress(StoreUnavailable):
-        recovery.sweep(fleet)
+        rounds.make_round(fleet)
 
 
 def take_a_snapshot(fleet, name):

@@ -45,18 +45,18 @@ class Unreliable:
         return getattr(self._real, name)
 
     def query(self, sql, values=()):
-        self._travel()
+        self._world.travel()
         return self._real.query(sql, values)
 
     def commit(self, statements):
         world = self._world
-        self._travel()
+        world.travel()
         land = partial(self._land, statements, world.kernel.me)
         if self.shared and world.fault("late commit", 0.01):
             world.kernel.later(world.random.expovariate(0.5), partial(land, late=True))
             raise StoreUnavailable("the commit is still on its way")
         land()
-        self._travel()
+        world.travel()
         if world.fault("lost reply", 0.02):
             if world.random.random() < 0.3:
                 world.cut(world.kernel.me.host)
@@ -67,16 +67,21 @@ class Unreliable:
             self._real.commit(statements)
             self._world.committed(writer)
 
-    def _travel(self):
-        world, me = self._world, self._world.kernel.me
-        if me.role == "simulator":
-            return
-        # Most faults strike here, between a read and its commit, or a commit and its reply.
-        if world.unlucky(0.004):
-            world.kernel.later(0, partial(world.hurt, me))
-        world.kernel.sleep(world.random.expovariate(200))
-        if world.kernel.now < me.host.cut_until:
-            raise StoreUnavailable("the store is out of reach")
+
+class FarAway:
+    """The real snapshot storage, which fails by itself as well as with the network."""
+
+    def __init__(self, world, real):
+        self._world, self._real = world, real
+
+    def __getattr__(self, name):
+        def call(*args, **kwargs):
+            self._world.travel()
+            if self._world.fault("storage error", 0.01):
+                raise StoreUnavailable("the snapshot storage failed")
+            return getattr(self._real, name)(*args, **kwargs)
+
+        return call
 
 
 class World:
@@ -106,6 +111,7 @@ class World:
             with patch.object(fleets, "open_database", lambda settings: network):
                 host.fleet = fleets.Fleet(settings, lambda: 1e6 + self.kernel.now + self._store_clock_error_s)
             _ = host.fleet.key, host.fleet.store_id
+            host.fleet.blobs = FarAway(self, host.fleet.blobs)
             key = key or (settings.home / "key").read_text()
         for name in self.names:
             profiles.add(self.hosts[0].fleet, name, {"tags": ("pool",)})
@@ -140,6 +146,17 @@ class World:
             self.open_jobs.remove(job)
 
     # Faults
+
+    def travel(self):
+        """A call's way to the store, or its reply's way back. Most faults strike here."""
+        kernel, me = self.kernel, self.kernel.me
+        if me.role == "simulator":
+            return
+        if self.unlucky(0.004):
+            kernel.later(0, partial(self.hurt, me))
+        kernel.sleep(self.random.expovariate(200))
+        if kernel.now < me.host.cut_until:
+            raise StoreUnavailable("the store is out of reach")
 
     def unlucky(self, chance):
         return self.kernel.me.role != "simulator" and self.random.random() < chance * self.storm

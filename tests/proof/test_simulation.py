@@ -10,7 +10,16 @@ from tests.proof.simulation import World, simulate, world
 
 def test_the_promises_hold_under_every_kind_of_fault():
     seen = simulate(first_seed=1, steps=50_000)
-    faults = ["kill", "freeze", "partition", "reboot", "clock jump", "lost reply", "late commit"]
+    faults = [
+        "kill",
+        "freeze",
+        "partition",
+        "reboot",
+        "clock jump",
+        "lost reply",
+        "late commit",
+        "storage error",
+    ]
     outcomes = ["available", "retry", "resume_pending", "manual_review"]
     wanted = [*MOVES, "refused", "fetched", "orders"]
     wanted += [f"fault {each}" for each in faults] + [f"outcome {each}" for each in outcomes]

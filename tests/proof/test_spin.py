@@ -1,4 +1,4 @@
-"""Spin explores every interleaving of lease.pml. By hand, SPIN_FAULTS=5 explores more faults in a row."""
+"""Spin explores every interleaving of lease.pml. By hand, SPIN_FAULTS=4 explores more faults in a row."""
 
 import os
 import re
@@ -23,7 +23,7 @@ def verify(folder, *definitions):
         return done.stdout
 
     run(need("spin"), "-a", f"-DFAULTS={FAULTS}", *definitions, MODEL)
-    run(need("gcc"), "-w", "-DMEMLIM=4096", "-o", "pan", "pan.c")
+    run(need("gcc"), "-w", f"-O{2 * (FAULTS > 3)}", "-DMEMLIM=8192", "-o", "pan", "pan.c")
     return run("./pan", "-a", "-w20")
 
 
@@ -39,6 +39,7 @@ def test_the_model_changes_state_only_by_those_moves():
     assert re.findall(r"\bstate = (\w+)", protected) == ["available", "target"]  # the start, and MOVE itself
 
 
+@pytest.mark.timeout(3600)
 def test_every_interleaving_keeps_the_promises_and_comes_to_rest(tmp_path):
     report = verify(tmp_path)
     print(report)
@@ -52,9 +53,9 @@ def test_every_interleaving_keeps_the_promises_and_comes_to_rest(tmp_path):
 @pytest.mark.parametrize(
     ("removed", "found"),
     [
-        ("TOKEN_CHECK", "assertion violated"),
+        ("TOKEN_CHECK", "assertion violated ((mine==lease)"),
         ("GATE", "assertion violated (lease==mine)"),
-        ("QUARANTINE", "assertion violated"),
+        ("QUARANTINE", "assertion violated (lease==mine)"),
         ("TAKEOVER", "acceptance cycle"),
     ],
 )

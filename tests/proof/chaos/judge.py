@@ -70,6 +70,23 @@ def logins(requests, strikes):
     return broken, counts
 
 
+def reached(requests, strikes):
+    """How far each lease had got when its fault struck."""
+    stages = {
+        ("GET", "/account"): "the account",
+        ("POST", "/cart"): "the cart",
+        ("POST", "/checkout"): "the payment",
+    }
+    seen = defaultdict(list)
+    for request in requests:
+        if stage := stages.get((request.method, request.path)):
+            seen[request.who].append((request.time, stage))
+    return Counter(
+        next((stage for time, stage in reversed(seen[strike.who]) if time <= strike.time), "nothing")
+        for strike in strikes
+    )
+
+
 def lost_updates(shop):
     """How many increments the shop was sent, and how many of them its counter lacks."""
     sent = sum((r.method, r.path) == ("POST", "/counter") and "value" in r.fields for r in shop.requests)

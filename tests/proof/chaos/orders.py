@@ -19,6 +19,7 @@ from tests.proof.chaos.faults import FAULTS
 from tests.proof.chaos.rig import Rig
 
 TIMINGS = {"ttl": 2, "grace": 1, "max_runtime": 60, "wait": 20}
+SPARED = 0.1  # of the leases, to time them
 STUCK_S = 120  # without a grant
 
 
@@ -29,7 +30,7 @@ class Storm:
         self.rig, self._faults, self._deadline = rig, faults, deadline
         self.strikes, self.problems, self.finished = [], [], []
         self.ends = Counter()
-        self.lease_s = 3.0  # how long an unhurt lease lasts, so that faults fall evenly over it
+        self.lease_s = 3.0  # how long a spared lease lasts, so that faults fall evenly over it
         self.aborted = False
 
     @property
@@ -112,10 +113,15 @@ class Lane:
         while not storm.over:
             self._wait(lambda old=token: self._newest()[0] > old, "a lease")
             token, holder = self._newest()
-            began = time.monotonic()
-            delay_s = self._random.uniform(0, 1.15 * storm.lease_s)
-            if stopping.wait_until(lambda w=holder, t=token: not w or w.token != t, delay_s):
-                storm.lease_s += (time.monotonic() - began - storm.lease_s) / 4
+
+            def ended(holder=holder, token=token):
+                return not holder or holder.token != token
+
+            if token == 1 or self._random.random() < SPARED:
+                began = time.monotonic()
+                self._wait(ended, "a lease to end")
+                storm.lease_s += (time.monotonic() - began - storm.lease_s) / 3
+            if stopping.wait_until(ended, self._random.uniform(0, storm.lease_s)):
                 continue
             self._strike(holder, token, self._random.choice(list(FAULTS)))
             if self._random.random() < 0.15:  # the other worker, which may be the recoverer by now
@@ -157,6 +163,7 @@ def run(database, faults, seed, lanes, minutes):
 
         print(f"\nOrders on {database}: {len(storm.strikes)} faults in {time.monotonic() - began:.0f} s")
         _table("Faults", Counter(strike.fault for strike in storm.strikes))
+        _table("The hurt lease had reached", judge.reached(shop.requests, storm.strikes))
         _table("Deliveries ended as", storm.ends)
         print(f"  The shop saw {len(shop.requests)} requests, and {len(shop.orders())} orders", end=" ")
         print(f"for {len(storm.finished)} tasks.")
