@@ -108,7 +108,7 @@ def test_every_mix_of_filters_pages_through_each_match_once(fleet):
         "shop-2": None,
         "shop_3": "zed",
         "bank": "Shopper",
-        "100%": None,
+        "100%": "Élan",
         "gone": "shoo",
     }
     for number, (name, account) in enumerate(accounts.items()):
@@ -119,7 +119,7 @@ def test_every_mix_of_filters_pages_through_each_match_once(fleet):
         histories.in_review(fleet, name)
     every = [s.profile for s in queries.all_profiles(fleet.store)]
 
-    starts = (None, "SHO", "shop_", "z", "%", "100%", "earl")
+    starts = (None, "SHO", "shop_", "z", "%", "100%", "Él", "earl")
     for state, tag, start in itertools.product(
         (None, State.AVAILABLE, State.MANUAL_REVIEW), (None, "eu"), starts
     ):

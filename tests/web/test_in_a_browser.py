@@ -148,7 +148,7 @@ def point(page, x, y):
 PLAYGROUND = """<body bgcolor=blue style="margin: 0; height: 3000px" onscroll="document.bgColor = 'yellow'">
 <style>button { position: fixed; top: 50px; width: 100px; height: 50px }</style>
 <button style="left: 0" onclick="document.bgColor = prompt('Which colour?')">ask</button>
-<button style="left: 100px" onclick="open('/popup-page')">popup</button>
+<button style="left: 100px" onclick="window.open('/popup-page')">popup</button>
 <form method=post action=/paid><button style="left: 200px">pay</button></form>"""
 
 

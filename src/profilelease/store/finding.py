@@ -38,7 +38,8 @@ def profiles(
             state not in (None, State.AVAILABLE), _Filter("tags", "tags.profile", "tag = ?", (tag,))
         )
     if start:
-        condition = "term >= lower(?) AND term < lower(?)"
+        start = start.encode().lower().decode()  # ASCII only, as the triggers' lower() is
+        condition = "term >= ? AND term < ?"
         filters.insert(
             0, _Filter("search_terms", "search_terms.profile", condition, (start, start + _LAST_CHARACTER))
         )
@@ -63,11 +64,11 @@ def _width(store: Store, each: _Filter) -> int:
 
 def _past_term(store: Store, start: str, after: str) -> tuple[str, str, tuple[str, ...]]:
     """The order of a search, and where it goes on. A profile that matches twice counts at its first term."""
-    sql = "SELECT coalesce(min(term), lower(?)) FROM search_terms WHERE profile = ? AND term >= lower(?)"
+    sql = "SELECT coalesce(min(term), ?) FROM search_terms WHERE profile = ? AND term >= ?"
     term = store.database.query(sql, (start, after, start))[0][0]
     past = """(term, search_terms.profile) > (?, ?) AND term = (
         SELECT min(own.term) FROM search_terms AS own
-        WHERE own.profile = search_terms.profile AND own.term >= lower(?))"""
+        WHERE own.profile = search_terms.profile AND own.term >= ?)"""
     return "term, search_terms.profile", past, (term, after, start)
 
 

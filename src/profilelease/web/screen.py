@@ -45,6 +45,8 @@ class Screen:
                 ack = {"sessionId": params["sessionId"]}
                 await self._post("Page.screencastFrameAck", ack, message["sessionId"])
                 self._tell("picture", base64.b64decode(params["data"]))
+            elif method == "Page.frameNavigated" and "parentId" not in params["frame"]:
+                await self._start_pictures()  # a tab that was between two pages may have refused to
             elif method in _TAB_EVENTS:
                 self._note_tab(params.get("targetInfo"), params.get("targetId", ""))
             elif method == "Page.javascriptDialogOpening":
@@ -137,8 +139,11 @@ class Screen:
         await self._post("Page.bringToFront", {})
         await self._post("Emulation.setFocusEmulationEnabled", {"enabled": True})
         await self._resize()
-        await self._post("Page.startScreencast", {"format": "jpeg", "quality": 80})
+        await self._start_pictures()
         self.ready.set()
+
+    async def _start_pictures(self) -> None:
+        await self._post("Page.startScreencast", {"format": "jpeg", "quality": 80})
 
     async def _resize(self) -> None:
         size = {"width": self._size.width, "height": self._size.height}

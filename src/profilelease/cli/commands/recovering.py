@@ -69,9 +69,6 @@ def resolve(
     resume  Both are kept; the unfinished step may run again.
     cancel  Close the task without finishing it.
     """
-    import os
-    import pwd
-
     from profilelease.cli.output import print_json, print_line
     from profilelease.core.records import Ruling
     from profilelease.core.states import Verdict
@@ -79,13 +76,7 @@ def resolve(
 
     if incident and len(set(names)) > 1:
         raise click.UsageError("--incident goes with one profile.")
-    try:
-        user = pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:  # containers run under ids with no name
-        user = f"uid {os.geteuid()}"
-    ruling = Ruling(
-        verdict=Verdict(verdict), by=os.environ.get("SUDO_USER", user), note=note, step_done=step_done
-    )
+    ruling = Ruling(verdict=Verdict(verdict), by=user_name(), note=note, step_done=step_done)
     fleet, resolved, code = open_fleet(), [], 0
     for name in names:
         fleet.store.read(name)  # a mistyped name changes nothing
@@ -102,3 +93,14 @@ def resolve(
     if as_json:
         print_json(resolved)
     raise SystemExit(code)
+
+
+def user_name() -> str:
+    """Who is at the terminal, for the trail."""
+    import os
+    import pwd
+
+    try:
+        return os.environ.get("SUDO_USER") or pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # containers run under ids with no name
+        return f"uid {os.geteuid()}"

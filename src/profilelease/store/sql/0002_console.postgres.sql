@@ -1,6 +1,3 @@
--- A search is a range of code points, whatever the database's own collation.
-ALTER TABLE search_terms ALTER COLUMN term TYPE TEXT COLLATE "C";
-
 -- Writers only append here, so they share no row and cannot wait for each other.
 CREATE TABLE tally_changes (
     name   TEXT NOT NULL,

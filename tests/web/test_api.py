@@ -1,0 +1,221 @@
+"""Reading and deciding over HTTP, on both databases."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from websockets.sync.client import connect
+
+from benchmarks.filling import fill
+from profilelease.core import incidents, progress, requests
+from profilelease.core.incidents import Ending
+from profilelease.core.ledger import Risk, Step, Write
+from profilelease.core.records import Mark, Ruling
+from profilelease.core.states import Cause, Verdict
+from profilelease.fleet import access, leasing, oversight, profiles, snapshots
+from profilelease.fleet.fleet import Fleet
+from tests.support import histories, stores
+from tests.support.commands import report
+from tests.support.console import Console
+from tests.support.needs import need
+from tests.support.postgres import new_key, shared_server
+from tests.support.waiting import until
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def served(request, tmp_path_factory):
+    settings = {"PROFILELEASE_HOME": str(tmp_path_factory.mktemp("served")), "PROFILELEASE_KEY": new_key()}
+    if request.param == "postgres":
+        settings["PROFILELEASE_DATABASE"] = shared_server().new_database()
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        console = Console().__enter__()
+    yield console, settings
+    console.__exit__()
+
+
+@pytest.fixture
+def console(served, monkeypatch):
+    for name, value in served[1].items():
+        monkeypatch.setenv(name, value)
+    return served[0]
+
+
+@pytest.fixture
+def fleet(console):
+    with Fleet() as fleet:
+        yield fleet
+
+
+def in_review(fleet, name, **options):
+    stores.add(name)
+    return histories.in_review(fleet, name, **options)
+
+
+def every_page(client, path, **query):
+    items, after = [], ""
+    while after is not None:
+        page = client.get(path, params={**query, "after": after}).json()
+        items, after = items + page["items"], page["next"]
+    return items
+
+
+def test_records_are_those_of_the_command_line_in_pages(console, fleet):
+    fill(fleet, 7, 7)
+    histories.in_review(fleet, "p000003")
+    viewer = console.client("viewer")
+    assert every_page(viewer, "/api/v1/profiles", tag="pool", limit=3) == report("list", "--tag", "pool")
+    assert every_page(viewer, "/api/v1/profiles/p000003/events", limit=2)[::-1] == report("log", "p000003")
+
+
+def test_of_two_reviewers_one_decides_and_a_stale_page_decides_nothing(console, fleet):
+    path = f"/incidents/{in_review(fleet, 'raced', task='order-1').id}/verdict"
+    reviewers = {name: console.client("reviewer", name) for name in ("ann", "bob")}
+    with ThreadPoolExecutor(2) as pool:
+        replies = pool.map(lambda c: c.post(f"/api/v1{path}", json={"verdict": "retry"}), reviewers.values())
+        by_status = {reply.status_code: name for reply, name in zip(replies, reviewers, strict=True)}
+    assert by_status.keys() == {200, 409}
+    assert stores.profile("raced").incident.verdict.by == by_status[200]
+
+    newer = histories.in_review(fleet, "raced", "order-1")
+    stale = console.signed_in("reviewer").post(path, data={"verdict": "done"})
+    assert stale.status_code == 409
+    assert f"{by_status[200]} has already given" in stale.text
+    assert f'href="/incidents/{newer.id}"' in stale.text
+    assert stores.profile("raced").state == "manual_review"
+
+
+def test_one_refusal_does_not_hold_up_the_rest(console, fleet):
+    ids = [in_review(fleet, name).id for name in ("lost", "sound")]
+    fleet.directory(fleet.store.read("lost").profile).rmdir()
+    reply = console.signed_in("reviewer").post("/verdicts", data={"incident": ids, "verdict": "done"})
+    assert "1 of 2 resolved" in reply.text
+    assert "is missing" in reply.text
+    assert [stores.profile(name).state for name in ("lost", "sound")] == ["manual_review", "available"]
+
+
+def test_a_reviewer_can_call_only_the_incidents_own_endpoint_harmless(console, fleet):
+    def mark(incident, pattern):
+        path = f"/api/v1/incidents/{incident.id}/harmless"
+        return console.client("reviewer").post(path, json={"pattern": pattern}).status_code
+
+    noisy, sly = in_review(fleet, "noisy"), in_review(fleet, "sly", url="https://shop.example/*")
+    endpoint = "https://shop.example/api/track"
+    assert (mark(noisy, "*"), mark(sly, "https://shop.example/*")) == (400, 400)
+    profiles.add_rule(fleet, Risk.SENSITIVE, endpoint, None)
+    assert mark(noisy, endpoint) == 409
+    console.client("admin").delete("/api/v1/rules", params={"risk": "sensitive", "pattern": endpoint})
+    assert mark(noisy, endpoint) == 200
+    for url, risk in ((f"{endpoint}?id=7", Risk.HARMLESS), (f"{endpoint}/more", Risk.PLAIN)):
+        assert requests.classify(requests.Request(url, rules=profiles.list_rules(fleet))).risk is risk
+
+
+def test_an_admin_disables_and_restores(console, fleet):
+    stores.add("kept")
+    with leasing.upkeep(fleet, "kept") as tenure:
+        (file := tenure.directory / "note").write_text("before")
+        snapshot = snapshots.take(tenure, "by hand", clean=True)
+    file.write_text("after")
+    admin = console.signed_in("admin")
+    assert snapshot.id in admin.get("/profiles/kept").text
+    assert "Restored snapshot" in admin.post("/profiles/kept/restore", data={"snapshot": snapshot.id}).text
+    assert file.read_text() == "before"
+    admin.post("/profiles/kept/enabled", data={"enabled": "False"})
+    assert not stores.profile("kept").enabled
+    assert admin.post("/api/v1/profiles/kept/enable").json()["enabled"]
+
+
+def test_serve_recovers_a_lease_that_nobody_else_does(console, fleet):
+    stores.add("left")
+    token = histories.grant(fleet, "left")
+    histories.apply(fleet, "left", token, incidents.quarantine, Ending(Cause.GUARD_CRASHED), None, "left-1")
+    until(lambda: stores.profile("left").incident.outcome, "the decision")
+    assert "The guard died" in console.client("viewer").get("/incidents/left-1").text
+
+
+def test_a_timeline_spans_the_tasks_attempts_and_keeps_its_doubts_when_pruned(fleet):
+    in_review(fleet, "told")
+    fleet.store.update("told", lambda s: incidents.resolve(s, Ruling(verdict=Verdict.DONE, by="x"), None))
+    histories.resumable(fleet, "told", "told-2")
+    token = histories.grant(fleet, "told", "told-2")
+
+    def write(number):
+        sent = Write(id=str(number), method="POST", url="https://a.example/b", risk=Risk.PLAIN, why="plain")
+        histories.apply(fleet, "told", token, progress.request, sent)
+        histories.apply(fleet, "told", token, progress.answer, sent.id, 200)
+
+    write(0)
+    histories.apply(fleet, "told", token, progress.checkpoint, Mark("later"))
+    write(1)
+    write(2)
+    histories.apply(fleet, "told", token, progress.begin_step, Step("pay", sensitive=True))
+    incident = histories.crash(fleet, "told", token)
+
+    story = oversight.story(fleet, incident)
+    assert [entry.kind + "!" * entry.doubtful * entry.times for entry in story.entries] == [
+        *("granted", "checkpoint", "quarantined", "decided"),
+        *("granted", "write", "checkpoint", "write!!", "step_began!", "quarantined", "decided"),
+    ]
+    assert story.path == ["held", "suspected_stale", "quarantined", "inspected", "manual_review"]
+    fleet.store.database.commit([("DELETE FROM events WHERE profile = 'told'", ())])
+    pruned = oversight.story(fleet, incident)
+    assert ([(entry.kind, entry.times) for entry in pruned.entries], pruned.whole) == ([("write", 2)], False)
+
+
+@pytest.mark.parametrize("served", ["postgres"], indirect=True)
+def test_a_live_browser_is_one_persons_and_ends_with_their_token(console, fleet):
+    def live(person):
+        headers = {"Authorization": f"Bearer {console.token('reviewer', person)}"}
+        url = f"{console.url.replace('http', 'ws')}/profiles/visited/live"
+        return connect(url, additional_headers=headers, open_timeout=100)
+
+    def last_words(socket):
+        return json.loads([message for message in socket if isinstance(message, str)][-1])["text"]
+
+    need("chromium")
+    incident = in_review(fleet, "visited")
+    with live("eve") as first:
+        first.recv(120)
+        with live("joe") as second:
+            assert "eve has 'visited' open" in last_words(second)
+        joe = console.client("reviewer", "joe")
+        refused = joe.post(f"/api/v1/incidents/{incident.id}/verdict", json={"verdict": "done"})
+        assert (refused.status_code, "eve in the console" in refused.json()["message"]) == (409, True)
+        access.revoke(fleet, "eve")
+        assert "signed out" in last_words(first)
+    assert (stores.profile("visited").state, stores.profile("visited").incident.id) == (
+        "manual_review",
+        incident.id,
+    )
+
+
+@pytest.mark.timeout(400)
+def test_schemathesis_finds_no_server_error(console, fleet, tmp_path):
+    """Half of the names that it tries are real, so that it gets past "not found"."""
+    incident = in_review(fleet, "fuzzed")
+    (tmp_path / "schemathesis.toml").write_text(
+        f"""[dictionaries]
+        names.values = ["fuzzed"]
+        incidents.values = ["{incident.id}"]
+        [parameters]
+        "path.name" = {{ dictionary = "names", probability = 0.5 }}
+        "path.incident" = {{ dictionary = "incidents", probability = 0.5 }}"""
+    )
+    checks = "not_a_server_error,response_schema_conformance,status_code_conformance,content_type_conformance"
+    done = subprocess.run(
+        [
+            *(Path(sys.executable).with_name("schemathesis"), "run", f"{console.url}/openapi.json"),
+            *("--header", f"Authorization: Bearer {console.token('admin')}", "--checks", checks),
+            *("--phases=coverage,fuzzing", "--max-examples=15", "--seed=1", "--suppress-health-check=all"),
+            "--request-timeout=100",
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-5000:] + done.stderr
+    assert "Tested: 18" in done.stdout, done.stdout
