@@ -123,14 +123,18 @@ def test_an_open_websocket_counts_again_after_a_checkpoint_but_not_in_a_repeatab
     assert "nwatched traffic came after the last checkpoint" in decided("shop-1").reason
 
 
-def test_a_page_that_writes_as_it_is_closed_causes_no_review(worker, shop):
-    stores.add("shop-1")
-    worker.acquire("shop-1", task="order-1").launch(shop).do("page.goto('/')")
-    worker.evaluate(f"onpagehide = onvisibilitychange = () => {post('/checkout', keepalive=True)}; null")
-    worker.do("context.close()")
+def test_a_page_that_writes_as_it_is_closed_causes_no_review(begin, worker, shop):
+    begin()
+    with shop.holding("GET", "/cart") as long_poll:
+        # On a connection of its own, as the browser would quietly retry on a reused one.
+        poll = f"fetch('http://localhost:{shop.port}/cart', {{mode: 'no-cors'}})"
+        worker.evaluate(f"{poll}.catch(() => {post('/echo', 'the connection broke')}); null")
+        until(long_poll.arrived.is_set)
+        worker.do("context.close()")
     worker.fail()
 
-    assert (shop.orders(), decided("shop-1").outcome) == ([], "retry")
+    assert {request.method for request in shop.requests} == {"GET"}
+    assert decided("shop-1").outcome == "retry"
 
 
 def test_the_browsers_calls_to_its_vendor_are_not_evidence(worker, shop):
