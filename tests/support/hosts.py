@@ -188,5 +188,6 @@ def _false_time(ahead_s):
         "LD_PRELOAD": asked.stdout.strip(),
         "FAKETIME": f"{ahead_s:+}",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # with it, Chromium never starts
         "PYTHONPATH": os.pathsep.join(filter(None, folders)),
     }
