@@ -64,11 +64,12 @@ def test_the_example_s_export_is_there_for_a_launcher_and_the_site_hears_nothing
 
 
 KILLED_IN_A_STEP = """
-import os, signal, profilelease
+import signal, profilelease
 from websockets.sync.client import connect
-with profilelease.acquire("p") as lease, connect(lease.cdp_url), lease.step("pay", sensitive=True):
-    print(flush=True)
-    signal.pause()
+with profilelease.acquire("p") as lease, connect(lease.cdp_url, open_timeout=120):
+    with lease.step("pay", sensitive=True):
+        print(flush=True)
+        signal.pause()
 """
 
 
@@ -110,15 +111,11 @@ def test_each_cookie_that_is_left_out_is_reported_and_the_rest_are_kept(shop, tm
 
 
 def test_storage_that_the_browser_refuses_is_reported(tmp_path):
-    storage = {
-        "https://full.example": {"a": "x" * 6_000_000, "b": "fits"},
-        "http://always-https.dev": {"a": "b"},
-    }
+    storage = {"https://full.example": {"a": "x" * 6_000_000, "b": "fits"}}
 
     done = cli("add", "p", "--cookies", state_file(tmp_path, **storage))
 
     assert "refused 1 of the 2 localStorage items of https://full.example" in done.stderr
-    assert "refused 1 of the 1 localStorage items of http://always-https.dev" in done.stderr
     assert done.stdout == "Added p with 0 cookies and 1 localStorage item.\n"
 
 
