@@ -19,8 +19,12 @@ def sweep(*arguments):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("mode", "points"), [("kill", "1::6"), ("refuse", "2::11"), ("fill", "5::17")])
+@pytest.mark.parametrize(("mode", "points"), [("kill", "1::7"), ("refuse", "2::17"), ("fill", "5::23")])
 def test_each_operation_survives_an_interruption(mode, points):
     struck = sweep("--mode", mode, "--points", points)
     assert len(struck) == len(SCENARIOS)
     assert all(struck), "the tripwire never struck"
+
+
+def test_a_guard_that_starts_on_a_full_disk_says_so_without_a_traceback():
+    assert sweep("--scenario", "lease", "--mode", "refuse", "--points", "0:16") == [16]

@@ -19,7 +19,8 @@ from tests.proof.chaos.faults import FAULTS
 from tests.proof.chaos.rig import Rig
 
 TIMINGS = {"ttl": 2, "grace": 1, "max_runtime": 60, "wait": 20}
-SPARED = 0.1  # of the leases, to time them
+IN_LAUNCH = 0.15  # of the leases are hurt in their first half second
+SPARED = 0.1  # are not hurt, but timed
 STUCK_S = 120  # without a grant
 
 
@@ -30,7 +31,7 @@ class Storm:
         self.rig, self._faults, self._deadline = rig, faults, deadline
         self.strikes, self.problems, self.finished = [], [], []
         self.ends = Counter()
-        self.lease_s = 3.0  # how long a spared lease lasts, so that faults fall evenly over it
+        self.job_s = 2.5  # from a lease's first request to its end; faults fall evenly over it
         self.aborted = False
 
     @property
@@ -113,21 +114,29 @@ class Lane:
         while not storm.over:
             self._wait(lambda old=token: self._newest()[0] > old, "a lease")
             token, holder = self._newest()
-
-            def ended(holder=holder, token=token):
-                return not holder or holder.token != token
-
-            if token == 1 or self._random.random() < SPARED:
-                began = time.monotonic()
-                self._wait(ended, "a lease to end")
-                storm.lease_s += (time.monotonic() - began - storm.lease_s) / 3
-            if stopping.wait_until(ended, self._random.uniform(0, storm.lease_s)):
+            if not self._await_moment(holder, token):
                 continue
             self._strike(holder, token, self._random.choice(list(FAULTS)))
             if self._random.random() < 0.15:  # the other worker, which may be the recoverer by now
                 time.sleep(self._random.uniform(0, 0.3))
                 other = next(worker for worker in self._workers if worker is not holder)
                 self._strike(other, other.token, self._random.choice(["guard killed", "guard frozen"]))
+
+    def _await_moment(self, holder, token):
+        """False if the lease ended first. The launch is timed apart, or on a slow machine it would draw all."""
+        storm, roll = self._storm, self._random.random()
+
+        def ended():
+            return not holder or holder.token != token
+
+        if roll < IN_LAUNCH:
+            return not stopping.wait_until(ended, self._random.uniform(0, 0.5))
+        self._wait(lambda: ended() or f"{self._name}:{token}" in self._rig.shop.heard, "a first request")
+        if roll < IN_LAUNCH + SPARED:
+            began = time.monotonic()
+            self._wait(ended, "a lease to end")
+            storm.job_s += (time.monotonic() - began - storm.job_s) / 3
+        return not stopping.wait_until(ended, self._random.uniform(0, storm.job_s))
 
     def _newest(self):
         held = [(token, worker) for worker in self._workers if (token := worker.token)]

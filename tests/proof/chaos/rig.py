@@ -30,8 +30,10 @@ class SlowShop(Site):
     def __init__(self):
         super().__init__()
         self.unreachable = set()
+        self.heard = set()  # of leases
 
     def answer(self, request):
+        self.heard.add(request.who)
         response = super().answer(request)
         if (request.method, request.path) == ("POST", "/checkout"):
             time.sleep(PAYING_S)
