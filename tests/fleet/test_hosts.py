@@ -132,15 +132,14 @@ def test_a_host_lost_while_paying_leaves_a_picture_for_any_host(folder, start, s
     a, worker = start("a")
     stores.add("p")
     begin(worker, shop, "a", task="t", **BRIEF)
-    worker.do("page.goto('/checkout')")
 
     def pictured():  # a picture is a best effort, and a busy machine misses some
+        worker.do("page.goto(url)", url=f"/checkout?ref={os.urandom(4).hex()}")
+        worker.do("with lease.step(page.url, sensitive=True): pass")
         with Fleet() as fleet:
             return queries.sealed_screenshot(fleet.store, "p", 1)
 
-    while not pictured():
-        worker.do("page.reload()")
-        worker.do("with lease.step(name, sensitive=True): pass", name=os.urandom(4).hex())
+    until(pictured, "a picture")
     worker.enter("lease.step('pay', sensitive=True)")
     worker.do("page.click('button')")
     a.destroy()

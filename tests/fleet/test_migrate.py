@@ -109,7 +109,7 @@ def test_nothing_changes_unless_the_move_can_begin(arguments, url, monkeypatch):
     visit("still works")
 
 
-def test_a_move_that_is_interrupted_anywhere_goes_on(arguments, url, switch, monkeypatch, home):
+def test_a_move_that_is_interrupted_anywhere_goes_on(arguments, url, switch, monkeypatch):
     stores.add("p")
     visit("1")
     tables = table_names()
@@ -125,12 +125,10 @@ def test_a_move_that_is_interrupted_anywhere_goes_on(arguments, url, switch, mon
             link.lose_reply_to(mark)
             cli("migrate", url.replace(f":{port}/", f":{link.port}/"), *arguments[2:], code=1)
             if mark != marks[-1]:
-                with (
-                    monkeypatch.context() as there,
-                    pytest.raises(StoreUnavailable, match="being moved here"),
-                ):  # noqa: PT012
+                with monkeypatch.context() as there:
                     there.setenv("PROFILELEASE_DATABASE", url)
-                    stores.add("early")
+                    with pytest.raises(StoreUnavailable, match="being moved here"):
+                        stores.add("early")
         assert link.lost == marks
     cli(*arguments)
     switch()

@@ -1,6 +1,8 @@
 """This host's copies of roaming profiles: which hold work that no snapshot has, and their shelves."""
 
 import contextlib
+import math
+import time
 from pathlib import Path
 
 from profilelease.backups.shelf import Shelf
@@ -35,6 +37,13 @@ def flag(fleet: Fleet, name: str) -> None:
 def unflag(fleet: Fleet, name: str) -> None:
     with contextlib.suppress(OSError):  # one left behind costs a needless side snapshot
         flag_path(fleet, name).unlink()
+
+
+def flag_age_s(fleet: Fleet, name: str) -> float:
+    try:
+        return time.time() - flag_path(fleet, name).stat().st_mtime
+    except FileNotFoundError:
+        return math.inf
 
 
 def flagged(fleet: Fleet) -> list[str]:

@@ -76,8 +76,8 @@ class _Move:
                 if target.roams(profile) and profile.copy and not profile.copy.published:
                     copies.flag(target, profile.name)
             transfer.open_target(self._new)
-        late = uploads.upload_all(target, watching=False)
-        self._warnings += [f"{name}: {report.waiting}" for name, report in late.items()]
+        late = uploads.upload_all(target)
+        self._warnings += [f"{name}: {why}" for name, why in late.items()]
         count = sum(not profile.removed for profile in self._profiles())
         return Moved(database=self._place, profiles=count, snapshots=self._copied, warnings=self._warnings)
 

@@ -21,8 +21,6 @@ def make_round(fleet: Fleet, name: str | None = None, *, watching: bool = False)
 
     stopping.wait_until(settled, IMMINENT_S)
     if fleet.shared:
-        late = {name: uploads.upload(fleet, name)} if name else uploads.upload_all(fleet, watching=watching)
-        for each, report in late.items():
-            if report.waiting:
-                reports[each] = reports.get(each, Report())._replace(waiting=report.waiting)
+        for each, why in uploads.upload_all(fleet, name, watching=watching).items():
+            reports[each] = reports.get(each, Report())._replace(waiting=why)
     return reports

@@ -1,7 +1,7 @@
 """Uploading what only this host has: files whose upload failed, and files from before it was given up for lost."""
 
 import contextlib
-import time
+import os
 
 from profilelease.browsers.layout import lock_path
 from profilelease.core import hints, roaming
@@ -11,45 +11,44 @@ from profilelease.core.health import Condition
 from profilelease.core.records import Snapshot
 from profilelease.fleet import copies, directories, errands, seating
 from profilelease.fleet.fleet import Fleet
-from profilelease.fleet.recovery import Report
 from profilelease.host.locks import FileLock
 
 RETRY_AFTER_S = 30.0  # for a watcher, which has recoveries to attend to
 
 
-def upload_all(fleet: Fleet, *, watching: bool) -> dict[str, Report]:
-    reports, outage = {}, None
-    for name in copies.flagged(fleet):
-        flag = copies.flag_path(fleet, name)
-        with contextlib.suppress(FileNotFoundError):  # its lease has just ended
-            if watching and 0 <= time.time() - flag.stat().st_mtime < RETRY_AFTER_S:
-                continue
-            try:
-                reports[name] = outage or upload(fleet, name)
-            except ProfileLeaseError as error:
-                reports[name] = Report(waiting=f"Its files on this host are not uploaded. {error}")
-                outage = reports[name] if isinstance(error, StoreUnavailable) else None
-            if reports[name].waiting:
-                with flag.open("r+b") as file:  # unlike `touch`, this cannot bring a removed flag back
-                    file.write(name.encode())
-    return {name: report for name, report in reports.items() if any(report)}
+def upload_all(fleet: Fleet, only: str | None = None, *, watching: bool = False) -> dict[str, str]:
+    """Returns why, for each profile whose files still wait."""
+    waiting, outage = {}, None
+    for name in [only] if only else copies.flagged(fleet):
+        if watching and 0 <= copies.flag_age_s(fleet, name) < RETRY_AFTER_S:
+            continue
+        try:
+            why = outage or _upload(fleet, name)
+        except ProfileLeaseError as error:
+            why = f"Its files on this host are not uploaded. {error}"
+            outage = why if isinstance(error, StoreUnavailable) else None
+        if why:
+            waiting[name] = why
+            with contextlib.suppress(FileNotFoundError):
+                os.utime(copies.flag_path(fleet, name))
+    return waiting
 
 
-def upload(fleet: Fleet, name: str) -> Report:
+def _upload(fleet: Fleet, name: str) -> str | None:
     s = fleet.store.read(name, or_blank=True)
     profile, copy = s.profile, s.profile.copy
     if profile.lease or profile.removed or not fleet.roams(profile):
-        return Report()
+        return None
     if copy and copy.host == fleet.host:
         return _publish(fleet, s)
     if copies.flag_path(fleet, name).exists():
         with contextlib.suppress(Busy), errands.errand(fleet, name) as tenure:
             errands.lock_directory(tenure)
             seating.keep_aside(tenure)
-    return Report(waiting=seating.stuck_elsewhere(fleet, profile))
+    return seating.stuck_elsewhere(fleet, profile)
 
 
-def _publish(fleet: Fleet, s: Situation) -> Report:
+def _publish(fleet: Fleet, s: Situation) -> str | None:
     """It takes no lease, which a profile kept for a task would refuse. An unchanged token stands in for one."""
     from profilelease.backups.install import settle
     from profilelease.browsers.inspection import inspect
@@ -60,15 +59,15 @@ def _publish(fleet: Fleet, s: Situation) -> Report:
         missing = (
             f"{directory} had its newest files, and is missing. Next: {hints.command('snapshots', name)}"
         )
-        return Report(waiting=None if profile.copy.published else missing)
+        return None if profile.copy.published else missing
     with FileLock(lock_path(directory)) as lock:
         if not lock.acquire(seating.LOCK_WAIT_S) or fleet.store.read(name).profile.token != profile.token:
-            return Report()  # a lease has begun, and will upload them itself
+            return None  # a lease has begun, and will upload them itself
         if not profile.copy.published:
             settle(directory)
             diagnosis = inspect(directory, deep=True, own_lock_held=True)
             if diagnosis.condition not in (Condition.FREE, Condition.STALE):
-                return Report(waiting=f"Its files are not uploaded. {seating.explain(diagnosis)}")
+                return f"Its files are not uploaded. {seating.explain(diagnosis)}"
             fleet.vault(profile).reconcile()
             taken = fleet.snapshots(name).take(
                 directory, parent=profile.snapshot.id if profile.snapshot else None
@@ -82,6 +81,6 @@ def _publish(fleet: Fleet, s: Situation) -> Report:
                 added_bytes=taken.added_bytes,
             )
             if fleet.store.update(name, lambda now: roaming.publish_late(now, profile.token, snapshot)).empty:
-                return Report()
+                return None
         copies.unflag(fleet, name)
-    return Report()
+    return None
