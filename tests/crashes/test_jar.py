@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from pathlib import Path
 
 import pytest
 
@@ -72,3 +73,27 @@ def test_a_cookie_deleted_by_hand_is_not_revived(worker, shop):
     visit_by_hand(worker, f"{shop.url}/logout")
 
     assert next_owners_cookies(worker, shop) is None
+
+
+def test_a_cookie_received_a_second_before_the_kill_is_there(crew, worker, shop):
+    first = crew.worker().acquire("shop-1").launch(shop)
+    first.do("page.goto('/login?account=ann&cookie=session')")
+    doomed = first.all_processes()
+    first.do("page.goto('/account')")
+    time.sleep(1)  # the promise itself, so nothing is awaited
+    kill(*doomed)
+
+    assert next_owners_cookies(worker, shop) == f"login={shop.newest_cookie}"
+
+
+def test_a_crash_after_the_jar_could_not_be_saved_goes_to_review(crew, shop):
+    first = crew.worker().acquire("shop-1").launch(shop)
+    obstacle = Path(stores.profile("shop-1").directory, ".profilelease", "jar.age.new")
+    first.do("lease.checkpoint('ready')")
+    obstacle.mkdir()
+    first.do("page.goto('/account')")
+    kill(first.id)
+
+    incident = decided("shop-1")
+    assert incident.outcome == "manual_review"
+    assert "the newest cookies were not saved" in incident.reason

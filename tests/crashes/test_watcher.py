@@ -145,3 +145,19 @@ def test_the_browsers_calls_to_its_vendor_are_not_evidence(worker, shop):
         worker.fail()
 
     assert decided("shop-1").outcome == "available"
+
+
+def test_a_repeatable_step_whose_process_died_excuses_nothing(begin, worker, shop):
+    begin()
+    worker.do(
+        "step = lease.step('search', repeatable=True)\n"
+        "if (pid := os.fork()) == 0:\n"
+        "    step.__enter__()\n"
+        "    os._exit(1)\n"
+        "os.waitpid(pid, 0)"
+    )
+    worker.evaluate(post("/checkout"))
+    worker.fail()
+
+    assert len(shop.orders()) == 1
+    assert decided("shop-1").outcome == REVIEW

@@ -34,11 +34,7 @@ class _Group(click.Group):
             return super().invoke(ctx)
         except ProfileLeaseError as error:
             tell(str(error))
-            codes = (
-                _UNDER_A_LEASE
-                if ctx.invoked_subcommand in ("run", "step", "checkpoint", "open")
-                else _BAD_INPUT
-            )
+            codes = _UNDER_A_LEASE if ctx.invoked_subcommand in ("run", "step", "checkpoint") else _BAD_INPUT
             ctx.exit(next((code for kind, code in codes.items() if isinstance(error, kind)), 1))
         except OSError as error:
             if error.errno == errno.EPIPE:

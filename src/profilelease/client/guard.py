@@ -2,16 +2,20 @@
 
 import contextlib
 import json
+import math
 import os
 import socket
 import subprocess
 import sys
+import threading
+import time
 
 from profilelease.core import messages
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.messages import Message
 
 SILENCE_S = 60.0  # a working guard is heard from twice a second
+ENDING_S = 600.0  # long enough for the snapshot of a large profile
 _EXIT_S = 2.0
 
 # The package's folder is passed on, in case the worker found it by changing `sys.path`.
@@ -31,15 +35,17 @@ def encode(message: Message) -> bytes:
     return line
 
 
-def receive(connection: socket.socket, silence_s: float | None) -> Message | None:
-    """The next message. None if the other side has gone, or says nothing for `silence_s`."""
+def receive(connection: socket.socket, silence_s: float | None, total_s: float = math.inf) -> Message | None:
+    """The next message. None if the other side has gone, says nothing for `silence_s`, or takes `total_s`."""
     connection.settimeout(silence_s)
-    line = b""
+    line, deadline_s = b"", time.monotonic() + total_s
     with contextlib.suppress(OSError):
         while len(line) <= messages.MAX_LINE_BYTES and (chunk := connection.recv(1 << 20)):
             line = (line + chunk).lstrip()
             if b"\n" in line:
                 return messages.raise_if_failed(json.loads(line))
+            if time.monotonic() > deadline_s and not line:
+                break
     return None
 
 
@@ -76,6 +82,4 @@ class Guard:
         try:
             self._process.wait(_EXIT_S)
         except subprocess.TimeoutExpired:  # it is still trying to reach the store
-            import threading
-
             threading.Thread(target=self._process.wait, daemon=True).start()

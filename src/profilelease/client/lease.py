@@ -74,7 +74,7 @@ class Lease(Grant):
         self._end_step(name, None)
 
     def finished(self, name: str) -> bool:
-        """Did this task, in any attempt, finish that step?"""
+        """Did this task finish that step? Starting over forgets those that are not sensitive."""
         return unicodedata.normalize("NFC", name) in self._call("getLease", {})["finished"]
 
     def flag(self, reason: str) -> None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from profilelease.client.guard import SILENCE_S, Guard, encode, receive
+from profilelease.client.guard import ENDING_S, SILENCE_S, Guard, encode, receive
 from profilelease.client.lease import Lease
 from profilelease.core import hints
 from profilelease.core.errors import LeaseLost, ProfileLeaseError, StoreUnavailable
@@ -56,7 +56,7 @@ class Session:
         """Without a cause, the task is done. Returns how the lease really ended."""
         try:
             self.guard.send(encode({"cause": cause, "detail": detail}))
-            result = receive(self.guard.line, min(self.granted["patience_s"] + 5, SILENCE_S)) or {}
+            result = receive(self.guard.line, min(self.granted["patience_s"] + 5, SILENCE_S), ENDING_S) or {}
         except ProfileLeaseError:
             result = {}
         finally:
@@ -105,7 +105,7 @@ class Session:
             {"op": "aftermath", "profile": self.lease.profile, "token": self.lease.token, "write": write}
         )
         try:
-            self._loss = receive(helper.line, SILENCE_S) or {"done": False}
+            self._loss = receive(helper.line, SILENCE_S, ENDING_S) or {"done": False}
         except ProfileLeaseError:
             self._loss = {"done": False}
         finally:

@@ -126,7 +126,7 @@ def _with_task(evidence: Evidence, task: Task | None, proxy_id: str | None) -> E
     return replace(
         evidence,
         proxy_differed=task.proxy_id != proxy_id and task.status is Status.OPEN,
-        flags=book.flags,
+        flags=tuple(dict.fromkeys(book.flags + evidence.flags)),
         last_step=book.last_step.name if book.last_step else None,
         step_was_sensitive=bool(book.last_step and book.last_step.sensitive),
         unfinished_steps=book.unfinished,
@@ -147,7 +147,9 @@ def decide(change: Change, seen: Evidence) -> None:
     assert lease
     assert incident
     evidence = replace(
-        _with_task(seen, change.own_task, profile.options.proxy_id),
+        _with_task(
+            replace(seen, reached_network=lease.reached_network), change.own_task, profile.options.proxy_id
+        ),
         browser_was_running=incident.evidence.browser_was_running,
         last_url=seen.last_url or lease.last_url,
         proxy_id=profile.options.proxy_id,
@@ -189,7 +191,9 @@ def give_up_waiting(s: Situation, incident_id: str) -> Change:
         assert old
         assert s.task
         why = f"nobody resumed the task within {s.task.resume_within_s:g} s"
-        evidence = replace(_with_task(old.evidence, s.task, s.profile.options.proxy_id), abandoned=why)
+        evidence = replace(
+            _with_task(replace(old.evidence, flags=()), s.task, s.profile.options.proxy_id), abandoned=why
+        )
         incident = replace(old, id=incident_id, opened_at=s.now, evidence=evidence, ruling=None)
         _conclude(change, incident, decision.abandon(evidence))
     return change

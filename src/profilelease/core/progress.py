@@ -91,7 +91,7 @@ def flag(change: Change, reason: str) -> None:
 def first_request(change: Change, url: str | None) -> None:
     if task := change.own_task:
         change.set_task(ledger=replace(task.ledger, reached_network=True))
-    change.set_lease(last_url=url)
+    change.set_lease(last_url=url, reached_network=True)
     change.note("reached_network", url=url)
 
 

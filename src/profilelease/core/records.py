@@ -44,6 +44,7 @@ class Lease(Struct, frozen=True, kw_only=True):
     seat: Seat | None = None
     browser: ProcessId | None = None
     last_url: str | None = None
+    reached_network: bool = False  # a visit has no task to remember it
     review: str | None = None  # the incident whose review this lease must leave open
 
     @property

@@ -3,11 +3,14 @@
 import contextlib
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from profilelease.browsers.layout import lock_path
 from profilelease.core import incidents, leases
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import LeaseLost, ProfileLeaseError
 from profilelease.core.incidents import Ending, Signs
+from profilelease.core.names import clip
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import Incident, Recoverer
 from profilelease.core.states import State
@@ -80,10 +83,11 @@ def quarantine(
     return Tenure(fleet, change, sent_s) if appoint and not change.empty else None
 
 
-def finish(tenure: Tenure, predecessor: ProcessId | None = None) -> Report:
+def finish(tenure: Tenure, predecessor: ProcessId | None = None, *, flag: str | None = None) -> Report:
+    """`flag` is a reason for review that only the lease's own guard can know."""
     with tenure:
         try:
-            evidence = examination.examine(tenure, predecessor)
+            evidence = replace(examination.examine(tenure, predecessor), flags=(clip(flag),) if flag else ())
             if tenure.lease.owner.guard != process.own_id():
                 guards.forget_the_dead(tenure.fleet.home)
                 guards.forget(tenure.fleet.home, tenure.lease.id)

@@ -36,7 +36,6 @@ class Browser:
         self.child: Child | None = None  # set once it is ready for clients
         self.used = False
         self.retired = False  # the lease is ending: no more launches
-        self.jar_error: str | None = None
         self._turn = asyncio.Lock()
         self._followers: list[asyncio.Task[None]] = []
 
@@ -76,12 +75,8 @@ class Browser:
             if not self.retired:
                 await self._settle()
             self._gate.drop_watched()  # so that no cookie arrives after the last look
-            try:
+            with contextlib.suppress(CdpError, StoreUnavailable):  # the ending reads `jar.failure`
                 await self.jar.save(child.pipe)
-            except CdpError:
-                pass
-            except StoreUnavailable as error:
-                self.jar_error = str(error)
             if picture:
                 await self.camera.shoot(child.pipe)
             if not child.exited.done():
@@ -89,9 +84,8 @@ class Browser:
                 await _end(child)
 
     async def _settle(self) -> None:
-        for _ in range(
-            MAX_WRITES_IN_A_ROW
-        ):  # an answer may cause the next write: a card's token, then its charge
+        # An answer may cause the next write: a card's token, then its charge.
+        for _ in range(MAX_WRITES_IN_A_ROW):
             if child := self.child:
                 await pages.catch_up(child.pipe)
                 with contextlib.suppress(CdpError, StoreUnavailable):

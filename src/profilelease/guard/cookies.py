@@ -24,6 +24,7 @@ class JarKeeper:
         tenure = journal.tenure
         self._journal = journal
         self._vault = tenure.fleet.vault(tenure.profile)
+        self.failure: str | None = None  # set while the jar on disk is behind the browser
         self._sequence = 0
         self._seen: bytes | None = None
         self._held: tuple[Cookie, ...] = ()
@@ -90,8 +91,12 @@ class JarKeeper:
             held += await _undo_closing(pipe, self._held, held)
             self._sequence += 1
             jar = Jar(token=token, sequence=self._sequence, at=at, cookies=held)
-            sealed = await asyncio.to_thread(self._vault.save_jar, jar)
-            self._seen, self._held = seen, held
+            try:
+                sealed = await asyncio.to_thread(self._vault.save_jar, jar)
+            except StoreUnavailable as error:
+                self.failure, self._seen = f"the newest cookies were not saved: {error}", None
+                raise
+            self.failure, self._seen, self._held = None, seen, held
             self.courier.send(self._sequence, sealed)
 
 

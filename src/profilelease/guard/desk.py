@@ -6,15 +6,19 @@ import json
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from profilelease.core import messages
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.messages import Message
+from profilelease.fleet.stopping import is_alive
+from profilelease.guard.excuses import Caller
 from profilelease.guard.journal import readable, spawn
 from profilelease.guard.post import Post
 from profilelease.guard.relay import Launcher, Relay
-from profilelease.host.peers import is_own_user
+from profilelease.host import process
+from profilelease.host.peers import is_own_user, peer_pid
 
 MAX_CONNECTIONS = 128
 GREETING_S = 10
@@ -22,7 +26,7 @@ GREETING_S = 10
 
 class Desk:
     def __init__(
-        self, post: Post, relay: Relay, answer: Callable[[str, Message], Awaitable[Message]]
+        self, post: Post, relay: Relay, answer: Callable[[str, Message, Caller], Awaitable[Message]]
     ) -> None:
         self._post, self._relay, self._answer = post, relay, answer
         self._loop = asyncio.get_running_loop()
@@ -48,6 +52,7 @@ class Desk:
         writer = None
         try:
             async with asyncio.timeout(GREETING_S):
+                peer = process.identify(peer_pid(connection))
                 await readable(connection.fileno())
                 kind, fds, _, _ = socket.recv_fds(connection, 1, 2)
                 for fd in fds:
@@ -59,7 +64,7 @@ class Desk:
             if kind == b"S":
                 writer.write(await self._shim(bytes.fromhex(line[1:].decode()), fds, reader, writer))
             elif self._post.admits((request := json.loads(line))["secret"]):
-                writer.write(messages.encode(await self._reply(request)))
+                writer.write(messages.encode(await self._reply(request, partial(is_alive, peer))))
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             pass  # not one of our clients, or one that has gone
         finally:
@@ -68,9 +73,9 @@ class Desk:
             for fd in fds:
                 os.close(fd)
 
-    async def _reply(self, request: Message) -> Message:
+    async def _reply(self, request: Message, caller: Caller) -> Message:
         try:
-            return await self._answer(request["method"], request["params"])
+            return await self._answer(request["method"], request["params"], caller)
         except ProfileLeaseError as error:
             return messages.failure(error)
 

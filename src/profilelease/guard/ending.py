@@ -53,8 +53,8 @@ async def _finish(
     await browser.close(picture=False)
     if not await asyncio.to_thread(_stop_browser, tenure):
         return Ending(Cause.BROWSER_CRASHED, "the browser would not end", True)
-    if browser.jar_error:
-        return Ending(Cause.FLAGGED, browser.jar_error, False)
+    if browser.jar.failure:
+        return Ending(Cause.FLAGGED, browser.jar.failure, False)
     await browser.jar.shared()
     journal.closed = True
     warning = await asyncio.to_thread(_release, tenure)
@@ -92,7 +92,7 @@ async def _recover(
     incident = None
     with contextlib.suppress(StoreUnavailable):
         if recoverer := await revoking:
-            incident = (await asyncio.to_thread(recovery.finish, recoverer)).decided
+            incident = (await asyncio.to_thread(recovery.finish, recoverer, flag=browser.jar.failure)).decided
     tell(result(incident, done=done))
 
 

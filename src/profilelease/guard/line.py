@@ -23,18 +23,19 @@ class Line:
         threading.Thread(target=self._pulse, daemon=True).start()
 
     def reply(self, message: Message) -> None:
-        self.awaited = False
-        self._send(messages.encode(message))
+        with self._mutex:  # no pulse may follow a reply: `run` takes the next byte for the end of the lease
+            self.awaited = False
+            self._send(messages.encode(message))
 
     def _send(self, data: bytes) -> None:
-        with self._mutex:
-            try:
-                self.socket.sendall(data)
-            except OSError:
-                self.hung_up = True
+        try:
+            self.socket.sendall(data)
+        except OSError:
+            self.hung_up = True
 
     def _pulse(self) -> None:
         while not self.hung_up:
             time.sleep(_PULSE_S)
-            if self.awaited:
-                self._send(messages.STILL_WORKING)
+            with self._mutex:
+                if self.awaited:
+                    self._send(messages.STILL_WORKING)

@@ -1,6 +1,8 @@
 """A worker's marks, whether they come from a `Lease` or as `ProfileLease.*` CDP calls."""
 
 import json
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from profilelease.core import leases, progress
@@ -10,6 +12,7 @@ from profilelease.core.messages import Message
 from profilelease.core.names import check_name, clip
 from profilelease.core.records import Mark
 from profilelease.guard.browser import Browser
+from profilelease.guard.excuses import Caller
 from profilelease.guard.gate import Gate
 from profilelease.guard.journal import Journal
 from profilelease.guard.post import summary
@@ -18,21 +21,19 @@ from profilelease.guard.post import summary
 class Marks:
     def __init__(self, journal: Journal, browser: Browser, gate: Gate) -> None:
         self._journal, self._browser, self._gate = journal, browser, gate
-        self._methods = {
+
+    async def call(self, method: str, params: Any, caller: Caller) -> Message:
+        methods: dict[str, Callable[[Message], Awaitable[Message | None]]] = {
             "getLease": self._get_lease,
             "checkpoint": self._checkpoint,
-            "beginStep": self._begin_step,
+            "beginStep": partial(self._begin_step, caller),
             "endStep": self._end_step,
             "flag": self._flag,
         }
-
-    async def call(self, method: str, params: Any) -> Message:
-        if method not in self._methods or not isinstance(params, dict):
-            raise InvalidInput(
-                f"ProfileLease has the methods {', '.join(self._methods)}, each with an object."
-            )
+        if method not in methods or not isinstance(params, dict):
+            raise InvalidInput(f"ProfileLease has the methods {', '.join(methods)}, each with an object.")
         try:
-            return await self._methods[method](params) or {}
+            return await methods[method](params) or {}
         except ProfileLeaseError as error:
             task = self._journal.tenure.task
             error.profile, error.task = self._journal.tenure.name, task.id if task and task.named else None
@@ -56,7 +57,7 @@ class Marks:
         await self._journal.write(progress.checkpoint, mark)
         return None
 
-    async def _begin_step(self, params: Message) -> Message | None:
+    async def _begin_step(self, caller: Caller, params: Message) -> Message | None:
         name = check_name("step's name", params.get("name"))
         step = Step(name, _switch(params, "sensitive", False), _switch(params, "repeatable", False))
         if step.sensitive:
@@ -65,6 +66,8 @@ class Marks:
             await self._browser.camera.share()
             self._browser.watcher.expect_write()
         await self._journal.write(progress.begin_step, step)
+        if step.repeatable:
+            self._browser.watcher.excuses.begin(name, caller)
         return None
 
     async def _end_step(self, params: Message) -> Message | None:
@@ -73,9 +76,11 @@ class Marks:
         if ok and self._browser.child and task and Step(name, sensitive=True) in task.ledger.running:
             await self._browser.watcher.await_expected()
             await self._browser.settle()
-        await self._browser.save_cookies()
-        await self._journal.write(progress.end_step, name, ok)
-        self._gate.forget_unwatched()  # what a repeatable step excused is excused no longer
+        try:
+            await self._browser.save_cookies()
+            await self._journal.write(progress.end_step, name, ok)
+        finally:  # the worker has left the step, whether or not that could be recorded
+            self._browser.watcher.excuses.end(name)
         return None
 
     async def _flag(self, params: Message) -> Message | None:

@@ -115,7 +115,8 @@ class Visitor:
     async def _mark(self, call: Call) -> None:
         try:
             method, params = call.method.removeprefix("ProfileLease."), decode(bytes(call.params))
-            self._reply(call, result=await self._relay.marks.call(method, params or {}))
+            result = await self._relay.marks.call(method, params or {}, lambda: self in self._relay.clients)
+            self._reply(call, result=result)
         except ProfileLeaseError as error:
             self._fail(call, error)
 

@@ -21,6 +21,7 @@ from profilelease.fleet.tenure import Tenure
 from profilelease.guard import ending as endings
 from profilelease.guard.browser import Browser
 from profilelease.guard.desk import Desk
+from profilelease.guard.excuses import Caller
 from profilelease.guard.gate import Gate
 from profilelease.guard.journal import Journal, readable, spawn
 from profilelease.guard.line import Line
@@ -93,6 +94,7 @@ class Watch:
 
     def _permitted(self) -> bool:
         """May bytes go to a site now? Not while a cookie that they could rotate is on this host alone."""
+        self._browser.watcher.excuses.drop_orphans()  # so that these bytes are recorded, if they must be
         in_time = self._tenure.keeper.trusted() and uptime_s() < self._stop_at_s
         return in_time and not self._browser.jar.courier.behind
 
@@ -163,7 +165,7 @@ class Watch:
 
         await Endpoint(self._relay, self._post).start()
 
-    async def _answer(self, method: str, params: Message) -> Message:
+    async def _answer(self, method: str, params: Message, caller: Caller) -> Message:
         if method == "describe":
             return self._post.describe(self._tenure)
         if method == "adopt":  # `run` names its program, whose freezing must stop the heartbeat too
@@ -171,7 +173,7 @@ class Watch:
             return {}
         if method == "window":
             return await self._window(params["url"])
-        return await self._marks.call(method, params)
+        return await self._marks.call(method, params, caller)
 
     async def _window(self, url: str | None) -> Message:
         child = await self._browser.start()

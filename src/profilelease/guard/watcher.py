@@ -15,6 +15,7 @@ from profilelease.core.ledger import Risk, Write
 from profilelease.core.names import clip
 from profilelease.core.requests import Request, Rule, redact
 from profilelease.guard.cdp import Pipe
+from profilelease.guard.excuses import Excuses
 from profilelease.guard.gate import Gate
 from profilelease.guard.journal import Journal, spawn
 
@@ -37,6 +38,7 @@ class Watcher:
 
     def __init__(self, journal: Journal, gate: Gate, rules: Sequence[Rule]) -> None:
         self._journal, self._gate, self._rules = journal, gate, rules
+        self.excuses = Excuses(gate.forget_unwatched)
         self._first: asyncio.Task[Any] | None = None
         self._reached_network = False
         self._held = 0
@@ -124,7 +126,7 @@ class Watcher:
 
     def _circumstances(self, url: str, **more: Any) -> Request:
         tenure = self._journal.tenure
-        steps = tenure.task.ledger.running if tenure.task else ()
+        steps = self.excuses.in_force(tenure.task.ledger.running if tenure.task else ())
         return Request(url, steps, self._rules, tenure.lease.terms.repeatable, **more)
 
     def _classify(self, event: dict[str, Any]) -> tuple[Write | None, bytes | None]:

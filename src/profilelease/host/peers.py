@@ -30,6 +30,13 @@ def is_own_user(sock: socket.socket) -> bool:
         return False
 
 
+def peer_pid(sock: socket.socket) -> int:
+    """Of a Unix socket. 0 for a process outside our pid namespace."""
+    if sys.platform == "darwin":  # untested: SOL_LOCAL, LOCAL_PEERPID
+        return sock.getsockopt(0, 2)
+    return int(struct.unpack("=iII", sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])
+
+
 def _address(host: str, port: int) -> Address:
     ip = ipaddress.ip_address(host)
     return getattr(ip, "ipv4_mapped", None) or ip, port

@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from profilelease.cli.group import EXIT_LEASE_LOST, PROFILE, cli, tell
+from profilelease.cli.group import PROFILE, cli, tell
 from profilelease.cli.program import heeded
 from profilelease.client.lease import ask
 from profilelease.client.session import Session
@@ -44,4 +44,4 @@ def open_window(name: str, url: str | None) -> None:
     if result.get("summary") or not result.get("done"):
         tell(session.explain(result))
     if not result.get("done"):
-        raise SystemExit(EXIT_LEASE_LOST)
+        raise SystemExit(1)
