@@ -1,5 +1,6 @@
 """Reading and deciding over HTTP, on both databases."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -11,16 +12,15 @@ from websockets.sync.client import connect
 
 from benchmarks.filling import fill
 from profilelease.core import incidents, progress, requests
-from profilelease.core.incidents import Ending
 from profilelease.core.ledger import Risk, Step, Write
 from profilelease.core.records import Mark, Ruling
-from profilelease.core.states import Cause, Verdict
+from profilelease.core.states import Verdict
 from profilelease.fleet import access, leasing, oversight, profiles, snapshots
 from profilelease.fleet.fleet import Fleet
 from tests.support import histories, stores
 from tests.support.commands import report
 from tests.support.console import Console
-from tests.support.needs import need
+from tests.support.needs import ROOT, need
 from tests.support.postgres import new_key, shared_server
 from tests.support.waiting import until
 
@@ -89,9 +89,10 @@ def test_of_two_reviewers_one_decides_and_a_stale_page_decides_nothing(console, 
     assert stores.profile("raced").state == "manual_review"
 
 
-def test_one_refusal_does_not_hold_up_the_rest(console, fleet):
-    ids = [in_review(fleet, name).id for name in ("lost", "sound")]
-    fleet.directory(fleet.store.read("lost").profile).rmdir()
+def test_one_refusal_does_not_hold_up_the_rest(console, fleet, tmp_path):
+    stores.add("lost", directory=str(tmp_path / "lost"))
+    ids = [histories.in_review(fleet, "lost").id, in_review(fleet, "sound").id]
+    (tmp_path / "lost").rename(tmp_path / "moved")
     reply = console.signed_in("reviewer").post("/verdicts", data={"incident": ids, "verdict": "done"})
     assert "1 of 2 resolved" in reply.text
     assert "is missing" in reply.text
@@ -131,10 +132,11 @@ def test_an_admin_disables_and_restores(console, fleet):
 
 def test_serve_recovers_a_lease_that_nobody_else_does(console, fleet):
     stores.add("left")
-    token = histories.grant(fleet, "left")
-    histories.apply(fleet, "left", token, incidents.quarantine, Ending(Cause.GUARD_CRASHED), None, "left-1")
-    until(lambda: stores.profile("left").incident.outcome, "the decision")
-    assert "The guard died" in console.client("viewer").get("/incidents/left-1").text
+    # A guard that takes the lease and is gone.
+    lease = "from tests.support.histories import *; from profilelease.fleet.fleet import *; grant(Fleet(), 'left')"
+    subprocess.run([sys.executable, "-c", lease], cwd=ROOT, check=True)
+    until(lambda: (incident := stores.profile("left").incident) and incident.outcome, "the decision")
+    assert "died" in console.client("viewer").get(f"/incidents/{stores.profile('left').incident.id}").text
 
 
 def test_a_timeline_spans_the_tasks_attempts_and_keeps_its_doubts_when_pruned(fleet):
@@ -168,7 +170,7 @@ def test_a_timeline_spans_the_tasks_attempts_and_keeps_its_doubts_when_pruned(fl
 
 @pytest.mark.parametrize("served", ["postgres"], indirect=True)
 def test_a_live_browser_is_one_persons_and_ends_with_their_token(console, fleet):
-    def live(person):
+    def live(person, console=console):
         headers = {"Authorization": f"Bearer {console.token('reviewer', person)}"}
         url = f"{console.url.replace('http', 'ws')}/profiles/visited/live"
         return connect(url, additional_headers=headers, open_timeout=100)
@@ -187,15 +189,31 @@ def test_a_live_browser_is_one_persons_and_ends_with_their_token(console, fleet)
         assert (refused.status_code, "eve in the console" in refused.json()["message"]) == (409, True)
         access.revoke(fleet, "eve")
         assert "signed out" in last_words(first)
+    with (
+        contextlib.ExitStack() as outlasting,
+        Console() as stopping,
+    ):  # a server that stops gives the lease back
+        outlasting.enter_context(live("kim", stopping)).recv(120)
+    assert len(oversight.latest_incidents(fleet, "visited", 9)) == 1
     assert (stores.profile("visited").state, stores.profile("visited").incident.id) == (
         "manual_review",
         incident.id,
     )
 
 
+@pytest.mark.parametrize("served", ["postgres"], indirect=True)
+def test_an_outage_is_a_503_that_tells_a_stranger_nothing_and_passes(console):
+    viewer = console.client("viewer")
+    with shared_server().stopped():
+        for path in ("/healthz", "/", "/metrics", "/login?code=x"):
+            reply = viewer.get(path)
+            assert (reply.status_code, "PostgreSQL" in reply.text) == (503, False)
+    until(lambda: viewer.get("/").status_code == 200, "the console's return")
+
+
 @pytest.mark.timeout(400)
 def test_schemathesis_finds_no_server_error(console, fleet, tmp_path):
-    """Half of the names that it tries are real, so that it gets past "not found"."""
+    """Some of the names that it tries are real, so that it gets past "not found"."""
     incident = in_review(fleet, "fuzzed")
     (tmp_path / "schemathesis.toml").write_text(
         f"""[dictionaries]

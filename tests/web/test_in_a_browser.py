@@ -119,6 +119,8 @@ def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, s
             ["Held", "Suspected stale", "Quarantined", "Inspected", "Manual review"]
         )
         expect(page.locator(".doubtful code")).to_have_text(["checkout", f"{shop.url}/checkout"])
+        expect(page.locator("#reason li")).to_contain_text(["is unfinished", "is unanswered"])
+        expect(page.locator("#reason p")).to_contain_text("there is a checkpoint")
         expect(page.locator("#evidence")).to_contain_text(stores.profile("shop-1").proxy_id)
         until(lambda: page.get_by_alt_text("last screenshot").evaluate("image => image.naturalWidth"))
 
@@ -161,6 +163,9 @@ def test_the_live_view_has_a_mouse_dialogs_and_popups_but_no_way_to_the_servers_
     sign_in(page, console, "/profiles/shop-1")
     page.get_by_role("button", name="Open live browser").click()
     browse(page, shop.serve("/play", PLAYGROUND), "00f")
+    page.set_viewport_size({"width": 1100, "height": 800})
+    fits = "screen => screen.width === screen.clientWidth && screen.height === screen.clientHeight"
+    until(lambda: page.locator("#screen").evaluate(fits), "the picture to fit its frame")
 
     page.mouse.click(*point(page, 50, 75))
     page.get_by_label("Your answer").fill("lime")

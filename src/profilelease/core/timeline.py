@@ -7,6 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from profilelease.core import decision
 from profilelease.core.ledger import Risk, Write
 from profilelease.core.records import Event, Incident
 from profilelease.core.states import CAUSES, STATE_AFTER, State
@@ -78,6 +79,14 @@ def path(incident: Incident, events: Sequence[Event]) -> list[State]:
     if not states and incident.outcome:  # the trail has been pruned
         states = [STATE_AFTER[incident.outcome]]
     return [state for state, _ in groupby(states)]
+
+
+def reasons(incident: Incident) -> tuple[list[str], list[str]]:
+    """The reason in its parts: those that led to the outcome, and those that merely hold too."""
+    others = (row for row in decision.TABLE if row.outcome is not incident.outcome)
+    beside = {text for row in others for text in row.holds(incident.evidence)}
+    parts = incident.reason.removesuffix(".").split("; ") if incident.reason else []
+    return [part for part in parts if part not in beside], [part for part in parts if part in beside]
 
 
 def harmless_pattern(write: Write) -> str | None:

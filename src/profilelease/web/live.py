@@ -82,8 +82,13 @@ async def _show(fleet: Fleet, viewer: WebSocket, visit: Visit) -> None:
 
 async def _take_gestures(viewer: WebSocket, screen: Screen, visit: Visit) -> None:
     try:
-        await asyncio.wait_for(screen.ready.wait(), LAUNCH_TIMEOUT_S)
-        while (message := await asyncio.wait_for(viewer.receive(), IDLE_S))["type"] == "websocket.receive":
+        async with asyncio.timeout(LAUNCH_TIMEOUT_S):
+            await screen.ready.wait()
+        while True:
+            async with asyncio.timeout(IDLE_S):
+                message = await viewer.receive()
+            if message["type"] != "websocket.receive":
+                return
             gesture = gestures.decode(message.get("text") or "")
             if isinstance(gesture, gestures.Close):
                 return

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 
+from profilelease.core import timeline
 from profilelease.core.ledger import Risk
 from profilelease.core.states import State
 from profilelease.fleet import oversight, profiles, snapshot_views, views
@@ -73,6 +74,7 @@ def show_incident(
         "incident",
         status,
         incident=api.incident_view(fleet, incident),
+        reasons=timeline.reasons(incident),
         story=oversight.story(fleet, incident),
         open_review=finding.open_review(fleet.store, incident.profile),
         next_review=next(iter(finding.reviews(fleet.store, after="", limit=1)), None),

@@ -178,7 +178,9 @@ class Screen:
         try:
             await self._browser.send(json.dumps(call))
             with contextlib.suppress(TimeoutError):
-                return await asyncio.wait_for(reply, CALL_TIMEOUT_S)
+                # Not wait_for: in Python 3.11 it loses a cancellation that comes with the reply.
+                async with asyncio.timeout(CALL_TIMEOUT_S):
+                    return await reply
             return {}
         finally:
             del self._replies[number]

@@ -73,7 +73,8 @@ class Visits:
         if visit and (visit.person == person or visit.over.is_set()):
             visit.stop(why)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(visit.released.wait(), END_WAIT_S)
+                async with asyncio.timeout(END_WAIT_S):
+                    await visit.released.wait()
 
     async def give_verdict(self, fleet: Fleet, incident_id: str, ruling: Ruling) -> str:
         """No verdict frees a profile that a browser holds, so the reviewer's own closes first. Returns its name."""

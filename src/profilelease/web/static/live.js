@@ -93,8 +93,7 @@ function modifiers(event) {
 
 function mouse(type, event, fields) {
   const box = screen.getBoundingClientRect();
-  const x = ((event.clientX - box.left) * screen.width) / box.width;
-  const y = ((event.clientY - box.top) * screen.height) / box.height;
+  const [x, y] = [event.clientX - box.left, event.clientY - box.top];
   send("mouse", { type, x, y, modifiers: modifiers(event), buttons: event.buttons, ...fields });
 }
 
@@ -174,5 +173,9 @@ keys.onpaste = (event) => {
   insert(event.clipboardData.getData("text/plain"));
 };
 
-new ResizeObserver(resize).observe(stage);
+let resizing;
+new ResizeObserver(() => {
+  clearTimeout(resizing);
+  resizing = setTimeout(resize, 150);
+}).observe(stage);
 addEventListener("pagehide", () => socket?.close());
