@@ -63,7 +63,6 @@ def choose_browser(fleet: Fleet, profile: Profile) -> Build | None:
     directory = fleet.directory(profile)
     if not profile.options.browser and directory.is_dir() and family_of(directory) == "firefox":
         return None
-    make_private_dir(fleet.home / "cache")
     return identify_build(
         find_browser(profile.options.browser or fleet.settings.browser), fleet.home / "cache"
     )
