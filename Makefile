@@ -41,4 +41,5 @@ pin:
 	@pins=$$(.venv/bin/pip list --format=freeze --exclude-editable --exclude pip --exclude setuptools \
 		--disable-pip-version-check) && \
 	printf '%s\n' "# For the demo and the tests. To change it: pip install into .venv, then make pin." \
-		"$$pins" > requirements.txt
+		"$$pins" | sed -e 's/^atheris==.*/&; sys_platform == "linux"/' \
+		-e 's/^backports.zstd==.*/&; python_version < "3.14"/' > requirements.txt

@@ -19,7 +19,8 @@ ENDING_S = 600.0  # long enough for the snapshot of a large profile
 _EXIT_S = 2.0
 
 # The package's folder is passed on, in case the worker found it by changing `sys.path`.
-_START = "import sys; sys.path.append(sys.argv[2]); from profilelease.guard.main import main; main()"
+# Imports make no garbage, so the collector waits until they are done.
+_START = "import gc, sys; gc.disable(); sys.path.append(sys.argv[2]); from profilelease.guard.main import main; main()"
 _FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 

@@ -105,6 +105,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int = 0
     enabled: bool = True
     removed: bool = False  # the row stays, so that tokens keep rising if the name returns
+    inherited_version: int = 0  # snapshots up to it are of a removed profile that had this name
     brand: str | None = None
     key_store: str | None = None
     lease: Lease | None = None  # stays through quarantine: it names the processes to stop

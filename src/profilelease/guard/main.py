@@ -26,6 +26,8 @@ MAX_LOG_BYTES = 1 << 20
 
 
 def main() -> None:
+    gc.freeze()
+    gc.enable()
     line, code = Line(int(sys.argv[1])), 0
     try:
         with line.socket.makefile("rb") as file:
@@ -72,7 +74,6 @@ def _serve(line: Line, request: Message) -> None:
         _log_to(fleet.home / "guard.log")
         from profilelease.guard.watch import stand_guard  # loaded while the worker starts its own tools
 
-        gc.freeze()
         stand_guard(tenure, post, line)
     finally:
         guards.forget(fleet.home, lease_id)

@@ -108,14 +108,17 @@ def import_profiles(file: BinaryIO, dry_run: bool, as_json: bool) -> None:
     """
     import os
 
-    from profilelease.cli.output import print_json, print_line, print_table
+    from profilelease.cli.output import print_json, print_line, print_table, progress
     from profilelease.core import profile_csv
     from profilelease.fleet import importing
 
     rows = profile_csv.parse_profiles(file.read(profile_csv.MAX_FILE_BYTES + 1))
     is_stream = not os.path.isfile(file.name) or file.name.startswith(("/dev/stdin", "/dev/fd/"))
     folder = os.getcwd() if is_stream else os.path.dirname(os.path.abspath(file.name))
-    entries = importing.import_rows(open_fleet(), rows, folder, dry_run=dry_run)
+    with progress("First snapshots") as advance:
+        entries = importing.import_rows(
+            open_fleet(), rows, folder, dry_run=dry_run, progress=advance, tell=tell
+        )
     if as_json:
         print_json(entries)
         return
