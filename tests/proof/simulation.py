@@ -101,7 +101,7 @@ class World:
         self.history = []
         self._folder, self._trace = folder, trace
         self._refs = itertools.count()
-        self._store_clock_error_s = 0
+        self.store_clock_error_s = 0
         self.database = SQLite(folder / "store.db")
 
     def open(self):
@@ -109,7 +109,7 @@ class World:
         for host in self.hosts:
             settings = Settings(self._folder / host.name, snapshots=str(self._folder / "snapshots"), key=key)
             with patch.object(fleets, "open_database", lambda settings: network):
-                host.fleet = fleets.Fleet(settings, lambda: 1e6 + self.kernel.now + self._store_clock_error_s)
+                host.fleet = fleets.Fleet(settings, lambda: 1e6 + self.kernel.now + self.store_clock_error_s)
             _ = host.fleet.key, host.fleet.store_id
             host.fleet.blobs = FarAway(self, host.fleet.blobs)
             key = key or (settings.home / "key").read_text()
@@ -191,7 +191,7 @@ class World:
             victim.host.down_until = kernel.now + self.random.expovariate(1 / 10)
         else:
             self._count("clock jump")
-            self._store_clock_error_s += self.random.uniform(-5, 15)
+            self.store_clock_error_s += self.random.uniform(-5, 15)
 
     # Work
 

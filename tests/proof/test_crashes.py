@@ -19,7 +19,7 @@ def sweep(*arguments):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("mode", "points"), [("kill", "1::7"), ("refuse", "2::17"), ("fill", "5::23")])
+@pytest.mark.parametrize(("mode", "points"), [("kill", "1::9"), ("refuse", "2::17"), ("fill", "5::23")])
 def test_each_operation_survives_an_interruption(mode, points):
     struck = sweep("--mode", mode, "--points", points)
     assert len(struck) == len(SCENARIOS)

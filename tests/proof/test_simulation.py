@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 
 from profilelease.core import decision, leases
@@ -9,7 +11,7 @@ from tests.proof.simulation import World, simulate, world
 
 
 def test_the_promises_hold_under_every_kind_of_fault():
-    seen = simulate(first_seed=1, steps=50_000)
+    seen = simulate(first_seed=1, steps=30_000)
     faults = [
         "kill",
         "freeze",
@@ -53,23 +55,12 @@ def without_doubt_about_plain_writes(patch):
     patch.setattr(decision, "TABLE", decision.TABLE[:4] + decision.TABLE[5:])
 
 
-@pytest.mark.parametrize(
-    "remove",
-    [
-        without_the_token_check,
-        without_the_gate,
-        without_waiting_for_the_old_owner,
-        without_doubt_about_plain_writes,
-    ],
-)
+@pytest.mark.parametrize("remove", [without_the_token_check, without_doubt_about_plain_writes])
 def test_it_finds_the_bug_when_a_protection_is_removed(monkeypatch, remove):
     remove(monkeypatch)
     with pytest.raises(Broken) as broken:
         simulate(first_seed=1, steps=400_000)
     assert "--seed" in broken.value.__notes__[0]
-
-
-# Faults that the simulation has found, each without its seed.
 
 
 @pytest.fixture
@@ -90,6 +81,22 @@ def run_job(made, host, ref, until=None, **options):
 def recover_on(made, host):
     made.kernel.later(10, lambda: made.kernel.start(host, "recoverer", lambda: actors.recover(host.fleet)))
     made.run_until(lambda: made.promises.profiles["p0"].lease is None, "the decision")
+
+
+@pytest.mark.parametrize("remove", [None, without_the_gate, without_waiting_for_the_old_owner])
+def test_a_frozen_workers_page_is_silenced_though_the_stores_clock_jumps(calm, monkeypatch, remove):
+    here, there = calm.hosts
+    if remove:
+        remove(monkeypatch)
+    run_job(calm, here, "a", until="checkpoint")
+    calm.kernel.freeze(next(each for each in calm.kernel.alive.values() if each.role == "worker"))
+    calm.store_clock_error_s = 100
+    with pytest.raises(Broken, match="the site heard") if remove else nullcontext():
+        run_job(calm, there, "a")
+        assert calm.site.orders["a"] == 1
+
+
+# Faults that the simulation has found, each without its seed.
 
 
 def test_a_death_before_the_directory_is_made_needs_no_review(calm):

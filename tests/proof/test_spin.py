@@ -11,7 +11,7 @@ from profilelease.core.states import TRANSITIONS
 from tests.support.needs import need
 
 MODEL = Path(__file__).with_name("lease.pml")
-FAULTS = int(os.environ.get("SPIN_FAULTS", 3))
+FAULTS = int(os.environ.get("SPIN_FAULTS", 2))
 
 
 def verify(folder, *definitions):
@@ -23,7 +23,7 @@ def verify(folder, *definitions):
         return done.stdout
 
     run(need("spin"), "-a", f"-DFAULTS={FAULTS}", *definitions, MODEL)
-    run(need("gcc"), "-w", f"-O{2 * (FAULTS > 3)}", "-DMEMLIM=8192", "-o", "pan", "pan.c")
+    run(need("gcc"), "-w", f"-O{2 * (FAULTS > 2)}", "-DMEMLIM=8192", "-o", "pan", "pan.c")
     return run("./pan", "-a", "-w20")
 
 

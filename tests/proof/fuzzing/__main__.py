@@ -50,7 +50,15 @@ def fuzz(target, seeds, options, folder):
         "timeout": MAX_SECONDS_PER_INPUT,
         "exact_artifact_path": folder / "input",
     }
-    atheris.Setup(["fuzz", str(corpus), *(f"-{flag}={value}" for flag, value in flags.items())], target)
+
+    def run(data):
+        try:
+            target(data)
+        except BaseException:  # libFuzzer keeps the input only when it is too slow or too greedy
+            (folder / "input").write_bytes(data)
+            raise
+
+    atheris.Setup(["fuzz", str(corpus), *(f"-{flag}={value}" for flag, value in flags.items())], run)
     atheris.Fuzz()
 
 

@@ -92,7 +92,7 @@ async def _nothing(*_):
 async def _relay(messages):
     browser = _Browser()
     child = SimpleNamespace(pipe=browser.pipe, exited=asyncio.Future())
-    around = SimpleNamespace(close=_nothing, camera=SimpleNamespace(stir=lambda: None))
+    around = SimpleNamespace(close=_nothing, child=None, camera=SimpleNamespace(stir=lambda: None))
     relayed, heard, overheard = Relay(around, SimpleNamespace(call=_nothing), GATE), [], []
     client = await relayed.admit(child, heard.append, lambda: None)
     other = await relayed.admit(child, overheard.append, lambda: None)
@@ -101,7 +101,8 @@ async def _relay(messages):
         browser.calls.clear()
         browser.text = message.decode(errors="surrogateescape")
         client.received(message)
-        await asyncio.sleep(0)
+        for _ in ("the relay's turn", "the browser's"):
+            await asyncio.sleep(0)
         assert not overheard, "one client got another's reply"
         if client not in relayed.clients:
             break
@@ -194,6 +195,8 @@ SEEDS = {
         b'{"id":3,"method":"Target.createBrowserContext","params":{"proxyServer":"%b","proxyBypassList":"*"}}'
         % GATE.encode(),
         b'{"id":4,"method":"ProfileLease.checkpoint","params":{"name":"a","data":[1.5,null]}}',
+        b'{"id":5,"method":"ProfileLease.flag","params":{"reason":"\xeb"}}',  # once went unanswered
+        b'{"id":6,"method":"Target.closeTarget","params":{"targetId":"T"}}',
     ],
     leveldb: [b"\1\3abc\2\5\7\0\4\x40\1a\1z\6\0\4", _INDEX, b"\x0e\x34" + _INDEX, _table(_INDEX, 0)],
     manifest: [
