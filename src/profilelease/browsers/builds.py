@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import zlib
 from pathlib import Path
@@ -97,6 +96,8 @@ def _playwright_download() -> str | None:
 
 
 def _ask_version(path: Path) -> re.Match[str]:
+    import subprocess  # seldom needed, and a worker waits for its guard to load
+
     try:
         with subprocess.Popen(
             [path, "--version"],

@@ -81,6 +81,8 @@ class Browser:
                 await self.camera.shoot(child.pipe)
             if not child.exited.done():
                 self._forget()
+                # The snapshot's libraries load while the browser takes its time to exit.
+                spawn(asyncio.to_thread(self._tenure.fleet.snapshots, self._tenure.name))
                 await _end(child)
 
     async def _settle(self) -> None:

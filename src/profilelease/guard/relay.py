@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -74,7 +75,8 @@ class Visitor:
 
     def _dispatch(self, call: Call) -> None:
         if call.method.startswith("ProfileLease."):
-            self._in_background(self._mark, call)
+            params = decode(bytes(call.params))  # here, so that unreadable ones disconnect the client
+            self._in_background(partial(self._mark, params), call)
         elif call.method in _TAB_METHODS:
             self._in_background(self._relay_after_cookies, call)
         elif call.method == "Browser.close":
@@ -112,9 +114,9 @@ class Visitor:
         call.params = msgspec.Raw(msgspec.json.encode(params))
         return True
 
-    async def _mark(self, call: Call) -> None:
+    async def _mark(self, params: Any, call: Call) -> None:
         try:
-            method, params = call.method.removeprefix("ProfileLease."), decode(bytes(call.params))
+            method = call.method.removeprefix("ProfileLease.")
             result = await self._relay.marks.call(method, params or {}, lambda: self in self._relay.clients)
             self._reply(call, result=result)
         except ProfileLeaseError as error:
