@@ -125,7 +125,7 @@ def test_the_newest_files_are_on_a_lost_host(hosts, tmp_path):
     (tmp_path / "storage").unlink()
     (tmp_path / "away").rename(tmp_path / "storage")
     stranded = b.store.read("shop-1").profile
-    with pytest.raises(profilelease.Busy, match="another host"):
+    with pytest.raises(profilelease.Busy, match="cannot come to this host"):
         fetched(b)
 
     def fail_in_the_last_stage(done, total):

@@ -57,6 +57,9 @@ SAVED = {
     "a title": "Our accounts; by name,,,,,\nName\n\n" + CLEAN,
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "remarks": CLEAN.replace("browser", "browser,Notes").replace("007,,,,,", "007,,,,,,new"),
+    "a note of several lines": CLEAN.replace("browser", "browser,Notes").replace(
+        "chromium\n", 'chromium,"Call Ann,\nor ""Bob"", first" \n'
+    ),
     "short rows": CLEAN.replace("007,,,,,", "007"),
     "joined files": CLEAN.replace("007", f"\ufeff{HEADER}\n007"),
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
@@ -89,6 +92,13 @@ def test_columns_come_in_any_order_and_only_the_name_is_needed():
         ("name,account,proxy\na,host:1:user:SECRET", "Row 2, column account: It holds a proxy"),
         ("name,proxy\nhttp://user:SECRET@host:1,a", "Row 2, column name: It holds a proxy"),
         ('name,tags,proxy\na,"eu,host:1:user:SECRET\nb,eu,', "Row 2, column tags: .* unclosed quote"),
+        ('name,notes\na,"SECRET\nb,x\nc,y', "Row 2, column notes: .* unclosed quote"),
+        ('name,notes\na,"\nb', "Row 2, column notes: .* unclosed quote"),
+        ('name,tags\na,"\nb', "Row 2, column tags: .* unclosed quote"),
+        ('name,notes\na,"x\nb,27"\nc,', "Row 2, column notes: .* unclosed quote"),
+        ('notes,name\n"x,a\n27",b', "Row 2, column notes: .* unclosed quote"),
+        ('name;tags;notes\ra;;"x\rb;"eu"', "Row 2, column notes: .* unclosed quote"),
+        ('name,notes,"\nname\na', "Row 1, column 3: "),
         ("name\nSECRET\u202eb", "Row 2, column name: .* control character"),
         ("name,tags\na," + "x" * 201, "Row 2, column tags: The tag has 201 characters"),
         pytest.param('name\na\n"' + "SECRET\n" * 30_000, "Row 3 has a cell that is too long", id="long cell"),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import apsw
@@ -14,21 +15,41 @@ from profilelease.core.errors import BrowserUnavailable
 _KEY_STORES = {b"v11": "keyring", b"v12": "keyring", b"v20": "windows"}
 _NEWEST_KNOWN_MAJOR, _ITS_COOKIE_SCHEMA = 156, 24
 _BRAND_KEYS = {"brave": "Brave", "edge": "Edge", "vivaldi": "Vivaldi"}  # each adds its own to Local State
+_DESKTOP_VARIABLES = (  # by which Chromium chooses a keyring, and reaches it
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DESKTOP_SESSION",
+    "GNOME_DESKTOP_SESSION_ID",
+    "KDE_FULL_SESSION",
+    "KDE_SESSION_VERSION",
+    "XDG_CURRENT_DESKTOP",
+)
 
 
-def key_store_of(directory: Path) -> str:
-    """At a directory's first lease: "basic", "keyring" (the desktop's), "windows" or "unknown"."""
+def key_store_of(directory: Path, pin: str | None = None) -> str:
+    """One of "basic", "keyring" (the desktop's), "windows" and "unknown".
+
+    A pin stays, except that "basic" gives way to "keyring", which reads the cookies of both.
+    """
+    if pin not in (None, "basic"):
+        return pin
     try:
         summaries = _summaries(directory)
     except BrowserUnavailable:  # damage is inspection's to report, and `check_launch` looks again
-        return "unknown" if sys.platform == "darwin" else "basic"
+        return pin or ("unknown" if sys.platform == "darwin" else "basic")
+    if pin:
+        return "keyring" if _evident_key_store(directory, summaries) == "keyring" else pin
     # On macOS the Keychain's key and the fixed one both write "v10", and the wrong one wipes the cookies.
     in_doubt = sys.platform == "darwin" and any(summary.prefixes for summary in summaries)
     return _evident_key_store(directory, summaries) or ("unknown" if in_doubt else "basic")
 
 
-def check_launch(directory: Path, build: Build, *, key_store: str, brand: str | None) -> None:
-    """`key_store` and `brand` are the profile's pins. Raises BrowserUnavailable, and touches nothing."""
+def check_launch(
+    directory: Path, build: Build, *, key_store: str, brand: str | None, chosen: bool = False
+) -> None:
+    """Raises BrowserUnavailable, and touches nothing.
+
+    `key_store` and `brand` are the profile's pins. `chosen`: a person pinned `build` to this profile.
+    """
     family = layout.family_of(directory)
     if family is None:
         return
@@ -40,12 +61,23 @@ def check_launch(directory: Path, build: Build, *, key_store: str, brand: str | 
         )
     conflict = _build_conflict(directory, family, build, brand)
     if conflict is None and family == "chromium":
-        conflict = _cookie_conflict(directory, build, key_store)
+        conflict = _cookie_conflict(directory, build, key_store, chosen)
     if conflict:
         raise BrowserUnavailable(
             f"Refusing to open {str(directory)!r} with {build.brand} {build.version}, which could lose its "
             f"login: {conflict}. Nothing was changed. Open it where it was made, or pin a browser that "
             "matches with `profilelease set NAME --browser PATH`."
+        )
+
+
+def check_environment(key_store: str, environment: Mapping[str, str]) -> None:
+    """`check_launch` judged our own environment. A launcher may give the browser another."""
+    differing = [name for name in _DESKTOP_VARIABLES if environment.get(name) != os.environ.get(name)]
+    if key_store == "keyring" and differing:
+        raise BrowserUnavailable(
+            f"Refusing to launch with an environment that drops or changes {', '.join(differing)}: the browser "
+            "could miss the desktop's keyring, and wipe the login. Nothing was changed. Pass them on, as with "
+            "env={**os.environ, ...}."
         )
 
 
@@ -64,7 +96,7 @@ def _build_conflict(directory: Path, family: str, build: Build, brand: str | Non
     return None
 
 
-def _cookie_conflict(directory: Path, build: Build, key_store: str) -> str | None:
+def _cookie_conflict(directory: Path, build: Build, key_store: str, chosen: bool) -> str | None:
     summaries = _summaries(directory)
     schema = max((summary.needs_schema or 0 for summary in summaries), default=0)
     if schema > _ITS_COOKIE_SCHEMA and _major(build.version) <= _NEWEST_KNOWN_MAJOR:
@@ -76,6 +108,8 @@ def _cookie_conflict(directory: Path, build: Build, key_store: str) -> str | Non
         return "its cookies are encrypted for a Windows account, whose key is not here"
     if made_with == "keyring" and (build.headless_shell or not _has_desktop_keyring()):
         return "its cookies need the desktop's 'keyring' key store, and only 'basic' is within reach"
+    if made_with == "keyring" and not chosen:  # not even a recorded brand tells who wrote them since
+        return "each brand has its own key in the keyring, and nothing tells which one encrypted its cookies"
     return None
 
 

@@ -19,8 +19,8 @@ def inspect(directory: Path, *, deep: bool, own_lock_held: bool = False) -> Diag
             text = f"{str(directory)!r} {'is not a directory' if directory.exists() else 'does not exist'}."
             advice = "Check the path, and that its volume is mounted."
             return _diagnosis([Finding("missing", Condition.MISSING, text, advice)])
-        if _is_inner_folder(directory):
-            return _diagnosis(_inner_folder_findings(directory))
+        if finding := _wrong_level(directory):
+            return _diagnosis([finding])
         return _inspect(directory, deep, own_lock_held)
     except OSError as error:
         return _diagnosis([soundness.unreadable(directory, Path(error.filename or directory), error)])
@@ -113,14 +113,16 @@ def _linked_folders(directory: Path) -> list[Finding]:
     ]
 
 
-def _is_inner_folder(directory: Path) -> bool:
-    return layout.is_profile_folder(directory) and layout.family_of(directory) is None
-
-
-def _inner_folder_findings(directory: Path) -> list[Finding]:
-    parent = directory.resolve().parent
-    text = "This is one profile folder inside a user data directory. The locks are a level up."
-    return [Finding("profile_folder", Condition.UNKNOWN, text, f"Use {str(parent)!r} instead.")]
+def _wrong_level(directory: Path) -> Finding | None:
+    """Above or below a browser's directory there are no locks to see, which must not pass for free."""
+    if around := layout.directory_around(directory):
+        text = "This is one folder inside a browser's directory. The locks are further up."
+        return Finding("profile_folder", Condition.UNKNOWN, text, f"Use {str(around)!r} instead.")
+    if (inside := layout.directories_inside(directory)) is None:
+        return None
+    text = "This is not a browser's directory, but holds or lists some. The locks are in each of them."
+    named = " or ".join(repr(str(path)) for path in inside[:3]) or "a Path from its profiles.ini"
+    return Finding("parent_folder", Condition.UNKNOWN, text, f"Use {named} instead.")
 
 
 def _diagnosis(findings: list[Finding]) -> Diagnosis:

@@ -12,6 +12,8 @@ MAX_JSON_BYTES = 16 << 20
 
 _PROFILE_MARKS = ("Preferences", "Cookies", "Network/Cookies", "Local Storage", "Session Storage", "History")
 _FIREFOX_MARKS = (".parentlock", "compatibility.ini", "prefs.js", "cookies.sqlite")
+_CHROMIUM_MARKS = ("Local State", "Last Version", "SingletonLock")
+_FIREFOX_LIST = "profiles.ini"
 
 
 def lock_path(directory: Path) -> Path:
@@ -22,13 +24,40 @@ def lock_path(directory: Path) -> Path:
 def family_of(directory: Path) -> str | None:
     if _has_any(directory, _FIREFOX_MARKS):
         return "firefox"
-    if _has_any(directory, ("Local State", "Last Version", "SingletonLock")) or profile_folders(directory):
+    if _has_any(directory, _CHROMIUM_MARKS) or profile_folders(directory):
         return "chromium"
     return None
 
 
 def is_profile_folder(path: Path) -> bool:
     return _has_any(path, _PROFILE_MARKS)
+
+
+def directory_around(path: Path) -> Path | None:
+    """The browser's directory of which `path` is only a part, such as `Default` or something inside it."""
+    if _is_top(path):
+        return None
+    path = path.resolve()
+    for folder in (path, *path.parents):
+        if _has_any(folder, (".parentlock",)):
+            return folder
+        if is_profile_folder(folder) and _has_any(folder.parent, _CHROMIUM_MARKS):
+            return folder.parent
+    if not is_profile_folder(path):
+        return None
+    # The headless shell leaves no mark at the top.
+    return path.parent.parent if path.name == "Network" else path.parent
+
+
+def directories_inside(path: Path) -> list[Path] | None:
+    """If `path` holds browsers' directories rather than being one: those that it is seen to hold."""
+    if _is_top(path):
+        return None
+    with os.scandir(path) as entries:
+        children = sorted(Path(entry) for entry in entries if entry.is_dir() and entry.name != OWN_FOLDER)
+    found = [child for child in children if _is_top(child) or _has_any(child, (_FIREFOX_LIST,))]
+    found = found or [c for c in children if not is_profile_folder(c) and is_profile_folder(c / "Default")]
+    return found if found or _has_any(path, (_FIREFOX_LIST,)) else None
 
 
 def profile_folders(directory: Path) -> list[Path]:
@@ -86,6 +115,10 @@ def lookup(settings: Any, *keys: str) -> Any:
     for key in keys:
         settings = settings.get(key) if isinstance(settings, dict) else None
     return settings
+
+
+def _is_top(path: Path) -> bool:
+    return _has_any(path, _FIREFOX_MARKS + _CHROMIUM_MARKS)
 
 
 def _has_any(folder: Path, names: tuple[str, ...]) -> bool:

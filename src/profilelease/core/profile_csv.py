@@ -8,8 +8,10 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache, partial
 from itertools import islice, zip_longest
 from string import punctuation
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -39,16 +41,23 @@ class Row(Struct, frozen=True):
     browser: str | None = None
 
 
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+    runaway: int | None  # the position of a cell whose quote seems to have taken in the rows below
+
+
 def parse_profiles(data: bytes) -> list[Row]:
     """Return every row, or raise `InvalidInput` for the first one that is wrong."""
     text = _decode(data)
     header_line, delimiter, header = _find_header(text)
     _check_header(header_line, header)
     below = (
-        (line, cells)
-        for line, cells in _records(text, delimiter)
+        record
+        for record in _records(text, delimiter)
         # Files that were joined repeat their header.
-        if line > header_line and any(cells) and _as_header(cells) != header
+        if record.runaway
+        or (record.line > header_line and any(record.cells) and _as_header(record.cells) != header)
     )
     records = list(islice(below, MAX_PROFILES + 1))
     if len(records) > MAX_PROFILES:
@@ -57,7 +66,7 @@ def parse_profiles(data: bytes) -> list[Row]:
         raise InvalidInput(
             f"The file has no profiles below its header in row {header_line}. Add a row for each."
         )
-    rows = [_parse_row(line, header, cells) for line, cells in records]
+    rows = [_parse_row(record, header) for record in records]
     _check_unique(rows)
     return rows
 
@@ -74,16 +83,45 @@ def _decode(data: bytes) -> str:
         raise InvalidInput(f'Line {line} of the file is not UTF-8 text. Save it as "CSV UTF-8".') from None
 
 
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    line = 0
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+def _records(text: str, delimiter: str) -> Iterator[_Record]:
+    line = start = 0
+    source = io.StringIO(text, newline="")
+    reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True)
     try:
         for line, cells in enumerate(reader, start=1):
-            yield line, [cell.strip() for cell in cells]
+            written, start = text[start : source.tell()], source.tell()
+            yield _Record(line, [cell.strip() for cell in cells], _runaway(cells, written, delimiter))
     except csv.Error:
         raise InvalidInput(
             f"Row {line + 1} has a cell that is too long. Look for an unclosed quote."
         ) from None
+
+
+def _runaway(cells: list[str], written: str, delimiter: str) -> int | None:
+    """A note may have several lines, if it is properly quoted and they could not be rows."""
+    if '"' not in written:
+        return None
+    is_well_quoted = cache(partial(_is_well_quoted, written, delimiter))
+    for before, cell in enumerate(cells):
+        first, *rest = re.split(r"[\r\n]", cell.rstrip())
+        # A second stray quote in the same column closes the first, with a row's separators between them.
+        like_rows = any(part.count(delimiter) >= before for part in rest) if before else delimiter in first
+        if rest and (like_rows or not is_well_quoted()):
+            return before + 1
+    return None
+
+
+def _is_well_quoted(written: str, delimiter: str) -> bool:
+    tight = re.sub(rf'" +(?=[{delimiter}\r\n]|$)', '"', written)
+    try:
+        list(
+            csv.reader(
+                io.StringIO(tight, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
+            )
+        )
+    except csv.Error:
+        return False
+    return True
 
 
 def _as_header(cells: list[str]) -> list[str]:
@@ -95,7 +133,7 @@ def _find_header(text: str) -> tuple[int, str, list[str]]:
     candidates = []
     for delimiter in _DELIMITERS:
         with suppress(InvalidInput):  # the delimiter may be the wrong one
-            for line, cells in islice(_records(text, delimiter), _HEADER_WITHIN_ROWS):
+            for line, cells, _ in islice(_records(text, delimiter), _HEADER_WITHIN_ROWS):
                 if "name" in (header := _as_header(cells)):
                     candidates.append((line, delimiter, header))
     if not candidates:
@@ -116,7 +154,14 @@ def _check_header(line: int, header: list[str]) -> None:
             raise refusal(line, position, f"{shown} is not one of {', '.join(COLUMNS)}. Rename or remove it.")
 
 
-def _parse_row(line: int, header: list[str], cells: list[str]) -> Row:
+def _parse_row(record: _Record, header: list[str]) -> Row:
+    line, cells, runaway = record
+    if runaway:
+        raise refusal(
+            line,
+            dict(enumerate(header, start=1)).get(runaway) or runaway,
+            "It runs on over lines that may be rows. Look for an unclosed quote, or put it on one line.",
+        )
     values = {}
     for position, (column, cell) in enumerate(zip_longest(header[: len(cells)], cells), start=1):
         if cell and not column:

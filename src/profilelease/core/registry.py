@@ -21,7 +21,10 @@ def add(s: Situation, options: Options) -> Change:
     if old.options.directory is None and options.directory is None:
         change.set(removed=False, enabled=True)  # the same files return, and their snapshot with them
     else:
-        change.profile = Profile(name=old.name, token=old.token, version=old.version)
+        inherited = old.inherited_version if old.options.directory == options.directory else old.version
+        change.profile = Profile(
+            name=old.name, token=old.token, version=old.version, inherited_version=inherited
+        )
     change.set(options=options, rested_at=s.now)
     change.note("added", proxy_id=options.proxy_id)
     return change

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from profilelease.browsers.layout import family_of
 from profilelease.core import hints
 from profilelease.core.change import Change
 from profilelease.core.errors import InvalidInput
@@ -14,6 +16,7 @@ from profilelease.core.profile_csv import Row, refusal
 from profilelease.core.records import Profile
 from profilelease.fleet import profiles
 from profilelease.fleet.fleet import Fleet
+from profilelease.fleet.snapshots import Progress
 from profilelease.store import queries
 
 
@@ -30,8 +33,19 @@ class Entry(Struct, frozen=True, kw_only=True):
     browser: str | None
 
 
-def import_rows(fleet: Fleet, rows: Sequence[Row], folder: str, *, dry_run: bool = False) -> list[Entry]:
-    """Relative paths start at `folder`. Raises `InvalidInput` for the first row that cannot be registered."""
+def import_rows(
+    fleet: Fleet,
+    rows: Sequence[Row],
+    folder: str,
+    *,
+    dry_run: bool = False,
+    progress: Progress = lambda done, total: None,
+    tell: Callable[[str], object] = lambda notice: None,
+) -> list[Entry]:
+    """Relative paths start at `folder`. Raises `InvalidInput` for the first row that cannot be registered.
+
+    `progress` counts first snapshots, and `tell` hears of any that was put off or left something out.
+    """
     _ = fleet.key  # a wrong one is no row's fault
     registered = {s.profile.name: s.profile for s in queries.all_profiles(fleet.store)}
     taken = _Taken()
@@ -48,7 +62,20 @@ def import_rows(fleet: Fleet, rows: Sequence[Row], folder: str, *, dry_run: bool
         entries.append(_entry(fleet, row, known or changes[-1].profile, new=known is None))
     if changes and not dry_run:
         profiles.register(fleet, changes)
+        used = [change.profile.name for change in changes if _has_browser_data(change.profile)]
+        for done, name in enumerate(used):
+            progress(done, len(used))
+            if notice := profiles.first_snapshot(fleet, name):
+                tell(f"{name}: {notice}")
     return entries
+
+
+def _has_browser_data(profile: Profile) -> bool:
+    directory = profile.options.directory
+    try:
+        return bool(directory and family_of(Path(directory)))
+    except OSError:
+        return True  # the attempt will say what is wrong
 
 
 class _Taken:

@@ -41,7 +41,7 @@ class Restoration(Struct, frozen=True, kw_only=True):
 
 def restore(fleet: Fleet, name: str, snapshot_id: str, progress: Progress | None = None) -> Restoration:
     """`progress` counts up once for each stage: verifying, keeping and restoring."""
-    chosen = _find(fleet, name, snapshot_id)
+    chosen, is_former = _find(fleet, name, snapshot_id)
     storage = fleet.snapshots(name)  # a wrong key is refused here
     with errands.errand(fleet, name, partial(_check_place, fleet)) as tenure:
         storage.verify(chosen.id, progress)
@@ -56,16 +56,21 @@ def restore(fleet: Fleet, name: str, snapshot_id: str, progress: Progress | None
         seating.sit_down(tenure, fetch=False)
         tenure.write(leases.record_event, "restored", {"id": chosen.id, "replaced": replaced})
         warnings = _publish(tenure, chosen)
+    if is_former:
+        warnings.append(
+            "This snapshot is of a removed profile that had this name. It may hold another account."
+        )
     return Restoration(
         profile=name, id=chosen.id, replaced=replaced, state=tenure.profile.state, warnings=warnings
     )
 
 
-def _find(fleet: Fleet, name: str, snapshot_id: str) -> Snapshot:
-    fleet.store.read(name)  # an unknown profile has an error of its own
-    for snapshot in queries.snapshots(fleet.store, name).values():
+def _find(fleet: Fleet, name: str, snapshot_id: str) -> tuple[Snapshot, bool]:
+    """The snapshot, and whether it is of a former profile with this name."""
+    profile = fleet.store.read(name).profile
+    for number, snapshot in queries.snapshots(fleet.store, name).items():
         if snapshot.id == snapshot_id.strip().lower():
-            return snapshot
+            return snapshot, number <= profile.inherited_version
     raise InvalidInput(
         f"Profile '{name}' has no snapshot '{clip(snapshot_id)}'. Next: {hints.command('snapshots', name)}",
         profile=name,

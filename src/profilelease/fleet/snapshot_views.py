@@ -17,6 +17,7 @@ class SnapshotView(Struct, frozen=True, kw_only=True):
     clean: bool  # False: taken after a crash, or of files that were not sound
     reason: str
     current: bool  # the one that the next snapshot builds on, and that another host would fetch
+    former: bool  # of a removed profile that had this name and another directory
     identical: bool  # another in the list has the same content, and so the same id
     files: int
     size_bytes: int
@@ -26,8 +27,8 @@ class SnapshotView(Struct, frozen=True, kw_only=True):
 
 def list_snapshots(fleet: Fleet, name: str) -> list[SnapshotView]:
     """Newest first."""
-    current = fleet.store.read(name).profile.snapshot
-    stored = list(queries.snapshots(fleet.store, name).values())
+    profile, numbered = fleet.store.read(name).profile, queries.snapshots(fleet.store, name)
+    current, stored = profile.snapshot, numbered.values()
     copies = Counter(snapshot.id for snapshot in stored)
     in_use = next((snapshot for snapshot in stored if current and snapshot.id == current.id), None)
     return [
@@ -38,11 +39,12 @@ def list_snapshots(fleet: Fleet, name: str) -> list[SnapshotView]:
             clean=snapshot.clean,
             reason=snapshot.reason,
             current=snapshot is in_use,
+            former=number <= profile.inherited_version,
             identical=copies[snapshot.id] > 1,
             files=snapshot.files,
             size_bytes=snapshot.size_bytes,
             added_bytes=snapshot.added_bytes,
             skipped=snapshot.skipped,
         )
-        for snapshot in stored
+        for number, snapshot in numbered.items()
     ]

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from profilelease.browsers.inspection import inspect
-from profilelease.core import leases, retention
+from profilelease.core import hints, leases, retention
 from profilelease.core.errors import BrowserUnavailable, InvalidInput, StoreUnavailable
 from profilelease.core.health import Condition
 from profilelease.core.names import clip
-from profilelease.core.records import Profile, Purpose, Snapshot
+from profilelease.core.records import Profile, Snapshot
 from profilelease.fleet import history
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.tenure import Tenure
 from profilelease.store import queries
+
+if TYPE_CHECKING:
+    from profilelease.backups.snapshots import Taken
 
 Progress = Callable[[int, int], object]  # bytes done, bytes in all
 
@@ -30,13 +34,19 @@ def take(
     progress: Progress | None = None,
 ) -> Snapshot:
     """The caller holds the kernel lock, and no browser runs. `publish=False`: the files may not be sound."""
-    fleet, profile = tenure.fleet, tenure.profile
-    if publish and tenure.lease.purpose is Purpose.UPKEEP:  # any other lease was checked before its launch
-        publish = inspect(tenure.directory, deep=False, own_lock_held=True).condition is not Condition.DAMAGED
-    if publish:
-        fleet.vault(profile).reconcile()
-    parent = profile.snapshot.id if profile.snapshot else None
-    taken = fleet.snapshots(profile.name).take(tenure.directory, parent=parent, progress=progress)
+    return _take(tenure, reason, clean, publish, side, progress)[0]
+
+
+def _take(
+    tenure: Tenure, reason: str, clean: bool, publish: bool, side: bool, progress: Progress | None
+) -> tuple[Snapshot, str | None]:
+    """Also returns a warning, if the files turned out not to be fit for publishing."""
+    current = tenure.profile.snapshot
+    flaw = _reconcile(tenure) if publish else None
+    taken = _store(tenure, progress, only_copy=side or reason == retention.BEFORE_RESTORE)
+    if publish and (flaw or not current or taken.id != current.id):  # the current one has passed already
+        flaw = _damage(tenure) or flaw
+    publish = publish and not flaw
     snapshot = Snapshot(
         id=taken.id,
         clean=clean and publish,
@@ -48,9 +58,46 @@ def take(
         skipped=tuple(map(clip, sorted(taken.skipped, key=lambda path: path.count("/"))[:_SKIPPED_NAMED])),
     )
     tenure.write(leases.save_snapshot, snapshot, publish and not side and not _may_be_stale(tenure))
-    if snapshot.skipped and snapshot.skipped != (profile.snapshot and profile.snapshot.skipped):
+    if snapshot.skipped and snapshot.skipped != (current and current.skipped):
         tenure.write(leases.record_event, "snapshot_incomplete", {"why": left_out(snapshot.skipped)})
-    return snapshot
+    if warning := flaw and _not_sound(tenure, flaw):
+        tenure.write(leases.record_event, "snapshot_unsound", {"why": warning})
+    return snapshot, warning
+
+
+def _reconcile(tenure: Tenure) -> str | None:
+    """Returns why the jar or the cookies cannot be read. The files are worth keeping all the same."""
+    try:
+        tenure.fleet.vault(tenure.profile).reconcile()
+    except (InvalidInput, BrowserUnavailable) as error:
+        return str(error)
+    return None
+
+
+def _store(tenure: Tenure, progress: Progress | None, *, only_copy: bool) -> "Taken":
+    """`only_copy`: the files are about to be replaced, so packs shared with the parent are not taken on trust."""
+    storage, current = tenure.fleet.snapshots(tenure.name), tenure.profile.snapshot
+    taken = storage.take(tenure.directory, parent=current.id if current else None, progress=progress)
+    if only_copy:
+        try:
+            storage.verify(taken.id, progress)
+        except InvalidInput:
+            taken = storage.take(tenure.directory, parent=None, progress=progress)
+            storage.verify(taken.id, progress)
+    return taken
+
+
+def _damage(tenure: Tenure) -> str | None:
+    findings = inspect(tenure.directory, deep=False, own_lock_held=True).findings
+    return next((finding.text for finding in findings if finding.condition is Condition.DAMAGED), None)
+
+
+def _not_sound(tenure: Tenure, flaw: str) -> str:
+    where = ", and no other host can take it," if tenure.fleet.roams(tenure.profile) else ""
+    return (
+        f"Profile '{tenure.name}' is not sound. {flaw} Its files were kept as a snapshot, but it will not be "
+        f"launched{where} until it is mended or restored. Next: {hints.command('snapshots', tenure.name)}"
+    )
 
 
 def _may_be_stale(tenure: Tenure) -> bool:
@@ -68,12 +115,12 @@ def left_out(skipped: tuple[str, ...]) -> str:
 
 
 def take_if_possible(tenure: Tenure, reason: str, *, clean: bool, publish: bool = True) -> str | None:
-    """Returns why it failed. The files then stay the newest, and no other host is given older ones."""
+    """Returns a warning if it failed, or is not sound. The files then stay the newest, and no host gets older ones."""
     failure = None
     try:
-        take(tenure, reason, clean=clean, publish=publish)
-    except (StoreUnavailable, InvalidInput, BrowserUnavailable) as error:
-        failure = str(error)
+        _, warning = _take(tenure, reason, clean, publish, side=False, progress=None)
+    except (StoreUnavailable, InvalidInput) as error:
+        failure, warning = str(error), f"No snapshot was taken. {error}"
         tenure.write(leases.record_event, "snapshot_failed", {"why": failure})
     try:
         thin_out(tenure, 0 if failure else SLACK)  # it may have failed for lack of room
@@ -81,7 +128,7 @@ def take_if_possible(tenure: Tenure, reason: str, *, clean: bool, publish: bool 
         if not failure:
             tenure.write(leases.record_event, "prune_failed", {"why": str(error)})
     history.trim_if_due(tenure.fleet, tenure.name, tenure.token)
-    return failure
+    return warning
 
 
 def surplus(fleet: Fleet, profile: Profile) -> tuple[tuple[int, ...], set[str]]:

@@ -65,7 +65,7 @@ def snapshots(name: str, as_json: bool) -> None:
             each.id,
             local_time(each.at),
             "clean" if each.clean else "unclean",
-            each.reason,
+            f"{each.reason} (of a removed profile)" if each.former else each.reason,
             decimal(each.size_bytes),
             decimal(each.added_bytes),
             "current" if each.current else None,
