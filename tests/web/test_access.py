@@ -258,6 +258,7 @@ def test_tokens_are_printed_once_and_stored_hashed(home):
     assert "already" in cli("token", "create", "ann", "--role", "admin", code=2).stderr
     assert [(each["name"], each["role"]) for each in report("token", "list")] == [("ann", "reviewer")]
     with Fleet() as fleet:
+        assert access.first_link(fleet)  # the first start has one, whatever tokens exist
         assert access.first_link(fleet) is None
         assert access.by_secret(fleet, printed.strip()).name == "ann"
         cli("token", "revoke", "ann")

@@ -51,16 +51,18 @@ def revoke(fleet: Fleet, name: str) -> None:
 
 
 def first_link(fleet: Fleet) -> str | None:
-    """The code of a link that signs an admin in once. None once someone has created a token."""
-    store = fleet.store
-    if not access.digests(store):
-        access.add_token(store, Token(OWNER, Role.ADMIN, store.now()), _NO_SECRET + secrets.token_hex())
-    match access.digests(store):
-        case [only] if only.startswith(_NO_SECRET):
-            code = secrets.token_urlsafe()
-            access.add_pass(store, "link", _digest(code), only, LINK_LIFE_S)
-            return code
-    return None
+    """The code of a link that signs an admin in once: at the first start, and while there is no other way in."""
+    store, this_start = fleet.store, secrets.token_hex()
+    first = store.establish("first_start", this_start) == this_start
+    if not first and not all(digest.startswith(_NO_SECRET) for digest in access.digests(store)):
+        return None
+    access.add_token(store, Token(OWNER, Role.ADMIN, store.now()), _NO_SECRET + this_start)
+    owner = next((digest for digest in access.digests(store) if digest.startswith(_NO_SECRET)), None)
+    if owner is None:
+        return None  # someone's own token has that name
+    code = secrets.token_urlsafe()
+    access.add_pass(store, "link", _digest(code), owner, LINK_LIFE_S)
+    return code
 
 
 def by_secret(fleet: Fleet, secret: str) -> Token | None:

@@ -47,11 +47,18 @@ def profiles(
         filters.sort(key=lambda each: _width(store, each))
     first = filters[0].name
     order, past, values = _past_term(store, start, after) if start else (first, f"{first} > ?", (after,))
-    # SQLite keeps the order of a CROSS JOIN. PostgreSQL picks its own, from its statistics.
+    # The narrowest filter is walked, and each of its rows looked up in the others. Given a join, a planner
+    # may walk the widest. Only the search has to be joined, for its order.
+    source, where = filters[0].table, [past, filters[0].condition]
+    for each in filters[1:]:
+        match = f"{each.name} = {first} AND {each.condition}"
+        if each.table == "search_terms":
+            source += " CROSS JOIN search_terms"
+            where.append(match)
+        else:
+            where.append(f"(SELECT 1 FROM {each.table} WHERE {match}) IS NOT NULL")
     names = store.database.query(
-        f"""SELECT {first} FROM {" CROSS JOIN ".join(each.table for each in filters)}
-            WHERE {past} AND {" AND ".join(each.condition for each in filters)}
-            {"".join(f" AND {each.name} = {first}" for each in filters[1:])} ORDER BY {order} LIMIT ?""",
+        f"SELECT {first} FROM {source} WHERE {' AND '.join(where)} ORDER BY {order} LIMIT ?",
         (*values, *(value for each in filters for value in each.values), limit),
     )
     return _situations(store, [name for (name,) in names])

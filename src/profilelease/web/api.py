@@ -101,11 +101,15 @@ def list_snapshots(fleet: TheFleet, name: Name) -> Response:
 
 
 @router.post("/profiles/{name}/restore", **described(restoring.Restoration, Restore))
-def restore_profile(
-    _: Admin, fleet: TheFleet, name: Name, body: Annotated[Restore, Depends(body_of(Restore))]
+async def restore_profile(
+    me: Admin,
+    fleet: TheFleet,
+    visits: TheVisits,
+    name: Name,
+    body: Annotated[Restore, Depends(body_of(Restore))],
 ) -> Response:
     """Role: admin."""
-    return as_json(restoring.restore(fleet, name, body.snapshot))
+    return as_json(await visits.restore(fleet, name, body.snapshot, me.name))
 
 
 @router.post("/profiles/{name}/disable", **described(views.ProfileView))

@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.records import Ruling
 from profilelease.core.states import Verdict
-from profilelease.fleet import access, oversight, profiles, restoring
+from profilelease.fleet import access, oversight, profiles
 from profilelease.fleet.fleet import Fleet
 from profilelease.web import api, pages
 from profilelease.web.context import Admin, Name, Reviewer, TheFleet, TheVisits, profile_path
@@ -133,8 +133,7 @@ def set_enabled(_: Admin, fleet: TheFleet, name: Name, enabled: Flag) -> Respons
 async def restore(
     request: Request, me: Admin, fleet: TheFleet, visits: TheVisits, name: Name, snapshot: Text
 ) -> Response:
-    await visits.make_way(name, me.name, "The browser was closed for the restore.")
-    done = await run_in_threadpool(restoring.restore, fleet, name, snapshot)
+    done = await visits.restore(fleet, name, snapshot, me.name)
     kept = [f"The files as they were are in snapshot {done.replaced}."] if done.replaced else []
     notice = " ".join([f"Restored snapshot {done.id}.", *kept, *done.warnings])
     return await run_in_threadpool(pages.show_profile, request, fleet, name, notice=notice)

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from profilelease.client.session import Session
 from profilelease.core.errors import Busy, LeaseLost
 from profilelease.core.records import Ruling
-from profilelease.fleet import oversight, review
+from profilelease.fleet import oversight, restoring, review
 from profilelease.fleet.fleet import Fleet
 
 MAX_VISITS = 8
@@ -41,7 +41,7 @@ class Visits:
 
     @contextlib.asynccontextmanager
     async def begin(self, name: str, person: str) -> AsyncIterator[Visit]:
-        await self.make_way(name, person, "You opened this profile in another page.")
+        await self._make_way(name, person, "You opened this profile in another page.")
         if other := self._open.get(name):
             raise Busy(f"{other.person} has '{name}' open in the console. Wait until they close it.")
         if len(self._open) >= MAX_VISITS:
@@ -67,7 +67,7 @@ class Visits:
             del self._open[name]
             visit.released.set()
 
-    async def make_way(self, name: str, person: str, why: str) -> None:
+    async def _make_way(self, name: str, person: str, why: str) -> None:
         """End this person's own visit, and wait for one that is ending. Someone else's is left alone."""
         visit = self._open.get(name)
         if visit and (visit.person == person or visit.over.is_set()):
@@ -79,6 +79,10 @@ class Visits:
     async def give_verdict(self, fleet: Fleet, incident_id: str, ruling: Ruling) -> str:
         """No verdict frees a profile that a browser holds, so the reviewer's own closes first. Returns its name."""
         incident = await run_in_threadpool(oversight.awaiting_verdict, fleet, incident_id)
-        await self.make_way(incident.profile, ruling.by, "The browser was closed for your verdict.")
+        await self._make_way(incident.profile, ruling.by, "The browser was closed for your verdict.")
         await run_in_threadpool(review.resolve, fleet, incident.profile, ruling, incident.id)
         return incident.profile
+
+    async def restore(self, fleet: Fleet, name: str, snapshot_id: str, person: str) -> restoring.Restoration:
+        await self._make_way(name, person, "The browser was closed for the restore.")
+        return await run_in_threadpool(restoring.restore, fleet, name, snapshot_id)
