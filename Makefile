@@ -19,7 +19,7 @@ demo:
 	@$(VENV) python examples/demo.py $(ARGS)
 
 test: lint
-	$(VENV) pytest -n 2 -ra $(ARGS)
+	$(VENV) pytest -n 2 --dist worksteal -ra $(ARGS)
 
 lint:
 	@$(SETUP) test

@@ -56,7 +56,9 @@ def test_a_lease_holds_it(used):
         assert inspect(used, deep=False, own_lock_held=True).condition is Condition.FREE
 
 
-@pytest.mark.parametrize("owner", ["old-container-7", f"{os.uname().nodename}-{os.getpid()}"])
+@pytest.mark.parametrize(
+    "owner", ["old-container-7", f"{os.uname().nodename}-{os.getpid()}"], ids=["hostname", "pid"]
+)
 def test_a_lock_of_another_hostname_or_a_reused_pid_is_stale(used, owner):
     (used / "SingletonLock").symlink_to(owner)
     assert condition(used) is Condition.STALE
