@@ -143,3 +143,15 @@ def test_the_newest_files_are_on_a_lost_host(hosts, tmp_path):
     restoring.restore(a, "shop-1", replaced)
     assert b"second" in fetched(b)
     assert b.vault(after).jar().cookies == jar.cookies
+
+
+def test_damaged_files_hold_a_profile_on_their_host_until_it_is_restored(hosts):
+    a, b = hosts
+    good = save(a, "shop-1", "good")
+    with leasing.upkeep(a, "shop-1") as tenure:
+        (tenure.directory / "Default/Cookies").write_text("not a database")
+    assert any("no other host can take it" in str(event.detail) for event in stores.trail("shop-1"))
+    with pytest.raises(profilelease.Busy, match="cannot come to this host"):
+        fetched(b)
+    restoring.restore(b, "shop-1", good)
+    assert b"good" in fetched(b)
