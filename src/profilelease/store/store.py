@@ -24,10 +24,11 @@ decode_profile = Decoder(Profile).decode
 decode_task = Decoder(Task).decode
 decode_incident = Decoder(Incident).decode
 
+# Subqueries, because PostgreSQL plans them faster than joins, and plans each message anew.
 _SITUATION = """
-    SELECT profiles.body, tasks.body, incidents.body, now_s() FROM profiles
-    LEFT JOIN tasks ON tasks.id = profiles.task LEFT JOIN incidents ON incidents.id = profiles.incident
-    WHERE profiles.name = ?
+    SELECT body, (SELECT body FROM tasks WHERE id = profiles.task),
+        (SELECT body FROM incidents WHERE id = profiles.incident), now_s()
+    FROM profiles WHERE name = ?
 """
 
 
