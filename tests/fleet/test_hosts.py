@@ -147,5 +147,6 @@ def test_a_host_lost_while_paying_leaves_a_picture_for_any_host(folder, start, s
         b.cli("run", "p", "--task", "t", "--wait", 120, "--", "true", code=77)
         evidence = b.report("show", "p")["incident"]["evidence"]
         assert (evidence["last_step"], evidence["step_was_sensitive"]) == ("pay", True)
+        assert evidence["screenshot_age_s"] > 0
         assert b.path(evidence["screenshot"]).read_bytes().startswith(b"\xff\xd8")
     assert len(shop.orders()) == 1

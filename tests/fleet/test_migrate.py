@@ -38,6 +38,7 @@ def contents(tables):
     with Fleet() as fleet:
         query = fleet.store.database.query
         rows = {table: set(query(f"SELECT * FROM {table}")) for table in tables}
+        rows["facts"] = {row for row in rows["facts"] if row[0] != "storage"}  # only a fleet has it
         return rows | {"counts": tallies.read(fleet.store)}
 
 

@@ -34,13 +34,13 @@ def unmounted(folder):
 
 
 @contextlib.contextmanager
-def lost_lease(signature):
+def lost_lease(signature, name="p"):
     """A lease that has changed its files and fallen silent, in processes that no other host can see."""
     with Fleet() as fleet:
         unseen = ProcessId("another boot", 1, 1, 1)
         owner = Owner(label="a worker", host=fleet.host, worker=unseen, guard=unseen)
         claim = Claim(id=new_id(), owner=owner, terms=Terms(ttl_s=0.5, grace_s=600))
-        with leasing.Search(fleet, claim, "p", None, lambda _: seating.sit_down).run(0) as tenure:
+        with leasing.Search(fleet, claim, name, None, lambda _: seating.sit_down).run(0) as tenure:
             with open(tenure.directory / "guests", "a") as book:
                 book.write(signature)
             tenure.keeper.stop()
@@ -96,7 +96,8 @@ def test_a_failed_upload_keeps_the_profile_on_its_host_until_recover_runs_there(
     assert visit("b", task=task) == "12"
 
 
-def test_a_person_can_give_up_a_stuck_host_and_its_files_are_still_kept(on, folder, tmp_path):
+@pytest.mark.parametrize("command", ["give-up-host", "restore"])
+def test_a_person_can_give_up_a_stuck_host_and_its_files_are_still_kept(on, folder, tmp_path, command):
     stores.add("p")
     on("a")
     visit("1")
@@ -106,7 +107,8 @@ def test_a_person_can_give_up_a_stuck_host_and_its_files_are_still_kept(on, fold
         mended = outage.pop_all()
     mended.close()
     on("b")
-    cli("restore", "p", stored("p").snapshot.id)
+    cli(command, "p", *([stored("p").snapshot.id] if command == "restore" else []))
+    assert "waits for no other host" in cli("give-up-host", "p", code=1).stderr
     assert visit("b") == "1"
     on("a")
     assert visit("a") == "1b"
@@ -170,3 +172,46 @@ def test_another_store_refuses_the_directory(on, tmp_path, monkeypatch):
     monkeypatch.delenv("PROFILELEASE_DATABASE")
     with pytest.raises(InvalidInput, match="belongs to another store"):
         stores.add("p", directory=str(tmp_path / "given"))
+
+
+def test_a_host_with_another_storage_publishes_nothing_to_it(on, monkeypatch):
+    stores.add("p")
+    on("a")
+    visit("1")
+    published = stored("p").snapshot
+    with monkeypatch.context() as wrong:
+        wrong.delenv("PROFILELEASE_SNAPSHOTS")
+        with pytest.raises(InvalidInput, match="not the fleet's snapshot storage"):
+            visit("2")
+    with lost_lease("3"):
+        monkeypatch.delenv("PROFILELEASE_SNAPSHOTS")
+    assert recover_after(700).decided
+    assert "not the fleet's snapshot storage" in cli("recover").stderr
+    assert (stored("p").snapshot, stored("p").copy.published) == (published, False)
+
+
+def test_a_copy_of_a_given_directory_is_not_that_directory(on, tmp_path):
+    on("a")
+    stores.add("p", directory=str(directory := tmp_path / "given"))
+    visit("1")
+    on("b")
+    assert visit("2") == "1"  # the very directory, as on a shared disk
+    shutil.copytree(directory.rename(tmp_path / "original"), directory)
+    on("c")
+    with pytest.raises(Busy, match="on another host"):
+        visit("3")
+
+
+def test_all_the_leases_of_a_lost_host_are_revoked_before_any_is_waited_for(on):
+    names = [f"p{number}" for number in range(recovery.AT_ONCE + 2)]
+    on("a")
+    for name in names:
+        stores.add(name)
+        with lost_lease("1", name):
+            pass
+    on("b")
+    with Fleet(clock=lambda: time.time() + 700) as fleet:
+        decided = [report.decided for report in recovery.sweep(fleet).values()]
+    assert len(decided) == len(names)
+    assert max(each.opened_at for each in decided) + 0.5 <= max(each.decided_at for each in decided)
+    assert max(each.opened_at for each in decided) < min(each.decided_at for each in decided)

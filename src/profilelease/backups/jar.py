@@ -49,7 +49,10 @@ class Vault:
         except FileNotFoundError:
             return None
         except (InvalidInput, msgspec.DecodeError) as error:
-            raise InvalidInput(f"The cookie jar {self._jar} cannot be read. {error}") from error
+            raise InvalidInput(
+                f"The cookie jar {self._jar} cannot be read. {error} Failing that, rename the file. That loses "
+                "session cookies and any set just before a crash, so you may have to log in again."
+            ) from error
 
     def save_jar(self, jar: Jar) -> bytes:
         return self._write(self._jar, jar, durable=True)

@@ -90,7 +90,8 @@ def _incident(incident: IncidentView) -> Rows:
     for write in e.writes[-_SHOWN_WRITES:]:
         answer = f"answered {write.status}" if write.status else "no answer seen"
         yield "write", f"{write.method} {write.url} ({write.risk}, {answer})"
-    yield "screenshot", e.screenshot and f"{e.screenshot} ({e.screenshot_age_s or 0:g} s old)"
+    age = "age unknown" if e.screenshot_age_s is None else f"{e.screenshot_age_s:g} s old"
+    yield "screenshot", e.screenshot and f"{e.screenshot} ({age})"
     running = {True: "was still running", False: "was not running", None: "could not be seen"}[
         e.browser_was_running
     ]

@@ -190,7 +190,13 @@ def take_seat(change: Change, seat: Seat, key_store: str) -> None:
     assert lease
     change.set_lease(seat=seat)
     change.set(
-        copy=Copy(host=lease.owner.host, token=lease.token, published=False, owner=lease.owner.label),
+        copy=Copy(
+            host=lease.owner.host,
+            token=lease.token,
+            published=False,
+            owner=lease.owner.label,
+            lock_id=seat.lock_id,
+        ),
         key_store=key_store,
     )
 
@@ -214,8 +220,10 @@ def save_jar(change: Change, sealed: bytes) -> None:
 
 
 @fenced
-def save_screenshot(change: Change, token: int, sealed: bytes) -> None:
+def save_screenshot(change: Change, token: int, sealed: bytes, age_s: float = 0.0) -> None:
     change.screenshot = (token, sealed)
+    if token == change.profile.token:  # the owner's own, which a recoverer on another host will show
+        change.set_lease(pictured_at=change.now - age_s)
 
 
 @fenced

@@ -45,6 +45,7 @@ class Lease(Struct, frozen=True, kw_only=True):
     browser: ProcessId | None = None
     last_url: str | None = None
     reached_network: bool = False  # a visit has no task to remember it
+    pictured_at: float | None = None  # of the screenshot that the store has
     review: str | None = None  # the incident whose review this lease must leave open
 
     @property
@@ -70,6 +71,7 @@ class Copy(Struct, frozen=True, kw_only=True):
     token: int
     published: bool  # does the current snapshot hold them?
     owner: str = ""  # the label of the lease that made them, which names the host for a person
+    lock_id: str | None = None  # of their kernel lock, which a copy of the directory does not share
 
 
 class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -37,3 +37,12 @@ def catch_up(s: Situation, lost_token: int, copy: Copy | None, by: str, note: st
     change.set(token=max(s.profile.token, lost_token), copy=copy or s.profile.copy)
     change.note("caught_up", lost_token=lost_token, by=by, note=note)
     return change
+
+
+def give_up_host(s: Situation, by: str, note: str) -> Change:
+    """A person accepts that files which were never uploaded are gone. It goes on as after any lost host."""
+    change, copy = Change(s), s.profile.copy
+    if s.profile.lease is None and copy and not copy.published:
+        change.set(copy=None)
+        change.note("host_given_up", owner=copy.owner, by=by, note=note)
+    return change

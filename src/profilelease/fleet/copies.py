@@ -6,9 +6,10 @@ import time
 from pathlib import Path
 
 from profilelease.backups.shelf import Shelf
+from profilelease.core.errors import InvalidInput
 from profilelease.core.records import Profile
-from profilelease.fleet.directories import Marker
-from profilelease.fleet.fleet import Fleet, slug
+from profilelease.fleet.directories import Marker, lock_id
+from profilelease.fleet.fleet import Fleet, new_id, slug
 from profilelease.host.files import make_private_dir, write_atomically
 
 
@@ -16,12 +17,29 @@ def shelf(fleet: Fleet, name: str) -> Shelf:
     return Shelf(fleet.blobs, fleet.key, f"{slug(name)}/{fleet.store_id}")
 
 
+def check_storage(fleet: Fleet) -> None:
+    """Refuse any snapshot storage but the first that this store used: no other host would find what goes there."""
+    folder = f"stores/{fleet.store_id}"
+    if (sign := fleet.store.fact("storage")) is None:
+        fleet.blobs.put(f"{folder}/{(sign := new_id())}", b"")
+        sign = fleet.store.establish("storage", sign)
+    if all(blob.name != sign for blob in fleet.blobs.list(folder)):
+        raise InvalidInput(
+            f"This is not the fleet's snapshot storage: it has no {folder}/{sign}. Make PROFILELEASE_SNAPSHOTS "
+            "the same on every host. To change storage, copy all of the old one."
+        )
+
+
 def is_current(fleet: Fleet, profile: Profile, marker: Marker | None) -> bool:
     """Are this host's files the profile's newest?"""
     copy = profile.copy
     if copy is None or marker is None or marker.store != fleet.store_id or marker.profile != profile.name:
         return False
-    return marker.token >= copy.token and (copy.host == fleet.host or not fleet.roams(profile))
+    if copy.host != fleet.host and (
+        fleet.roams(profile) or copy.lock_id not in (None, lock_id(fleet.directory(profile)))
+    ):
+        return False
+    return marker.token >= copy.token
 
 
 def flag_path(fleet: Fleet, name: str) -> Path:

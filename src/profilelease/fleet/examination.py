@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from profilelease.browsers import native_locks
 from profilelease.core import leases
+from profilelease.core.errors import InvalidInput, StoreUnavailable
 from profilelease.core.health import Condition, Finding
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import Evidence, Lease, Profile, Stop
 from profilelease.core.states import Cause
-from profilelease.fleet import directories, snapshots, stopping
+from profilelease.fleet import copies, directories, snapshots, stopping
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.tenure import Tenure
 from profilelease.host import filesystems, process
@@ -50,10 +51,10 @@ def lock_is_proof(fleet: Fleet, profile: Profile) -> bool:
 
 def examine(tenure: Tenure, predecessor: ProcessId | None) -> Evidence:
     """`predecessor` is a recoverer that fell silent, and may be frozen with the lock in hand."""
-    cut_off_s = uptime_s() + tenure.lease.terms.ttl_s  # counted from seeing the token revoked
+    cut_off_s = tenure.began_s + tenure.lease.terms.ttl_s  # counted from seeing the token revoked
     where = reach(tenure.fleet, tenure.profile)
     if where is not Reach.HERE:
-        return _from_afar(tenure, where, cut_off_s)
+        return replace(_from_afar(tenure, where, cut_off_s), screenshot_age_s=_shared_picture_age_s(tenure))
     if predecessor and process.liveness(predecessor) is Liveness.STOPPED:
         process.send_signal(predecessor, signal.SIGCONT)  # it finds its token stale, and lets go
     try:
@@ -83,6 +84,12 @@ def _from_afar(tenure: Tenure, where: Reach, cut_off_s: float) -> Evidence:
     )
     finding = Finding("went_back", Condition.FREE, text)
     return Evidence(stop=Stop.CUT_OFF, findings=(finding,), storage_went_back_s=went_back_s)
+
+
+def _shared_picture_age_s(tenure: Tenure) -> float | None:
+    pictured_at = tenure.lease.pictured_at
+    incident = tenure.write(leases.check_token).incident if pictured_at else None
+    return round(max(incident.opened_at - pictured_at, 0.0), 1) if incident and pictured_at else None
 
 
 def _on_the_spot(tenure: Tenure, cut_off_s: float) -> Evidence:
@@ -127,7 +134,7 @@ def _on_the_spot(tenure: Tenure, cut_off_s: float) -> Evidence:
         and (diagnosis.family or fleet.roams(tenure.profile))
     ):
         sound = diagnosis.condition in (Condition.FREE, Condition.STALE)
-        snapshots.take_if_possible(tenure, "before recovery", clean=False, publish=sound and bool(lease.seat))
+        _keep_files(tenure, publish=sound and bool(lease.seat))
         if diagnosis.condition is Condition.STALE:
             tenure.write(leases.check_token)
             native_locks.move_aside(directory)
@@ -139,6 +146,16 @@ def _on_the_spot(tenure: Tenure, cut_off_s: float) -> Evidence:
         native_locks=diagnosis.native_locks,
         last_url=seen.last_url or (diagnosis.last_url if lease.browser else None),
     )
+
+
+def _keep_files(tenure: Tenure, *, publish: bool) -> None:
+    try:
+        if tenure.fleet.roams(tenure.profile):
+            copies.check_storage(tenure.fleet)
+    except (InvalidInput, StoreUnavailable) as error:
+        tenure.write(leases.record_event, "snapshot_failed", {"why": str(error)})
+    else:
+        snapshots.take_if_possible(tenure, "before recovery", clean=False, publish=publish)
 
 
 def _gone_by_identity(fleet: Fleet, lease: Lease) -> bool:

@@ -50,6 +50,8 @@ def catch_up(fleet: Fleet, name: str, by: str, note: str) -> CaughtUp:
     directory = fleet.directory(profile)
     marker = directories.read_marker(directory)
     directories.check_store(directory, marker, fleet.store_id)
+    if fleet.roams(profile):
+        copies.check_storage(fleet)
     if (lost := _last_lost(fleet, profile, marker)) is None:
         return CaughtUp(profile=name, lost_token=None, files_are_here=False)
     here = marker is not None and marker.token == lost.token

@@ -75,6 +75,7 @@ class _Move:
             for profile in self._profiles():
                 if target.roams(profile) and profile.copy and not profile.copy.published:
                     copies.flag(target, profile.name)
+            copies.check_storage(target)
             transfer.open_target(self._new)
         late = uploads.upload_all(target)
         self._warnings += [f"{name}: {why}" for name, why in late.items()]

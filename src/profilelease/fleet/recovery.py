@@ -23,6 +23,8 @@ from profilelease.host.clock import uptime_s
 from profilelease.host.locks import flock_is_held
 from profilelease.store import queries
 
+AT_ONCE = 16
+
 
 class Report(NamedTuple):
     """What one attempt came to. All empty: there was nothing to recover."""
@@ -32,7 +34,14 @@ class Report(NamedTuple):
     imminent: bool = False  # a running process of this host is about to decide
 
 
-def recover(fleet: Fleet, name: str) -> Report:
+class Revoked(NamedTuple):
+    """This process saw that lease's token revoked, at that uptime."""
+
+    lease_id: str
+    seen_s: float
+
+
+def recover(fleet: Fleet, name: str, revoked: Revoked | None = None) -> Report:
     s = fleet.store.read(name)
     if s.profile.state is State.RESUME_PENDING:
         change = fleet.store.update(name, lambda s: incidents.give_up_waiting(s, new_id()))
@@ -40,7 +49,7 @@ def recover(fleet: Fleet, name: str) -> Report:
     if s.profile.lease is None:
         return Report()
     if s.profile.state is State.QUARANTINED:
-        return _take_over(fleet, s)
+        return _take_over(fleet, s, revoked)
     signs = _signs(fleet, s)
     cause = incidents.cause_of(s, signs)
     if cause is None:
@@ -59,17 +68,37 @@ def sweep(fleet: Fleet, tag: str | None = None) -> dict[str, Report]:
 
     def attempt(name: str) -> Report:
         try:
-            return recover(fleet, name)
+            return recover(fleet, name, revoked.get(name))
         except ProfileLeaseError as error:
             return Report(waiting=str(error))
 
     guards.forget_the_dead(fleet.home)  # one that dies before its grant leaves no lease to recover
     names = queries.worth_checking(fleet.store, fleet.host, tag)
-    # A lost host's leases each wait for `ttl`, so they wait side by side.
-    with ThreadPoolExecutor(max_workers=16) as pool:
+    # A lost host's leases each wait for `ttl`. If they cannot all wait side by side, they begin together.
+    revoked = (
+        {name: _revoke_afar(fleet, name) for name in names} if fleet.shared and len(names) > AT_ONCE else {}
+    )
+    with ThreadPoolExecutor(max_workers=AT_ONCE) as pool:
         return {
             name: report for name, report in zip(names, pool.map(attempt, names), strict=True) if any(report)
         }
+
+
+def _revoke_afar(fleet: Fleet, name: str) -> Revoked | None:
+    """Quarantine another host's lapsed lease, and leave the rest of its recovery for later."""
+    with contextlib.suppress(ProfileLeaseError):  # its recovery meets the same error, and reports it
+        s = fleet.store.read(name)
+        if not (lease := s.profile.lease) or examination.reach(fleet, s.profile) is not Reach.SNAPSHOT:
+            return None
+        if s.profile.state is not State.QUARANTINED and (
+            cause := incidents.cause_of(s, signs := _signs(fleet, s))
+        ):
+            ending = Ending(cause, browser_was_running=_was_running(lease.browser, signs))
+            quarantine(fleet, name, s.profile.token, ending, appoint=False)
+            s = fleet.store.read(name)
+        if s.profile.state is State.QUARANTINED and s.profile.lease:
+            return Revoked(s.profile.lease.id, uptime_s())
+    return None
 
 
 def quarantine(
@@ -105,7 +134,7 @@ def finish(tenure: Tenure, predecessor: ProcessId | None = None, *, flag: str | 
             raise
 
 
-def _take_over(fleet: Fleet, s: Situation) -> Report:
+def _take_over(fleet: Fleet, s: Situation, revoked: Revoked | None) -> Report:
     if waiting := _for_another_host(fleet, s):
         return Report(waiting=waiting)
     old, me, sent_s = s.profile.recoverer, _me(fleet), uptime_s()
@@ -120,7 +149,10 @@ def _take_over(fleet: Fleet, s: Situation) -> Report:
     change = fleet.store.update(s.profile.name, take)
     if change.empty:
         return Report(waiting="Another process is recovering it.", imminent=liveness is Liveness.RUNNING)
-    return finish(Tenure(fleet, change, sent_s), old.process if old else None)
+    tenure = Tenure(fleet, change, sent_s)
+    if revoked and revoked.lease_id == tenure.lease.id:
+        tenure.began_s = revoked.seen_s
+    return finish(tenure, old.process if old else None)
 
 
 def _me(fleet: Fleet) -> Recoverer:

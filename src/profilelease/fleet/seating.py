@@ -38,6 +38,8 @@ def check_reachable(fleet: Fleet, profile: Profile) -> None:
         raise Busy(f"Profile '{name}' lives in {directory} on another host. Run this there.", profile=name)
     directories.check_store(directory, marker, fleet.store_id)
     directories.check_usable(directory)
+    if fleet.roams(profile):
+        copies.check_storage(fleet)
     failover.check(fleet, profile, marker)
     if directory.is_dir() and (pid := native_locks.holder(directory)) is not None:
         raise Busy(
@@ -53,8 +55,8 @@ def stuck_elsewhere(fleet: Fleet, profile: Profile) -> str | None:
         return None
     return (
         f"Its newest files are only on the host of {copy.owner or 'its last lease'}, which could not upload them. Run "
-        f"`{hints.command('recover', name)}` there. If that host is gone for good, restore the last snapshot: "
-        f"{hints.command('snapshots', name)}"
+        f"`{hints.command('recover', name)}` there. If that host is gone for good: "
+        f"{hints.command('give-up-host', name)}"
     )
 
 
@@ -86,7 +88,7 @@ def sit_down(tenure: Tenure, vet: Callable[[Tenure, str], None] | None = None, *
         _settle_restore(directory)
         if stale and fetch:
             _fetch(tenure, marker)
-        key_store = profile.key_store or compatibility.key_store_of(directory)
+        key_store = compatibility.key_store_of(directory, profile.key_store)
         if vet:
             vet(tenure, key_store)
         lock_id = directories.name_lock(tenure.lock)
@@ -109,7 +111,8 @@ def check_before_launch(build: Build | None, tenure: Tenure, key_store: str) -> 
     if diagnosis.condition not in (Condition.FREE, Condition.STALE):
         raise Unsound(explain(diagnosis))
     if build:
-        compatibility.check_launch(directory, build, key_store=key_store, brand=tenure.profile.brand)
+        brand, chosen = tenure.profile.brand, bool(tenure.profile.options.browser)
+        compatibility.check_launch(directory, build, key_store=key_store, brand=brand, chosen=chosen)
     try:
         tenure.fleet.vault(tenure.profile).jar()
     except InvalidInput as error:

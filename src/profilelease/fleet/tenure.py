@@ -31,6 +31,7 @@ class Tenure:
         self.token = granted.profile.token
         self.grant = Grant(self.token, granted.before.profile.version + 1, granted.now)
         self.directory = fleet.directory(granted.profile)
+        self.began_s = uptime_s()  # for a recoverer: since when it has known the lease to be revoked
         self.last_url: str | None = None  # goes out with each heartbeat
         self._lock: FileLock | None = None
         self._recovering = granted.profile.state is State.QUARANTINED

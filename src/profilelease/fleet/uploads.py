@@ -5,9 +5,10 @@ import os
 
 from profilelease.browsers.layout import lock_path
 from profilelease.core import hints, roaming
-from profilelease.core.change import Situation
+from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, ProfileLeaseError, StoreUnavailable
 from profilelease.core.health import Condition
+from profilelease.core.names import clip
 from profilelease.core.records import Snapshot
 from profilelease.fleet import copies, directories, errands, seating
 from profilelease.fleet.fleet import Fleet
@@ -34,11 +35,23 @@ def upload_all(fleet: Fleet, only: str | None = None, *, watching: bool = False)
     return waiting
 
 
+def give_up_host(fleet: Fleet, name: str, by: str, note: str) -> None:
+    def rule(s: Situation) -> Change:
+        if s.profile.lease or not seating.stuck_elsewhere(fleet, s.profile):
+            raise ProfileLeaseError(
+                f"Profile '{name}' waits for no other host's upload. {hints.see(name)}", profile=name
+            )
+        return roaming.give_up_host(s, clip(by), clip(note))
+
+    fleet.store.update(name, rule)
+
+
 def _upload(fleet: Fleet, name: str) -> str | None:
     s = fleet.store.read(name, or_blank=True)
     profile, copy = s.profile, s.profile.copy
     if profile.lease or profile.removed or not fleet.roams(profile):
         return None
+    copies.check_storage(fleet)
     if copy and copy.host == fleet.host:
         return _publish(fleet, s)
     if copies.flag_path(fleet, name).exists():

@@ -64,3 +64,22 @@ def catch_up(names: tuple[str, ...], note: str, as_json: bool) -> None:
             print_line(f"{name}: caught up with token {result.lost_token}. It goes on with {files}.")
     if as_json:
         print_json(results)
+
+
+@cli.command("give-up-host")
+@click.argument("name", type=PROFILE)
+@click.option("--note", metavar="TEXT", default="", help="Why. It goes into the trail.")
+@json_option
+def give_up_host(name: str, note: str, as_json: bool) -> None:
+    """Free a profile whose newest files are on a host that is gone for good.
+
+    It goes on with its last snapshot, if it has one, and its newest cookies.
+    """
+    from profilelease.cli.output import print_json, print_line
+    from profilelease.fleet import uploads, views
+
+    uploads.give_up_host(fleet := open_fleet(), name, user_name(), note)
+    if as_json:
+        print_json(views.profile_view(fleet, fleet.store.read(name)))
+    else:
+        print_line(f"{name} may go to any host, with its last snapshot and its newest cookies.")
