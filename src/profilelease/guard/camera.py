@@ -80,7 +80,8 @@ class Camera:
         """Put the picture where another host would find it, should this one be lost."""
         if self._tenure.fleet.shared and self._scene.screenshot:
             sealed = self._tenure.fleet.key.seal(self._scene.screenshot)
-            await self._journal.write(leases.save_screenshot, self._tenure.token, sealed)
+            age_s = time.time() - self._scene.screenshot_at
+            await self._journal.write(leases.save_screenshot, self._tenure.token, sealed, age_s)
 
     def _keep(self, **fields: Any) -> None:
         self._scene = replace(self._scene, **fields)
