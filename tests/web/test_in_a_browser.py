@@ -55,7 +55,7 @@ def page(chromium, console):
 
 def sign_in(page, console, path="/", role="reviewer"):
     page.goto(path)
-    page.get_by_label("Access token").fill(console.token(role, "rita"))
+    page.get_by_label("Access token").fill(console.token(role, "on-call"))
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Sign out").wait_for()
 
@@ -90,7 +90,7 @@ def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, s
         sign_in(page, console, "/profiles/shop-1")
         page.get_by_role("button", name="Open live browser").click()
         browse(page, f"{shop.url}/login", "243")
-        assert stores.profile("shop-1").lease.owner.startswith("rita in the console")
+        assert stores.profile("shop-1").lease.owner.startswith("on-call in the console")
         page.mouse.click(*point(page, 5, 300))
         for _ in range(5):  # past the shop's four links
             page.keyboard.press("Tab")
@@ -133,7 +133,7 @@ def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, s
         page.get_by_role("checkbox", name="went through").check()
         page.get_by_label("Note").fill("Order 1 is there.")
         page.get_by_role("button", name="Give verdict").click()
-        expect(page.locator("#verdict")).to_contain_text("By rita")
+        expect(page.locator("#verdict")).to_contain_text("By on-call")
 
         with worker(shop) as second:
             assert second.wait(120) == 0
