@@ -125,7 +125,7 @@ def test_s3_fails_at_release_and_at_acquire(s3, on, monkeypatch, caplog, fault):
         ):
             other.result()
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3.environment["AWS_ENDPOINT_URL"])
-    assert "No snapshot was taken" in caplog.text
+    assert caplog.text.count("No snapshot was taken") == 1
     assert (stored("p").state, stored("q").token) == ("available", 0)
     on("b")
     with pytest.raises(Busy, match="could not upload"):

@@ -71,7 +71,7 @@ def _release(tenure: Tenure) -> str | None:
     warning = snapshots.take_if_possible(tenure, "after a lease", clean=True)
     tenure.release()
     tenure.close()
-    return warning and f"No snapshot was taken. {warning}"
+    return warning
 
 
 async def _recover(
@@ -86,14 +86,15 @@ async def _recover(
     await browser.close()
     await asyncio.to_thread(_stop_browser, tenure)
     tenure.unlock()
-    if not (await asyncio.wait([revoking], timeout=max(began_s + FIRST_TRY_S - uptime_s(), 0)))[0]:
+    in_time, _ = await asyncio.wait([revoking], timeout=max(began_s + FIRST_TRY_S - uptime_s(), 0))
+    if not in_time:
         tell({**result(None, done=done), "unreachable": True})
-        tell = lambda result: None  # noqa: E731
     incident = None
     with contextlib.suppress(StoreUnavailable):
         if recoverer := await revoking:
             incident = (await asyncio.to_thread(recovery.finish, recoverer, flag=browser.jar.failure)).decided
-    tell(result(incident, done=done))
+    if in_time:
+        tell(result(incident, done=done))
 
 
 def _revoke(tenure: Tenure, ending: Ending) -> Tenure | None:
