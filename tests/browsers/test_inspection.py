@@ -148,7 +148,12 @@ def test_a_torn_tail_broken_preferences_and_cookies_under_network_are_no_damage(
 def test_a_damaged_table_is_found(used):
     with Pages() as pages, chromium(used, program=need("chromium-headless-shell")) as browser:
         browser.visit(pages, "/busy")
-        until(lambda: list(used.glob("Default/IndexedDB/*/*.ldb")))
+        # A table counts once the manifest names it, and only then is the first log removed.
+        until(
+            lambda: any(
+                not table.with_name("000003.log").exists() for table in used.glob("Default/IndexedDB/*/*.ldb")
+            )
+        )
         browser.close()
     assert condition(used) is Condition.FREE
     for table in used.glob("Default/IndexedDB/*/*.ldb"):
