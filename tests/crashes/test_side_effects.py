@@ -51,12 +51,17 @@ def test_a_second_click_is_refused_while_the_first_is_unanswered(begin, worker, 
     assert stores.profile("shop-1").state == "available"
 
 
-def test_a_payment_whose_connection_drops_is_not_resent(begin, worker, shop):
+@pytest.mark.parametrize("later_writes", [0, 140])
+def test_a_payment_whose_connection_drops_is_not_resent(begin, worker, shop, later_writes):
     begin()
     worker.enter(PAY)
-    with shop.holding("POST", "/checkout") as payment:
+    with socket.create_server(("127.0.0.1", 0)) as silent, shop.holding("POST", "/checkout") as payment:
         worker.evaluate(f"window.first = {POST}; null")
         until(payment.arrived.is_set)
+        before, url = len(writes()), f"http://127.0.0.1:{silent.getsockname()[1]}/"
+        send = f"fetch('{url}', {{method: 'POST', body: n, mode: 'no-cors'}})"
+        worker.evaluate(f"for (let n = 0; n < {later_writes}; n++) {send}; null")
+        until(lambda: len(writes()) == before + later_writes)
         payment.drop()
         worker.evaluate("first")
     worker.finish()

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import sync_playwright
 
-from profilelease.guard.resends import MAX_OPEN_WRITES, Carrier, OpenWrites, TlsRecords
+from profilelease.guard.resends import Carrier, OpenWrites, TlsRecords
 from tests.support.gates import TIMEOUT_S, RunningGate
 from tests.support.needs import need
 from tests.support.proxies import http_proxy, make_certificate
@@ -119,9 +119,8 @@ class Shopper:
     def _paused(self, event):
         gate, write_id = self._running.gate, event["requestId"]
         if "responseStatusCode" in event or "responseErrorReason" in event:
-            answered = "responseErrorReason" not in event
-            self.seen.append("answered" if answered else "failed")
-            self._running.call(gate.settle, write_id, answered)
+            self.seen.append("failed" if "responseErrorReason" in event else "answered")
+            self._running.call(gate.settle, write_id)
         else:
             self.seen.append("sent")
             url = urlsplit(event["request"]["url"])
@@ -178,7 +177,7 @@ def test_a_dropped_payment_is_repeated_unless_it_is_protected(shopper, till, how
 def test_a_payment_cut_off_halfway_is_not_repeated(shopper, till, how, size):
     shopper.visit(till.url)
     shopper.pay(how, size)
-    assert till.orders == 1
+    assert (till.orders, shopper.seen) == (1, ["sent", "failed"])
 
 
 def test_a_dropped_form_is_not_repeated(shopper, till):
@@ -250,6 +249,20 @@ def test_http2(shopper, tmp_path, protected, orders):
         shopper.visit(f"https://localhost:{int(server.stdout.readline())}", protected=protected)
         shopper.pay("close")
         assert shopper.get("/") == [orders]
+        assert shopper.seen == ["sent", "failed" if protected else "answered"]
+
+
+@pytest.mark.parametrize("size", [1, 3, 1000])
+def test_plain_http_is_spoiled_until_a_final_head_is_whole(size):
+    head = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\nLink: </a>\n\nHTTP/1.1 200 OK\r\nServer: till\r\n\r\n"
+    stream, writes = head + b"body\n\nHTTP/1.1 1", OpenWrites()
+    writes.add("w", "shop.test", 80)
+    for length in range(len(stream) + 1):
+        carrier = Carrier(writes, ("shop.test", 80))
+        carrier.note_sent(b"POST")
+        for at in range(0, length, size):
+            carrier.screen(memoryview(stream[:length][at : at + size]))
+        assert bool(carrier.spoiler()) == (length < len(head))
 
 
 def record(kind, size):
@@ -299,11 +312,3 @@ def test_only_a_tunnel_that_sent_since_a_write_to_its_site_is_at_risk():
     assert [carrier.at_risk for carrier in (earlier, later, elsewhere)] == [False, True, False]
     writes.remove("w")
     assert not later.at_risk
-
-
-def test_open_writes_are_bounded():
-    writes = OpenWrites()
-    for number in range(MAX_OPEN_WRITES):
-        writes.add(str(number), "shop.test", 443)
-    with pytest.raises(OverflowError):
-        writes.add("one more", "shop.test", 443)

@@ -91,10 +91,10 @@ class Gate:
         self._recorded.clear()
 
     def protect(self, write_id: str, host: str, port: int) -> None:
-        """Keep the browser from resending a write that is about to go. If this raises, it must not go."""
+        """Keep the browser from resending a write that is about to go."""
         self._writes.add(write_id, host, port)
 
-    def settle(self, write_id: str, answered: bool) -> None:
+    def settle(self, write_id: str) -> None:
         """The browser is done with that write. Answered or failed, it will not send it again."""
         self._writes.remove(write_id)
 

@@ -6,12 +6,15 @@ have carried an open sensitive write never just ends: its ending is spoiled with
 browser must reject. No other tunnel is held or cut. This file decides; the tunnel does the I/O.
 """
 
-MAX_OPEN_WRITES = 1024
+import re
 
 # Two different lengths are an error in any HTTP client. Plain garbage could be read as HTTP/0.9.
 _BAD_HTTP = b"HTTP/1.1 502 Connection Lost\r\nContent-Length: 0\r\nContent-Length: 1\r\n\r\n"
 # Longer than any TLS record: it ends an unfinished one with a wrong tag, or starts an impossible one.
 _BAD_TLS = b"\xff" * (19 * 1024)
+_END_OF_HEAD = re.compile(rb"\n\r?\n")
+_INTERIM = re.compile(rb"\s*HTTP/\S+ +1")  # such as 100 Continue
+_STATUS_BYTES = 20
 
 _CHANGE_CIPHER, _ALERT, _HANDSHAKE, _DATA = 20, 21, 22, 23
 _HEADER_BYTES = 5
@@ -30,8 +33,6 @@ class OpenWrites:
         self._open: dict[str, tuple[Site, int]] = {}
 
     def add(self, write_id: str, host: str, port: int) -> None:
-        if len(self._open) >= MAX_OPEN_WRITES:
-            raise OverflowError(f"more than {MAX_OPEN_WRITES} sensitive writes are unanswered")
         self.latest += 1
         self._open[write_id] = ((host.lower().strip("[]"), port), self.latest)
 
@@ -51,6 +52,7 @@ class Carrier:
         self._sent_up_to: int | None = None
         self._records: TlsRecords | None = None
         self._withheld = b""
+        self._head: bytes | None = b""  # both ends of an unfinished answer's head; None once it is whole
         self.heard = False  # has the site sent anything since the browser last did?
 
     @property
@@ -70,7 +72,7 @@ class Carrier:
         if self._sent_up_to is None and data[0] == _HANDSHAKE:
             self._records = TlsRecords()
         self._sent_up_to = self._writes.latest
-        self.heard = False
+        self.heard, self._head = False, b""
 
     def screen(self, data: memoryview) -> memoryview:
         """What the browser may have of the site's bytes.
@@ -78,6 +80,8 @@ class Carrier:
         A TLS close_notify is an ending too, so its last byte is kept back while a write is at risk.
         """
         self.heard = True
+        if self._head is not None and not self.encrypted and self.at_risk:
+            self._head = _unfinished_head(self._head + data)
         closing = self._records is not None and self._records.ends_with_alert(data) and self.at_risk
         if self._withheld:  # more has come, so that was no ending
             data = memoryview(self.release() + data)
@@ -93,7 +97,18 @@ class Carrier:
         """The last bytes for the browser, after which it will not send the request again."""
         if self.encrypted:
             return bytes(byte ^ 0xFF for byte in self.release()) + _BAD_TLS
-        return b"" if self.heard else _BAD_HTTP  # any part of an answer, then a plain close, will do
+        return (
+            b"" if self._head is None else _BAD_HTTP
+        )  # Chromium takes half a head and a close for an answer
+
+
+def _unfinished_head(data: bytes) -> bytes | None:
+    start = 0
+    for end in _END_OF_HEAD.finditer(data):
+        if not _INTERIM.match(data, start):
+            return None
+        start = end.end()
+    return data[start : start + _STATUS_BYTES] + data[start + _STATUS_BYTES :][-2:]
 
 
 class TlsRecords:

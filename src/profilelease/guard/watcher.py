@@ -20,7 +20,8 @@ from profilelease.guard.gate import Gate
 from profilelease.guard.journal import Journal, spawn
 
 PATTERNS = [{"resourceType": kind} for kind in ("Document", "XHR", "Fetch", "Ping", "Other")]
-MAX_OPEN_WRITES = 128  # past this, the oldest counts as never answered
+MAX_OPEN_PLAIN = 128  # past this, the oldest counts as never answered
+MAX_OPEN_SENSITIVE = 1024  # past this, new ones are refused: an open one must stay protected from a resend
 MAX_HELD = 1024
 MAX_REMEMBERED = 10_000
 SETTLE_S = 3.0
@@ -102,7 +103,7 @@ class Watcher:
             write, fingerprint = (
                 self._classify(event) if request["method"] not in requests.READS else (None, None)
             )
-            if write and (fingerprint in self._unanswered or len(self._unanswered) >= MAX_REMEMBERED):
+            if write and fingerprint and (fingerprint in self._unanswered or self._is_full()):
                 detail = {"method": write.method, "url": write.url}
                 await self._journal.write(leases.record_event, "repeat_refused", detail)
                 return
@@ -112,6 +113,8 @@ class Watcher:
             if write:
                 await self._journal.write(progress.request, write)
             if write and fingerprint:
+                if request_id not in self._open:
+                    return  # its browser went while the store was written
                 site = urlsplit(request["url"])
                 self._gate.protect(
                     write.id, site.hostname or "", site.port or (443 if site.scheme == "https" else 80)
@@ -146,10 +149,14 @@ class Watcher:
         same_form = re.sub(rb"WebKitFormBoundary\w{16}", b"", body)  # the boundary is new with each click
         return write, hashlib.sha256(f"{method} {url} ".encode() + same_form).digest()
 
+    def _is_full(self) -> bool:
+        sensitive = sum(entry.fingerprint is not None for entry in self._open.values())
+        return sensitive >= MAX_OPEN_SENSITIVE or len(self._unanswered) >= MAX_REMEMBERED
+
     def _track(self, request_id: str, write: Write, fingerprint: bytes | None) -> None:
-        if len(self._open) >= MAX_OPEN_WRITES:
-            plain_first = sorted(self._open, key=lambda each: self._open[each].fingerprint is not None)
-            self._close(plain_first[0], None)
+        plain = [each for each, entry in self._open.items() if entry.fingerprint is None]
+        if len(plain) >= MAX_OPEN_PLAIN:
+            self._close(plain[0], None)
         self._open[request_id] = entry = _Open(write.id, fingerprint, asyncio.Event())
         self._awaited.add(entry.settled)
         if fingerprint:
@@ -161,7 +168,7 @@ class Watcher:
         if entry is None:
             return
         if entry.fingerprint:
-            self._gate.settle(entry.id, answered=status is not None)
+            self._gate.settle(entry.id)
             if status is not None:
                 self._unanswered.discard(entry.fingerprint)
 
