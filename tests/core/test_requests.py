@@ -9,6 +9,7 @@ from profilelease.core.decision import decide
 from profilelease.core.ledger import Ledger, Risk, Step, Write
 from profilelease.core.records import Evidence
 from profilelease.core.requests import Request, Rule, classify, matches, redact
+from profilelease.core.timeline import harmless_pattern
 
 SITE = "https://shop.example"
 EXCUSED = [Rule(Risk.HARMLESS, "*")]
@@ -63,6 +64,13 @@ def test_a_write_is_classed_by_the_first_row_that_holds(path, circumstances, ris
 )
 def test_only_the_star_is_special_in_a_pattern(pattern, expected):
     assert matches(pattern, "https://shop.example:8443/api/track?kind=view") is expected
+
+
+@pytest.mark.parametrize("path", ["/track", "/track?id=7", "/a;v=1/track;jsessionid=9", "/" + "long" * 200])
+def test_the_rule_offered_for_a_write_matches_it(path):
+    write = Write(id="w", method="POST", url=redact(SITE + path), risk=Risk.PLAIN, why="")
+    pattern = harmless_pattern(write)
+    assert pattern is None if "long" in path else matches(pattern, SITE + path)
 
 
 @pytest.mark.parametrize(

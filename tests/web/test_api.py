@@ -12,8 +12,8 @@ from websockets.sync.client import connect
 
 from benchmarks.filling import fill
 from profilelease.core import incidents, progress, requests
-from profilelease.core.ledger import Risk, Step, Write
-from profilelease.core.records import Mark, Ruling
+from profilelease.core.ledger import MAX_WRITES, Risk, Step, Write
+from profilelease.core.records import Mark, Purpose, Ruling
 from profilelease.core.states import Verdict
 from profilelease.fleet import access, leasing, oversight, profiles, snapshots
 from profilelease.fleet.fleet import Fleet
@@ -166,6 +166,25 @@ def test_a_timeline_spans_the_tasks_attempts_and_keeps_its_doubts_when_pruned(fl
     fleet.store.database.commit([("DELETE FROM events WHERE profile = 'told'", ())])
     pruned = oversight.story(fleet, incident)
     assert ([(entry.kind, entry.times) for entry in pruned.entries], pruned.whole) == ([("write", 2)], False)
+
+
+def test_the_timeline_of_a_crash_during_a_review_ends_with_the_verdict(fleet):
+    in_review(fleet, "twice")
+    second = histories.crash(fleet, "twice", histories.grant(fleet, "twice", purpose=Purpose.VISIT))
+    fleet.store.update("twice", lambda s: incidents.resolve(s, Ruling(verdict=Verdict.DONE, by="x"), None))
+    histories.resumable(fleet, "twice", "unrelated")
+    assert oversight.story(fleet, second).entries[-1].kind == "verdict"
+
+
+def test_a_page_says_when_it_cannot_mark_every_doubtful_write(console, fleet):
+    stores.add("noisy")
+    token = histories.grant(fleet, "noisy", "noisy-1")
+    for number in range(MAX_WRITES + 1):
+        sent = Write(id=str(number), method="POST", url="https://a.example/b", risk=Risk.PLAIN, why="plain")
+        histories.apply(fleet, "noisy", token, progress.request, sent)
+        histories.apply(fleet, "noisy", token, progress.answer, sent.id, 200)
+    incident = histories.crash(fleet, "noisy", token)
+    assert "Too many writes" in console.client("viewer").get(f"/incidents/{incident.id}").text
 
 
 @pytest.mark.parametrize("served", ["postgres"], indirect=True)

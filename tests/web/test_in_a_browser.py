@@ -122,6 +122,7 @@ def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, s
         expect(page.locator("#reason li")).to_contain_text(["is unfinished", "is unanswered"])
         expect(page.locator("#reason p")).to_contain_text("there is a checkpoint")
         expect(page.locator("#evidence")).to_contain_text(stores.profile("shop-1").proxy_id)
+        expect(page.locator("figcaption")).to_contain_text("s before the incident")
         until(lambda: page.get_by_alt_text("last screenshot").evaluate("image => image.naturalWidth"))
 
         page.get_by_role("button", name="Look at the account").click()
@@ -169,7 +170,7 @@ def test_the_live_view_has_a_mouse_dialogs_and_popups_but_no_way_to_the_servers_
 
     page.mouse.click(*point(page, 50, 75))
     page.get_by_label("Your answer").fill("lime")
-    page.get_by_role("button", name="OK").click()
+    page.keyboard.press("Enter")
     shows(page, "0f0")
     page.mouse.move(*point(page, 400, 200))
     page.mouse.wheel(0, 300)
@@ -185,7 +186,21 @@ def test_the_live_view_has_a_mouse_dialogs_and_popups_but_no_way_to_the_servers_
     shows(page, "243")
     page.get_by_role("button", name="Reload").click()
     shows(page, "0ff")
-    assert len(seen(shop, "POST", "/paid")) == 1  # a reload never sends a form again
+    assert len(seen(shop, "POST", "/paid")) == 1
+
+    routed = "<body><script>document.bgColor = location.hash.slice(1)</script>"
+    browse(page, shop.serve("/routed", routed) + "#lime", "0f0")
+    shop.serve("/routed", routed.replace("slice(1)", "replace('#lime', 'red')"))
+    page.get_by_role("button", name="Reload").click()
+    shows(page, "f00")  # loaded anew, and with its fragment
+
+    shop.serve("/play", PLAYGROUND.replace("action=/paid", "action=/paid#thanks"))
+    browse(page, f"{shop.url}/play", "00f")
+    page.mouse.click(*point(page, 250, 75))
+    shows(page, "243")
+    page.get_by_role("button", name="Reload").click()
+    shows(page, "0ff")
+    assert len(seen(shop, "POST", "/paid")) == 2
 
     page.get_by_label("Address", exact=True).fill("file:///etc/hostname")
     page.keyboard.press("Enter")
@@ -215,6 +230,12 @@ def test_reviews_appear_by_themselves_and_are_resolved_together(page, console):
     page.get_by_role("button", name="Resolve selected").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("2 of 2 resolved as “cancel”")
     assert [stores.profile(name).state for name in "abc"] == ["available", "available", "manual_review"]
+
+    backgrounds = set()
+    for scheme in ("dark", "light"):
+        page.emulate_media(color_scheme=scheme)
+        backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
 
     page.set_viewport_size({"width": 360, "height": 700})
     for path in ("/", "/incidents", "/profiles/c", "/rules", f"/incidents/{last.id}"):

@@ -51,12 +51,16 @@ def check_pattern(pattern: str) -> str:
 
 
 def matches(pattern: str, url: str) -> bool:
-    """`*` stands for anything. The scheme, the host and the query may each be left out."""
+    """`*` stands for anything. The scheme, the host, path parameters and the query may each be left out."""
     parts = urlsplit(url)
     glob = re.sub(r"[\[?]", r"[\g<0>]", pattern)
     starts = (f"{parts.scheme}://{parts.netloc}", parts.netloc, parts.hostname or "", "")
-    ends = (parts.path, f"{parts.path}?{parts.query}")
+    ends = (parts.path, _without_parameters(parts.path), f"{parts.path}?{parts.query}")
     return any(fnmatchcase(start + end, glob) for start in starts for end in ends)
+
+
+def _without_parameters(path: str) -> str:
+    return re.sub(";[^/]*", "", path)
 
 
 def _ruled(risk: Risk) -> Callable[[Request], bool]:
@@ -124,5 +128,5 @@ def redact(url: str) -> str:
     address, _, query = rest[2:].partition("#")[0].partition("?")
     host, slash, path = address.partition("/")
     keys = "&".join(pair.partition("=")[0] + "=" for pair in query.split("&") if "=" in pair.rstrip("="))
-    kept = f"{scheme}://{host.rpartition('@')[2]}{slash}{re.sub(';[^/]*', '', path)}"
+    kept = f"{scheme}://{host.rpartition('@')[2]}{slash}{_without_parameters(path)}"
     return printable((f"{kept}?{keys}" if keys else kept)[:MAX_URL_CHARS])

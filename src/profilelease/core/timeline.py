@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from profilelease.core import decision
 from profilelease.core.ledger import Risk, Write
 from profilelease.core.records import Event, Incident
+from profilelease.core.requests import MAX_URL_CHARS
 from profilelease.core.states import CAUSES, STATE_AFTER, State
 
 # Kind of event -> what to call it, and the detail that it is about. Other kinds are only in the trail.
@@ -62,7 +63,8 @@ def following(incident: Incident, later: Iterable[Event]) -> Iterator[Event]:
         own = event.incident == incident.id
         if own or in_review or (event.kind == "refused" and event.token == incident.token):
             yield event
-        if own and event.kind in ("decided", "verdict"):
+        # A crash during a review opens a new incident, but the verdict names the first.
+        if (own and event.kind == "decided") or ((own or in_review) and event.kind == "verdict"):
             in_review = event.state is State.MANUAL_REVIEW
 
 
@@ -92,7 +94,8 @@ def reasons(incident: Incident) -> tuple[list[str], list[str]]:
 def harmless_pattern(write: Write) -> str | None:
     """A rule for just this endpoint. Only a plain write gets one, and a page must not choose a wildcard."""
     pattern = write.url.partition("?")[0]
-    return pattern if write.risk is Risk.PLAIN and "*" not in pattern and " " not in pattern else None
+    exact = len(pattern) < MAX_URL_CHARS and "*" not in pattern and " " not in pattern
+    return pattern if write.risk is Risk.PLAIN and exact else None
 
 
 def tell(incident: Incident, events: Sequence[Event]) -> list[Entry]:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from profilelease.core import requests, timeline
 from profilelease.core.errors import InvalidInput, ProfileLeaseError, UnknownProfile
-from profilelease.core.ledger import Risk
+from profilelease.core.ledger import MAX_WRITES, Risk
 from profilelease.core.names import check_name
 from profilelease.core.records import Incident
 from profilelease.core.states import State
@@ -48,6 +48,7 @@ class Story(NamedTuple):
     entries: list[timeline.Entry]
     path: list[State]
     whole: bool  # does the trail that was read reach back to the lease's grant?
+    crowded: bool  # may doubtful writes be missing from the evidence?
 
 
 def summary(fleet: Fleet, totals: tallies.Totals | None = None) -> FleetView:
@@ -124,7 +125,8 @@ def story(fleet: Fleet, incident: Incident) -> Story:
         events = timeline.leading_to(incident, earlier)
         events += timeline.following(incident, finding.events_from(store, name, place, STORY_EVENTS))
     whole = any(event.kind == "granted" and event.token == incident.token for event in events)
-    return Story(timeline.tell(incident, events), timeline.path(incident, events), whole)
+    crowded = len(incident.evidence.writes) >= MAX_WRITES
+    return Story(timeline.tell(incident, events), timeline.path(incident, events), whole, crowded)
 
 
 def awaiting_verdict(fleet: Fleet, incident_id: str) -> Incident:

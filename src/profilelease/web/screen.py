@@ -112,7 +112,7 @@ class Screen:
         if by:
             await self._post("Page.navigateToHistoryEntry", {"entryId": entries[index]["id"]})
         else:  # Page.reload would send a form again without asking, and the form may be a payment
-            await self.perform(gestures.Go(entries[index]["url"].partition("#")[0]))
+            await self._post("Page.navigate", {"url": _anew(entries[index]["url"])})
 
     def _note_tab(self, info: dict[str, Any] | None, gone: str) -> None:
         if info is None:
@@ -184,3 +184,13 @@ class Screen:
             return {}
         finally:
             del self._replies[number]
+
+
+def _anew(url: str) -> str:
+    """The same page. With a fragment, going there would only scroll, so the query gains or loses an empty end."""
+    page, mark, fragment = url.partition("#")
+    if not mark:
+        return url
+    if page.endswith(("?", "&")):
+        return f"{page[:-1]}#{fragment}"
+    return f"{page}{'&' if '?' in page else '?'}#{fragment}"
