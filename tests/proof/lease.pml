@@ -39,6 +39,12 @@ byte starts, orders, decisions;
 #define HOLDS (mine == token && lease != 0)
 #endif
 
+#ifdef NO_REVIEW
+#define IN_DOUBT false
+#else
+#define IN_DOUBT (unfinished || recent)
+#endif
+
 #ifdef NO_GATE
 #define GATE_OPEN true
 #else
@@ -160,8 +166,8 @@ end:
         decide_once();
         MOVE(quarantined, inspected, inspected);
         if
-        :: unfinished || recent -> MOVE(inspected, decided, manual_review)
-        :: !unfinished && !recent && checkpoint && !done -> MOVE(inspected, decided, resume_pending)
+        :: IN_DOUBT -> MOVE(inspected, decided, manual_review)
+        :: !IN_DOUBT && checkpoint && !done -> MOVE(inspected, decided, resume_pending)
         :: else -> MOVE(inspected, decided, available)
         fi;
         lease = 0; mine = 0; at = idle }

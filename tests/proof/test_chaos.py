@@ -30,6 +30,11 @@ def test_the_judge_sees_an_old_owner_after_a_new_one():
     assert judge.overlaps([seen(0, "a:9"), seen(1, "a:10"), seen(2, "a:9")])
 
 
+def test_the_judge_counts_lost_updates():
+    update = SimpleNamespace(method="POST", path="/counter", fields={"value": "1"})
+    assert judge.lost_updates(SimpleNamespace(requests=[update, seen(0, "a:1"), update], counter=1)) == (2, 1)
+
+
 def test_the_judge_counts_orders():
     orders = [SimpleNamespace(ref=ref) for ref in "aab"]
     shop = SimpleNamespace(orders=lambda ref=None: [each for each in orders if ref in (None, each.ref)])
@@ -37,7 +42,7 @@ def test_the_judge_counts_orders():
     assert judge.missing_orders(shop, "abc") == ["no order for the finished task c"]
 
 
-@pytest.mark.parametrize(("fault_at", "broken"), [(1.05, False), (1.15, True), (None, True)])
+@pytest.mark.parametrize(("fault_at", "broken"), [(1.05, False), (1.15, True), (-3, True), (None, True)])
 def test_the_judge_excuses_a_lost_login_only_within_a_second_of_the_fault(fault_at, broken):
     requests = [
         seen(0.0, "a:1", "/account", cookie="old"),

@@ -96,7 +96,7 @@ def test_a_frozen_workers_page_is_silenced_though_the_stores_clock_jumps(calm, m
         assert calm.site.orders["a"] == 1
 
 
-# Faults that the simulation has found, each without its seed.
+# Fixed schedules for rare interleavings.
 
 
 def test_a_death_before_the_directory_is_made_needs_no_review(calm):

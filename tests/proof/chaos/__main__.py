@@ -46,6 +46,7 @@ def count(databases, pauses, seed):
         sent, lost, others = counter.with_leases(database, pauses, seed)
         print(f"  profilelease on {database} lost {lost} of {sent}")
         problems += others + [f"{lost} updates were lost on {database}"] * bool(lost)
+        problems += [f"nothing was counted on {database}"] * (not sent)
     return problems
 
 

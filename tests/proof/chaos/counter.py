@@ -52,7 +52,7 @@ def pause_readers(shop, pauses, seed, pause):
 
 def with_leases(database, pauses, seed):
     """Returns the increments sent, those lost, and any other problems."""
-    # Repeatable: no write waits for a record in the store and none goes to review, so the gate stands alone.
+    # Repeatable: no write waits for a record in the store and none goes to review, so only fencing protects them.
     options = {"profile": "counter", "ttl": TTL_S, "grace": 0, "wait": 60, "repeatable": True}
     parts = itertools.cycle([faults.ALL, ["worker"], ["worker", "guard"]])
     over = threading.Event()

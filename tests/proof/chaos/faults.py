@@ -5,6 +5,7 @@ import signal
 from contextlib import contextmanager
 from functools import partial
 
+from profilelease.fleet.stopping import wait_until
 from tests.support.workers import send, session
 
 
@@ -57,9 +58,12 @@ def cut_from_the_store(rig, worker, profile):
 
 @contextmanager
 def reply_lost(rig, worker, profile):
-    if worker.link:
-        worker.link.lose_reply_to(b"INSERT INTO events")
-    yield bool(worker.link)
+    if not worker.link:
+        yield False
+        return
+    before = len(worker.link.lost)
+    worker.link.lose_reply_to(b"INSERT INTO events")
+    yield wait_until(lambda: len(worker.link.lost) > before, 10)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ class Strike(NamedTuple):
     time: float
     fault: str
     who: str  # PROFILE:TOKEN of the lease that was running
+    lasted_s: float = 0
 
 
 def by_profile(requests):
@@ -47,17 +48,19 @@ def overlaps(requests):
 def logins(requests, strikes):
     """Judge each owner's first visit. Returns the broken promises, and a count of each sort of handover.
 
-    The shop knows that a browser has a cookie once it comes back. The promise holds if that was a second
-    before the first fault of that lease.
+    The shop knows that a browser has a cookie once it comes back. The promise holds unless that lease was under
+    a fault at some time from the cookie's rotation to a second after its return.
     """
-    struck = {strike.who: strike.time for strike in sorted(strikes, reverse=True)}
     broken, counts = [], Counter()
     for seen in by_profile(requests).values():
         rotated = received = None
         for request in seen:
             if request.path == "/account" and rotated and rotated.who != request.who:
-                hurt_at = struck.get(rotated.who, float("inf"))
-                promised = received and hurt_at - received.time >= COOKIE_PROMISE_S
+                promised = received and not any(
+                    rotated.time - each.lasted_s <= each.time < received.time + COOKIE_PROMISE_S
+                    for each in strikes
+                    if each.who == rotated.who
+                )
                 counts["promised" if promised else "not promised", "kept" if request.user else "lost"] += 1
                 if promised and not request.user:
                     broken.append(f"{request.who} lacked the login that {rotated.who} had received")

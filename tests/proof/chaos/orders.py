@@ -148,8 +148,11 @@ class Lane:
             return  # on SQLite it hits every profile at once
         with fault(self._rig, worker, self._name) as struck:
             if struck:
-                self._storm.strikes.append(judge.Strike(time.monotonic(), name, f"{self._name}:{token}"))
-                time.sleep(self._random.uniform(longest_s / 4, longest_s))
+                lasts_s = self._random.uniform(longest_s / 4, longest_s)
+                self._storm.strikes.append(
+                    judge.Strike(time.monotonic(), name, f"{self._name}:{token}", lasts_s)
+                )
+                time.sleep(lasts_s)
 
 
 def run(database, faults, seed, lanes, minutes):
@@ -167,6 +170,8 @@ def run(database, faults, seed, lanes, minutes):
         if len(storm.strikes) < faults:
             problems.append(f"only {len(storm.strikes)} of {faults} faults were struck in the time allowed")
         lost_logins, handovers = judge.logins(shop.requests, storm.strikes)
+        if not storm.finished or (faults >= 50 and not handovers["promised", "kept"]):
+            problems.append("too little work was done for this run to prove anything")
         problems += judge.duplicate_orders(shop) + judge.missing_orders(shop, storm.finished)
         problems += judge.overlaps(shop.requests) + lost_logins + rig.tracebacks()
 

@@ -15,7 +15,15 @@ MAX_SECONDS_PER_INPUT = 10
 PARSERS = [
     f"profilelease.{name}"
     for name in (
-        *("guard.socks", "guard.cdp", "guard.relay", "browsers.leveldb", "backups.manifest"),
+        *(
+            "guard.socks",
+            "guard.upstream",
+            "guard.resends",
+            "guard.cdp",
+            "guard.relay",
+            "browsers.leveldb",
+            "backups.manifest",
+        ),
         *("core.cookie_files", "core.profile_csv", "core.proxy", "core.names"),
     )
 ]

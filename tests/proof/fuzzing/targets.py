@@ -14,12 +14,15 @@ import google_crc32c
 from profilelease.backups import manifest as manifests
 from profilelease.browsers import leveldb as leveldbs
 from profilelease.core.cookie_files import parse_cookie_file
-from profilelease.core.errors import InvalidInput
+from profilelease.core.errors import BrowserUnavailable, InvalidInput
 from profilelease.core.profile_csv import parse_profiles
 from profilelease.core.proxy import parse_proxy
 from profilelease.guard import socks as socks5
+from profilelease.guard import upstream
 from profilelease.guard.cdp import Framer, Pipe
 from profilelease.guard.relay import Relay
+from profilelease.guard.resends import TlsRecords
+from profilelease.guard.wire import Wire
 
 GATE = "socks5://127.0.0.1:1"
 
@@ -43,6 +46,37 @@ def socks(data):
     assert socks5.parse_request(data[: size - 1]) is None
     assert socks5.parse_request(data[:size]) == request
     assert socks5.parse_request(socks5.request(host, port))[1] == port
+
+
+class _Replaying(Wire):
+    def __init__(self, data):
+        self.unread = io.BytesIO(data)
+
+    async def read(self, size_bytes):
+        return self.unread.read(size_bytes)
+
+    async def write(self, *_):
+        pass
+
+
+def proxy(data):
+    """What a pinned proxy answers."""
+
+    async def talk(pinned, ask):
+        with suppress(BrowserUnavailable), upstream._blaming(pinned):
+            await upstream._greet(wire := _Replaying(data), pinned)
+            if await ask(wire, pinned, "shop.example", 443, None):
+                assert data.startswith((b"\5", b"HTTP/")), "a site's bytes would go to something else"
+
+    for scheme, ask in [("socks5", upstream._ask_socks), ("http", upstream._ask_http)]:
+        asyncio.run(talk(parse_proxy(f"{scheme}://ann:secret@127.0.0.1:1"), ask))
+
+
+def tls(data):
+    size, stream = 1 + sum(data[:1]) % 40, memoryview(data[1:])
+    records = TlsRecords()
+    verdicts = [records.ends_with_alert(stream[at : at + size]) for at in range(0, len(stream), size)]
+    assert not stream or verdicts[-1] == TlsRecords().ends_with_alert(stream)
 
 
 def framing(data):
@@ -189,13 +223,15 @@ _PACK = b"00000001-0123456789abcdef.pack.age"
 _COOKIE = b'"name":"__Host-a","value":"b","domain":"shop.example","path":"/","expires":2e9,"secure":true'
 SEEDS = {
     socks: [b"\5\1\0", *(socks5.request(host, 443) for host in ("shop.example", "127.0.0.1", "::1"))],
+    proxy: [b"\5\2\1\0\5\0\0\1" + bytes(6), b"HTTP/1.1 200 OK\r\nVia: a\r\n\r\n", b"HTTP/1.0 407 No\n\n"],
+    tls: [b"\3\x14\3\3\0\1\1\x16\3\3\0\2ab\x15\3\3\0\2\1\0", b"\2\x17\3\3\0\x13" + bytes(19)],
     framing: [b'\3{"id":1}\0{"id":2}\0{"id"'],
     relay: [
         b'{"id":1,"method":"Page.navigate","params":{"url":"\\ud800"},"sessionId":"S9"}\0{"id":2,"method":"Browser.close"}',
         b'{"id":3,"method":"Target.createBrowserContext","params":{"proxyServer":"%b","proxyBypassList":"*"}}'
         % GATE.encode(),
         b'{"id":4,"method":"ProfileLease.checkpoint","params":{"name":"a","data":[1.5,null]}}',
-        b'{"id":5,"method":"ProfileLease.flag","params":{"reason":"\xeb"}}',  # once went unanswered
+        b'{"id":5,"method":"ProfileLease.flag","params":{"reason":"\xeb"}}',  # not UTF-8
         b'{"id":6,"method":"Target.closeTarget","params":{"targetId":"T"}}',
     ],
     leveldb: [b"\1\3abc\2\5\7\0\4\x40\1a\1z\6\0\4", _INDEX, b"\x0e\x34" + _INDEX, _table(_INDEX, 0)],
