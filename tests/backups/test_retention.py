@@ -1,7 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profilelease.core.retention import MOST_KEPT, keep
+from profilelease.core.retention import AGES, NEWEST, keep
+
+MOST_KEPT = NEWEST + 1 + sum(periods for _, periods in AGES)
 
 HOUR, DAY = 3600, 86400
 

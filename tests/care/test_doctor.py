@@ -120,6 +120,17 @@ def test_a_registered_profile_killed_outside_any_lease_is_fixed_under_one(used):
     assert not (used / "SingletonLock").is_symlink()
 
 
+def test_on_a_shared_file_system_the_link_of_a_leases_own_firefox_needs_no_review(tmp_path):
+    (tmp_path / "fox").mkdir()
+    (tmp_path / "fox/prefs.js").touch()
+    with Host("a") as host:
+        host.run("mkdir", "/mnt/share")
+        host.run(need("bindfs"), tmp_path / "fox", "/mnt/share")
+        host.cli("add", "fox", "--dir", "/mnt/share")
+        host.cli("run", "fox", "--", "ln", "-s", "127.0.0.1:+7", "/mnt/share/lock")
+        host.cli("run", "fox", "--", "true")
+
+
 def test_on_a_shared_file_system_only_a_person_removes_a_lock(used):
     (used / "SingletonLock").symlink_to("another-machine-7")
     with Host("a") as host:

@@ -19,6 +19,7 @@ from profilelease.fleet.fleet import Fleet
 from tests.care.helpers import browser_files, codes, contents, damage_cookies, doctor, listed, save
 from tests.support import stores
 from tests.support.commands import cli
+from tests.support.needs import need_root
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +91,59 @@ def test_a_restore_can_be_undone_though_the_current_snapshot_is_corrupt(fleet, h
     assert contents(directory) == before
 
 
+def test_a_restore_can_be_undone_after_many_leases(fleet, tmp_path):
+    directory = made(tmp_path / "p")
+    stores.add("p", directory=str(directory))
+    old = listed("p")[0].id
+    save(fleet, "p", "replaced by mistake")
+    undo = restoring.restore(fleet, "p", old).replaced
+    for number in range(6):
+        save(fleet, "p", f"lease {number}")
+    cli("prune")
+    assert undo in [each.id for each in listed("p")]
+
+
+def test_what_root_moves_aside_stays_the_owners(tmp_path):
+    need_root()
+    directory = made(tmp_path / "p")
+    os.chown(directory, 4321, 4321)
+    (directory / "SingletonLock").symlink_to("gone-1")
+    cli("doctor", directory, "--fix")
+    assert {path.lstat().st_uid for path in directory.glob(".profilelease/**/")} == {4321}
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "Default/Login Data",
+        "Default/Web Data",
+        "Default/WebStorage/QuotaManager",
+        "Default/LocalStorage",
+        "Default/IndexedDB/site/one",
+        "Default/WebStorage/1/IndexedDB/one",
+        "Profile 2/Network/Cookies",
+        "cookies.sqlite",
+        "storage/default/site/ls/data.sqlite",
+    ],
+)
+def test_every_account_database_is_checked(tmp_path, file):
+    directory = made(tmp_path / "p", at=file)
+    (directory / ("Default/History" if file[0].isupper() else "prefs.js")).parent.mkdir(exist_ok=True)
+    (directory / ("Default/History" if file[0].isupper() else "prefs.js")).touch()
+    assert inspect(directory, deep=True).condition == "free"
+    os.truncate(directory / file, 5000)
+    assert inspect(directory, deep=True).condition == "damaged"
+
+
+def test_cookies_of_an_old_schema_are_healthy(tmp_path):
+    directory = made(tmp_path / "p")
+    with contextlib.closing(apsw.Connection(str(directory / "Default/Cookies"))) as connection:
+        connection.execute("UPDATE meta SET value = 12")
+    stores.add("p", directory=str(directory))
+    lease()
+    assert inspect(directory, deep=True).condition == "free"
+
+
 def test_files_kept_aside_do_not_rest_on_a_corrupt_snapshot(fleet, home, tmp_path):
     directory = made(tmp_path / "p")
     stores.add("p", directory=str(directory))
@@ -110,6 +164,7 @@ def test_files_kept_aside_do_not_rest_on_a_corrupt_snapshot(fleet, home, tmp_pat
         ("Default/Network", False),
         ("Default/Network", True),
         ("Default/a/b", False),
+        ("Default/a/b", True),
     ],
 )
 def test_a_part_of_a_directory_is_never_free(tmp_path, inner, headless_shell):
@@ -120,6 +175,7 @@ def test_a_part_of_a_directory_is_never_free(tmp_path, inner, headless_shell):
     (finding,) = inspect(directory / inner, deep=True).findings
     assert (finding.condition, finding.advice) == ("unknown", f"Use {str(directory)!r} instead.")
     assert inspect(directory, deep=True).condition == "free"
+    assert finding.advice in cli("add", "p", "--dir", directory / inner, code=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -139,12 +195,13 @@ def test_a_folder_of_directories_is_never_free(tmp_path, files, named):
     checkup = doctor(tmp_path / "all", verdict="unknown")
     assert codes(checkup) == ["parent_folder"]
     assert named in checkup["findings"][0]["advice"]
+    assert named in cli("add", "p", "--dir", tmp_path / "all", code=2).stderr
 
 
 @pytest.mark.parametrize("leased_before", [False, True])
 def test_keyring_cookies_need_a_pinned_browser(fleet, tmp_path, browser, desktop, leased_before):
     directory = made(tmp_path / "p", b"v10" if leased_before else b"v11")
-    stores.add("p", directory=str(directory))
+    stores.add("p", directory=str(directory), browser=str(browser) if leased_before else None)
     if leased_before:
         lease()
         assert fleet.store.read("p").profile.key_store == "basic"
@@ -190,7 +247,7 @@ def test_an_unreadable_jar_stops_no_snapshot_and_has_a_way_out(tmp_path):
     (directory / ".profilelease").mkdir()
     lost_key = Key(str(pyrage.x25519.Identity.generate()))
     Vault(directory, lost_key).save_jar(Jar(token=1, sequence=1, at=0, cookies=()))
-    stores.add("p", directory=str(directory))
+    assert "is not sound" in cli("add", "p", "--dir", directory).stderr
     assert [(each.reason, each.current) for each in listed("p")] == [("registered, not sound", False)]
 
     why = refusal()

@@ -54,6 +54,7 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , "),
     "no-break spaces": CLEAN.replace("\n", "\xa0\n"),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,,,\n"),
+    "a title of two lines": '"Accounts, EU\nMarch",,,,,\n' + CLEAN,
     "a title": "Our accounts; by name,,,,,\nName\n\n" + CLEAN,
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
     "remarks": CLEAN.replace("browser", "browser,Notes").replace("007,,,,,", "007,,,,,,new"),

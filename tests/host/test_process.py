@@ -16,7 +16,7 @@ from tests.support.waiting import until
 
 @pytest.fixture
 def child():
-    with subprocess.Popen(["sleep", "170"], env=os.environ | {"MARK": "1"}) as running:
+    with subprocess.Popen(["sleep", "170"]) as running:
         yield process.identify(running.pid)
         running.kill()
 
@@ -81,9 +81,7 @@ def test_orphans_are_found_by_their_session():
         process.send_signal(orphan, signal.SIGKILL)
 
 
-def test_ancestry_environment_and_name(child):
+def test_ancestry_and_name(child):
     assert process.is_descendant(child.pid, process.own_id())
     assert not process.is_descendant(os.getpid(), child)
-    until(lambda: process.has_environment(child.pid, "MARK=1"))
-    assert not process.has_environment(child.pid, "MARK=")
-    assert process.describe(child.pid) == f"sleep (pid {child.pid})"
+    until(lambda: process.describe(child.pid) == f"sleep (pid {child.pid})")

@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from profilelease.backups.install import DRAFT, copy_owner
+from profilelease.backups.install import DRAFT
 from profilelease.backups.manifest import OURS, Chunk, Entry, Manifest
 from profilelease.backups.tree import Meter, Progress, Tree, chunk_of
+from profilelease.host.files import copy_owner
 
 Fetch = Callable[[Iterable[Chunk]], Iterator[tuple[Chunk, memoryview]]]  # yields verified data
 SYNCS = 16  # at once, so that the file system commits them together

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from profilelease.backups.manifest import JAR, OURS
 from profilelease.core.errors import StoreUnavailable
-from profilelease.host.files import sync_dir
+from profilelease.host.files import copy_owner, sync_dir
 from profilelease.host.swap import exchange
 
 DRAFT = f"{OURS}/restore-draft"  # may be partial, and is thrown away
@@ -50,12 +50,6 @@ def install(directory: Path) -> None:
     os.symlink(_BARRIER, directory / _NATIVE_LOCK)
     sync_dir(directory)
     _advance(directory, DRAFT, _CLEARING)
-
-
-def copy_owner(model: os.stat_result, path: Path) -> None:
-    """What root restores must stay usable by the profile's owner."""
-    if os.geteuid() == 0 and model.st_uid != 0:
-        os.chown(path, model.st_uid, model.st_gid, follow_symlinks=False)
 
 
 def _beside(directory: Path) -> Path:

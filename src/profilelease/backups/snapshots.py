@@ -18,7 +18,7 @@ import msgspec
 from profilelease.backups import draft
 from profilelease.backups.blobs import Blobs
 from profilelease.backups.crypto import Key, WrongKey
-from profilelease.backups.install import DRAFT, copy_owner, install, settle
+from profilelease.backups.install import DRAFT, install, settle
 from profilelease.backups.manifest import (
     JAR,
     MAX_BYTES,
@@ -34,7 +34,7 @@ from profilelease.backups.manifest import (
 from profilelease.backups.objects import Objects, Packer, Stored, new_name
 from profilelease.backups.tree import Meter, Progress, Tree, chunk_of
 from profilelease.core.errors import InvalidInput, StoreUnavailable
-from profilelease.host.files import make_private_dir
+from profilelease.host.files import copy_owner, make_private_dir
 from profilelease.host.swap import mounts_inside
 
 __all__ = ["Restored", "Snapshots", "Taken", "settle"]

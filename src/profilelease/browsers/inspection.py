@@ -19,7 +19,7 @@ def inspect(directory: Path, *, deep: bool, own_lock_held: bool = False) -> Diag
             text = f"{str(directory)!r} {'is not a directory' if directory.exists() else 'does not exist'}."
             advice = "Check the path, and that its volume is mounted."
             return _diagnosis([Finding("missing", Condition.MISSING, text, advice)])
-        if finding := _wrong_level(directory):
+        if finding := wrong_level(directory):
             return _diagnosis([finding])
         return _inspect(directory, deep, own_lock_held)
     except OSError as error:
@@ -113,7 +113,7 @@ def _linked_folders(directory: Path) -> list[Finding]:
     ]
 
 
-def _wrong_level(directory: Path) -> Finding | None:
+def wrong_level(directory: Path) -> Finding | None:
     """Above or below a browser's directory there are no locks to see, which must not pass for free."""
     if around := layout.directory_around(directory):
         text = "This is one folder inside a browser's directory. The locks are further up."

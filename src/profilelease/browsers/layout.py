@@ -41,11 +41,13 @@ def directory_around(path: Path) -> Path | None:
     for folder in (path, *path.parents):
         if _has_any(folder, (".parentlock",)):
             return folder
-        if is_profile_folder(folder) and _has_any(folder.parent, _CHROMIUM_MARKS):
+        # The headless shell leaves no mark at the top.
+        if is_profile_folder(folder) and (
+            folder.name == "Default" or _has_any(folder.parent, _CHROMIUM_MARKS)
+        ):
             return folder.parent
     if not is_profile_folder(path):
         return None
-    # The headless shell leaves no mark at the top.
     return path.parent.parent if path.name == "Network" else path.parent
 
 

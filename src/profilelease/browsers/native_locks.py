@@ -10,7 +10,7 @@ from pathlib import Path
 
 from profilelease.browsers.layout import OWN_FOLDER, profile_folders
 from profilelease.host import process
-from profilelease.host.files import sync_dir
+from profilelease.host.files import copy_owner, sync_dir
 from profilelease.host.locks import posix_lock_holder
 
 SINGLETONS = ("SingletonCookie", "SingletonSocket", "SingletonLock")
@@ -60,6 +60,7 @@ def move_aside(directory: Path, names: tuple[str, ...] = SINGLETONS) -> dict[str
         folder.mkdir(mode=0o700, exist_ok=True)
         if folder.is_symlink():
             raise NotADirectoryError(0, "A link stands in place of this folder", str(folder))
+        copy_owner(directory.stat(), folder)
     _clear_socket_folder(found)
     for name in found:
         (directory / name).rename(kept / name)

@@ -14,6 +14,7 @@ from profilelease.core.checkpoint import Checkpoint
 from profilelease.core.errors import AlreadyDone, Busy, InvalidInput, LeaseLost, NeedsReview
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import Copy, Lease, Owner, Purpose, Seat, Snapshot, Status, Task
+from profilelease.core.retention import BEFORE_RESTORE
 from profilelease.core.states import State
 from profilelease.core.terms import Terms
 
@@ -198,6 +199,7 @@ def take_seat(change: Change, seat: Seat, key_store: str) -> None:
             lock_id=seat.lock_id,
         ),
         key_store=key_store,
+        pin_vouches=change.profile.pin_vouches and key_store != "basic",
     )
 
 
@@ -231,11 +233,9 @@ def save_snapshot(change: Change, snapshot: Snapshot, publish: bool) -> None:
     """Record a snapshot. Publishing moves the pointer that other hosts follow."""
     profile = change.profile
     snapshot = replace(snapshot, at=change.now, token=profile.token)
-    unchanged = profile.snapshot and (profile.snapshot.id, profile.snapshot.clean) == (
-        snapshot.id,
-        snapshot.clean,
-    )
-    if not unchanged:
+    current = profile.snapshot
+    unchanged = current and (current.id, current.clean) == (snapshot.id, snapshot.clean)
+    if not unchanged or snapshot.reason == BEFORE_RESTORE:  # retention keeps that one by its record
         change.snapshot = snapshot
         change.note("snapshot", id=snapshot.id, clean=snapshot.clean, reason=snapshot.reason)
     if publish:

@@ -55,8 +55,8 @@ def parse_profiles(data: bytes) -> list[Row]:
     below = (
         record
         for record in _records(text, delimiter)
-        # Files that were joined repeat their header.
-        if record.runaway
+        # A title may have several lines, but must not hide a header. Files that were joined repeat theirs.
+        if (record.runaway and (record.line > header_line or _hides_a_header(record, delimiter)))
         or (record.line > header_line and any(record.cells) and _as_header(record.cells) != header)
     )
     records = list(islice(below, MAX_PROFILES + 1))
@@ -126,6 +126,11 @@ def _is_well_quoted(written: str, delimiter: str) -> bool:
 
 def _as_header(cells: list[str]) -> list[str]:
     return [cell.lstrip("\ufeff").lower() for cell in cells]
+
+
+def _hides_a_header(record: _Record, delimiter: str) -> bool:
+    parts = re.split(rf"[\r\n{delimiter}]", delimiter.join(record.cells))
+    return "name" in _as_header([part.strip(' "') for part in parts])
 
 
 def _find_header(text: str) -> tuple[int, str, list[str]]:

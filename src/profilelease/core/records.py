@@ -110,6 +110,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inherited_version: int = 0  # snapshots up to it are of a removed profile that had this name
     brand: str | None = None
     key_store: str | None = None
+    pin_vouches: bool = True  # for keyring cookies: a browser pinned before they came does not
     lease: Lease | None = None  # stays through quarantine: it names the processes to stop
     recoverer: Recoverer | None = None
     task: str | None = None

@@ -19,7 +19,8 @@ def add(s: Situation, options: Options) -> Change:
             profile=old.name,
         )
     if old.options.directory is None and options.directory is None:
-        change.set(removed=False, enabled=True)  # the same files return, and their snapshot with them
+        # The same files return, and their snapshot with them.
+        change.set(removed=False, enabled=True, brand=None, pin_vouches=True)
     else:
         inherited = old.inherited_version if old.options.directory == options.directory else old.version
         change.profile = Profile(
@@ -36,6 +37,9 @@ def configure(s: Situation, fields: dict[str, object]) -> Change:
     changed = [name for name in fields if getattr(old, name) != getattr(new, name)]
     if {"sealed_proxy", "browser"} & set(changed):
         _require_available(s, "change its proxy or browser")
+    if fields.get("browser") and not s.profile.pin_vouches:
+        change.set(pin_vouches=True)
+        changed = list(dict.fromkeys([*changed, "browser"]))
     if changed:
         change.set(options=new)
         change.note("changed", fields=changed, proxy_id=new.proxy_id)

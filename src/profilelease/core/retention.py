@@ -12,7 +12,6 @@ HOUR_S = 3600
 NEWEST = 5
 # (length of a period in seconds, how many periods back from now)
 AGES = ((HOUR_S, 12), (24 * HOUR_S, 7), (7 * 24 * HOUR_S, 4))
-MOST_KEPT = NEWEST + 1 + sum(periods for _, periods in AGES)
 
 BEFORE_RESTORE = "before restore"
 UNDO_S = 7 * 24 * HOUR_S  # how long files that were replaced can be had back

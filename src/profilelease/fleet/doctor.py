@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.backups.install import copy_owner
 from profilelease.browsers import native_locks
 from profilelease.browsers.inspection import inspect, verdict
 from profilelease.browsers.layout import OWN_FOLDER, lock_path
@@ -22,6 +21,7 @@ from profilelease.fleet import directories, errands, examination, recovery, seat
 from profilelease.fleet.directories import Marker
 from profilelease.fleet.fleet import Fleet
 from profilelease.host import process
+from profilelease.host.files import copy_owner
 from profilelease.host.locks import FileLock
 from profilelease.settings import Settings
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from profilelease.browsers.builds import find_browser
-from profilelease.browsers.layout import family_of, is_profile_folder
+from profilelease.browsers.inspection import inspect, wrong_level
+from profilelease.browsers.layout import family_of
 from profilelease.core import registry
 from profilelease.core.change import Change
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
@@ -99,8 +100,8 @@ def _checked_directory(fleet: Fleet, text: str) -> str:
             f"{path} overlaps profilelease's own files in {home}. Choose a directory of its own."
         )
     if exists:
-        if is_profile_folder(path) and (path.parent / "Local State").exists():
-            raise InvalidInput(f"{path} is one profile folder. Give its user data directory: {path.parent}")
+        if finding := wrong_level(path):
+            raise InvalidInput(f"{path} cannot be a profile. {finding.text} {finding.advice}")
         directories.check_store(path, directories.read_marker(path), fleet.store_id)
     return real
 
@@ -157,16 +158,15 @@ def add(
 
 
 def first_snapshot(fleet: Fleet, name: str, progress: snapshots.Progress | None = None) -> str | None:
-    """Returns a notice if it was put off, or left something out."""
-    from profilelease.browsers.inspection import inspect
-
+    """Returns a notice if it was put off, is not sound, or left something out."""
     try:
         with leasing.upkeep(fleet, name) as tenure:
             condition = inspect(tenure.directory, deep=False, own_lock_held=True).condition
-            taken = snapshots.take(tenure, "registered", clean=condition is Condition.FREE, progress=progress)
+            clean = condition is Condition.FREE
+            taken, warning = snapshots.take_and_judge(tenure, "registered", clean=clean, progress=progress)
     except (Busy, StoreUnavailable, InvalidInput) as error:
         return f"Its first snapshot is put off until its first lease. {error}"
-    return snapshots.left_out(taken.skipped) if taken.skipped else None
+    return warning or (snapshots.left_out(taken.skipped) if taken.skipped else None)
 
 
 def configure(fleet: Fleet, name: str, fields: dict[str, object]) -> None:

@@ -111,8 +111,9 @@ def check_before_launch(build: Build | None, tenure: Tenure, key_store: str) -> 
     if diagnosis.condition not in (Condition.FREE, Condition.STALE):
         raise Unsound(explain(diagnosis))
     if build:
-        brand, chosen = tenure.profile.brand, bool(tenure.profile.options.browser)
-        compatibility.check_launch(directory, build, key_store=key_store, brand=brand, chosen=chosen)
+        profile = tenure.profile
+        chosen = bool(profile.options.browser) and profile.pin_vouches
+        compatibility.check_launch(directory, build, key_store=key_store, brand=profile.brand, chosen=chosen)
     try:
         tenure.fleet.vault(tenure.profile).jar()
     except InvalidInput as error:

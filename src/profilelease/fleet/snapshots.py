@@ -34,11 +34,17 @@ def take(
     progress: Progress | None = None,
 ) -> Snapshot:
     """The caller holds the kernel lock, and no browser runs. `publish=False`: the files may not be sound."""
-    return _take(tenure, reason, clean, publish, side, progress)[0]
+    return take_and_judge(tenure, reason, clean=clean, publish=publish, side=side, progress=progress)[0]
 
 
-def _take(
-    tenure: Tenure, reason: str, clean: bool, publish: bool, side: bool, progress: Progress | None
+def take_and_judge(
+    tenure: Tenure,
+    reason: str,
+    *,
+    clean: bool,
+    publish: bool = True,
+    side: bool = False,
+    progress: Progress | None = None,
 ) -> tuple[Snapshot, str | None]:
     """Also returns a warning, if the files turned out not to be fit for publishing."""
     current = tenure.profile.snapshot
@@ -118,7 +124,7 @@ def take_if_possible(tenure: Tenure, reason: str, *, clean: bool, publish: bool 
     """Returns a warning if it failed, or is not sound. The files then stay the newest, and no host gets older ones."""
     failure = None
     try:
-        _, warning = _take(tenure, reason, clean, publish, side=False, progress=None)
+        _, warning = take_and_judge(tenure, reason, clean=clean, publish=publish)
     except (StoreUnavailable, InvalidInput) as error:
         failure, warning = str(error), f"No snapshot was taken. {error}"
         tenure.write(leases.record_event, "snapshot_failed", {"why": failure})

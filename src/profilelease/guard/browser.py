@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from profilelease.browsers import chromium, native_locks
+from profilelease.browsers import chromium, compatibility, native_locks
 from profilelease.core import incidents, leases
 from profilelease.core.errors import BrowserUnavailable, StoreUnavailable
 from profilelease.guard import network_service, pages, watcher
@@ -102,6 +102,8 @@ class Browser:
             raise BrowserUnavailable(
                 "This is a Firefox profile. Launch Firefox with user_data_dir and proxy_url."
             )
+        key_store = tenure.profile.key_store or "basic"
+        compatibility.check_environment(key_store, environment)
         command = chromium.command_line(
             post.build,
             tenure.directory,
@@ -109,7 +111,7 @@ class Browser:
             unwatched_port=post.unwatched_port,
             headless=post.headless if arguments is None else None,
             launcher_args=arguments or [],
-            key_store=tenure.profile.key_store or "basic",
+            key_store=key_store,
         )
         if (pid := native_locks.holder(tenure.directory)) is not None:
             raise BrowserUnavailable(

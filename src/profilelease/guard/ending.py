@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
+from profilelease.browsers import native_locks
 from profilelease.core import incidents, leases, progress
 from profilelease.core.errors import LeaseLost, StoreUnavailable
 from profilelease.core.incidents import Ending
@@ -16,6 +17,7 @@ from profilelease.guard.aftermath import result
 from profilelease.guard.browser import Browser
 from profilelease.guard.gate import Gate
 from profilelease.guard.journal import Journal, spawn
+from profilelease.host import filesystems
 from profilelease.host.clock import uptime_s
 from profilelease.store import queries
 
@@ -68,6 +70,9 @@ def _stop_browser(tenure: Tenure) -> bool:
 
 
 def _release(tenure: Tenure) -> str | None:
+    if filesystems.is_shared(tenure.directory):  # Firefox's link would look like another machine's there
+        with contextlib.suppress(OSError):
+            native_locks.move_aside(tenure.directory, ("lock",))
     warning = snapshots.take_if_possible(tenure, "after a lease", clean=True)
     tenure.release()
     tenure.close()

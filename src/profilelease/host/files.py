@@ -53,3 +53,9 @@ def _write(path: Path, data: bytes, durable: bool, mode: int) -> None:
         file.flush()
         if durable:
             os.fsync(file.fileno())
+
+
+def copy_owner(model: os.stat_result, path: Path) -> None:
+    """What root makes in a profile must stay usable by its owner."""
+    if os.geteuid() == 0 and model.st_uid != 0:
+        os.chown(path, model.st_uid, model.st_gid, follow_symlinks=False)

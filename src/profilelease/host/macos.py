@@ -47,13 +47,6 @@ def command_line(pid: int) -> bytes:
         return b""
 
 
-def environment(pid: int) -> list[bytes]:
-    try:
-        return [os.fsencode(f"{name}={value}") for name, value in psutil.Process(pid).environ().items()]
-    except psutil.Error:
-        return []
-
-
 def open_exit_fd(pid: int) -> int:
     """A kqueue is itself readable once it has an event to report."""
     queue = select.kqueue()

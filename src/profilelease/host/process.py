@@ -110,11 +110,6 @@ def is_descendant(pid: int, ancestor: ProcessId) -> bool:
     return False
 
 
-def has_environment(pid: int, entry: str) -> bool:
-    """Was it started with `NAME=value`? Chromium overwrites its own, so False proves nothing."""
-    return os.fsencode(entry) in system.environment(pid)
-
-
 def command_line(pid: int) -> str:
     """Arguments joined by spaces, as Chromium rewrites its own. Empty if unseen. Not for messages."""
     return os.fsdecode(system.command_line(pid).replace(b"\0", b" "))

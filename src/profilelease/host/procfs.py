@@ -51,10 +51,6 @@ def command_line(pid: int) -> bytes:
     return _read(pid, "cmdline")
 
 
-def environment(pid: int) -> list[bytes]:
-    return _read(pid, "environ").split(b"\0")
-
-
 def open_exit_fd(pid: int) -> int:
     return os.pidfd_open(pid)
 
