@@ -121,6 +121,23 @@ def test_at_a_terminal_sigint_arrives_once(typed):
     os.close(terminal)
 
 
+def test_a_key_that_is_pressed_as_the_program_starts_arrives_once():
+    slow_parent = f"""
+import sys
+from profilelease.cli.program import Program
+program = Program([sys.executable, "-c", {LISTENER!r}])
+program.child.wait()
+"""
+    keyboard, terminal = pty.openpty()
+    command = ["setsid", "--ctty", sys.executable, "-c", slow_parent]
+    with started(*command, stdin=terminal, stdout=subprocess.PIPE, start_new_session=False) as run:
+        assert run.stdout.readline() == "ready\n"
+        os.write(keyboard, b"\x03")
+        assert run.stdout.read() == "SIGINT once\n"
+    os.close(keyboard)
+    os.close(terminal)
+
+
 @pytest.mark.parametrize(
     ("options", "script", "why"),
     [

@@ -46,13 +46,16 @@ class Program:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
         import subprocess
 
+        from profilelease.host import signals
+
         self.forwarded: signal.Signals | None = None  # what told it to stop, while it ran
         self.abandoned = False  # did `wait` have to end it?
         self._started = False
         for number in heeded(*STOPPING, signal.SIGUSR1, signal.SIGUSR2):
             signal.signal(number, lambda number, _: self._forward(number))
+        undo = signals.hold_back(heeded(*signals.KEYS))  # a key may come before we get to `wait`
         try:
-            self.child = subprocess.Popen(command, env=environment, close_fds=False)
+            self.child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=undo)
         except OSError as error:
             raise InvalidInput(f"Cannot run '{command[0]}': {error.strerror}. Check the file.") from error
         early, self._started = self.forwarded, True

@@ -11,15 +11,28 @@ KEYS = (signal.SIGINT, signal.SIGQUIT)
 _SI_KERNEL = 0x80
 
 
+def hold_back(numbers: Collection[int]) -> Callable[[], None]:
+    """Keep those signals pending for `with_origin`. A child must call the result before it runs its program."""
+
+    def undo() -> None:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    return undo
+
+
 @contextlib.contextmanager
 def with_origin(numbers: Collection[int], handle: Callable[[int, bool], object]) -> Iterator[None]:
-    """Inside the block, call `handle(number, typed)` in place of those signals' handlers.
+    """Inside the block, call `handle(number, typed)` in place of the handlers of signals that were held back.
 
     For a process with no other thread. Start no program inside: it would inherit the signals blocked.
     """
     if sys.platform == "darwin":  # no sigwaitinfo, so a guess
         for number in numbers:
             signal.signal(number, lambda number, _: handle(number, _in_foreground()))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
         yield
         return
 
@@ -28,12 +41,11 @@ def with_origin(numbers: Collection[int], handle: Callable[[int, bool], object])
             info = signal.sigwaitinfo(numbers)
             handle(info.si_signo, info.si_code == _SI_KERNEL)
 
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     threading.Thread(target=listen, daemon=True).start()
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
 
 
 def _in_foreground() -> bool:
