@@ -58,8 +58,9 @@ def test_identical_snapshots_are_shown_as_such(tmp_path):
         first, second = (save(fleet, "shop-1", text) for text in ("first", "second"))
         restoring.restore(fleet, "shop-1", first)
     found = [(each["id"], each["identical"], each["current"]) for each in report("snapshots", "shop-1")]
-    assert found == [(first, True, True), (second, False, False), (first, True, False)]
-    assert cli("snapshots", "shop-1").stdout.count("identical to") == 1
+    replaced = (second, True, False)  # listed again, as what the restore replaced
+    assert found == [(first, True, True), replaced, (second, True, False), (first, True, False)]
+    assert cli("snapshots", "shop-1").stdout.count("identical to") == 2
 
 
 def test_a_wrong_or_lost_key_an_unknown_id_and_a_corrupt_snapshot_change_nothing(used, home):

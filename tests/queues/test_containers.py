@@ -6,15 +6,18 @@ import shlex
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from profilelease.fleet.fleet import Fleet
+from profilelease.host import process
 from tests.support import stores
 from tests.support.commands import cli
 from tests.support.needs import ROOT, need, need_root
 from tests.support.waiting import until
+from tests.support.workers import freeze
 
 EXAMPLES = ROOT / "examples/queues"
 ENTRY = "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp(sys.argv[2], sys.argv[2:])"
@@ -34,14 +37,18 @@ def container(start, monkeypatch):
     return run
 
 
+def children(pid):
+    return [int(each) for each in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
 def send(container, number):
     """To its first process, as `docker stop` and `docker kill` do. Returns its exit code."""
-    os.kill(int(Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text()), number)
+    os.kill(children(container.pid)[0], number)
     return container.wait(120)
 
 
 def test_an_owner_in_another_container_is_respected_and_recovered_at_once_when_killed(
-    container, accounts, shop
+    container, accounts, shop, request
 ):
     accounts("buyers", "ann", browser="chromium")
     with shop.holding("POST", "/checkout") as payment:
@@ -51,10 +58,16 @@ def test_an_owner_in_another_container_is_respected_and_recovered_at_once_when_k
         second = container("second-host", "2", wait_s=0)
         assert second.wait(120) == 75
         assert stores.profile("ann").state == "held"
+        # The kernel ends the first process before the rest, and a quick guard would begin the recovery.
+        (init,) = children(first.pid)
+        freeze(*map(process.identify, children(init)))
+        # A later namespace with this one's number would prove the deaths by itself, without the lock.
+        request.addfinalizer(partial(os.close, os.open(f"/proc/{init}/ns/pid", os.O_RDONLY)))
         send(first, signal.SIGKILL)
 
     # It does not wait, so only proof of the death can bring the decision.
-    assert container("third-host", "1", wait_s=0).wait(120) == 77
+    third = container("third-host", "1", wait_s=0)
+    assert third.wait(120) == 77, third.stderr.read()
     incident = stores.profile("ann").incident
     assert (incident.cause, incident.evidence.stop) == ("guard_crashed", "proven")
     assert incident.evidence.last_step == "checkout"

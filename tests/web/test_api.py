@@ -177,13 +177,13 @@ def test_the_timeline_of_a_crash_during_a_review_ends_with_the_verdict(fleet):
 
 
 def test_a_page_says_when_it_cannot_mark_every_doubtful_write(console, fleet):
-    stores.add("noisy")
-    token = histories.grant(fleet, "noisy", "noisy-1")
+    stores.add("chatty")
+    token = histories.grant(fleet, "chatty", "chatty-1")
     for number in range(MAX_WRITES + 1):
         sent = Write(id=str(number), method="POST", url="https://a.example/b", risk=Risk.PLAIN, why="plain")
-        histories.apply(fleet, "noisy", token, progress.request, sent)
-        histories.apply(fleet, "noisy", token, progress.answer, sent.id, 200)
-    incident = histories.crash(fleet, "noisy", token)
+        histories.apply(fleet, "chatty", token, progress.request, sent)
+        histories.apply(fleet, "chatty", token, progress.answer, sent.id, 200)
+    incident = histories.crash(fleet, "chatty", token)
     assert "Too many writes" in console.client("viewer").get(f"/incidents/{incident.id}").text
 
 
