@@ -1,10 +1,19 @@
-"""One worker, plain or leased: python job.py WORK URL PROFILE [DIRECTORY BROWSER]. Prints what it timed."""
+"""One worker, plain or leased: python job.py WORK URL PROFILE [DIRECTORY BROWSER].
+
+It prints what WORK timed, and then when each of its own phases ended.
+"""
 
 import contextlib
 import sys
 import time
 
 from playwright.sync_api import sync_playwright
+
+laps = []
+
+
+def lap():
+    laps.append(time.monotonic())
 
 
 def one_page(page, url):
@@ -49,7 +58,16 @@ def launch_options(profile, directory=None, browser=None):
 
 if __name__ == "__main__":
     work, url, *where = sys.argv[1:]
-    with launch_options(*where) as options, sync_playwright() as playwright:
-        context = playwright.chromium.launch_persistent_context(**options)
-        globals()[work](context.new_page(), url)
-        context.close()
+    lap()
+    with launch_options(*where) as options:
+        lap()
+        with sync_playwright() as playwright:
+            lap()
+            context = playwright.chromium.launch_persistent_context(**options)
+            lap()
+            globals()[work](context.new_page(), url)
+            lap()
+            context.close()
+            lap()
+    lap()
+    print(*laps)
