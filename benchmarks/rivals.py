@@ -1,9 +1,10 @@
-"""Durable locks on etcd and Redis, each a real server on loopback, through its native protocol."""
+"""Durable locks on etcd, Redis and bare PostgreSQL, each a real server on loopback, through its native protocol."""
 
 import contextlib
 import subprocess
 
 import grpc
+import psycopg
 import redis
 
 from tests.support.needs import need
@@ -53,6 +54,21 @@ def etcd_cycle(folder):
             reply = transact(take)
             assert reply[2 + reply[1] :].startswith(_message(f2=1)), "the transaction did not succeed"
             revoke(_message(f1=7))
+
+        yield cycle
+
+
+@contextlib.contextmanager
+def bare_postgres_cycle(url):
+    """The least that two reads and two commits cost: prepared, one integer each, with no rule and no trail."""
+    with psycopg.connect(url, autocommit=True, prepare_threshold=0) as connection:
+        connection.execute("CREATE TABLE locks (name TEXT PRIMARY KEY, version BIGINT)")
+        connection.execute("INSERT INTO locks VALUES ('lock', 0)")
+
+        def cycle():
+            for _ in range(2):
+                version = connection.execute("SELECT version FROM locks WHERE name = 'lock'").fetchone()
+                connection.execute("UPDATE locks SET version = %s + 1 WHERE name = 'lock'", version)
 
         yield cycle
 

@@ -48,7 +48,7 @@ def fairness(pool, barrier):
 
 
 def against_rivals(folder):
-    from benchmarks.rivals import etcd_cycle, redis_cycle
+    from benchmarks.rivals import bare_postgres_cycle, etcd_cycle, redis_cycle
     from tests.support.postgres import Postgres
 
     with (
@@ -57,14 +57,16 @@ def against_rivals(folder):
         Fleet(Settings(folder / "host", server.new_database())) as postgres,
         etcd_cycle(folder) as etcd,
         redis_cycle(folder) as redis,
+        bare_postgres_cycle(server.new_database()) as bare,
     ):
-        works = [etcd, redis]
+        works = [etcd, redis, bare]
         for fleet in (sqlite, postgres):
             profiles.add(fleet, "bench", {})
             works += [partial(cycle, fleet, "bench", fleet.owner(), with_task) for with_task in (False, True)]
         theirs, *ours = interleave(15, *map(each_of_a_batch, works))
     rows = [
         ("Redis", None),
+        ("bare PostgreSQL", None),
         ("SQLite", 3),
         ("SQLite with a task", None),
         ("PostgreSQL", 2),
