@@ -106,6 +106,7 @@ def test_a_browser_can_use_every_page(shop):
 
         page.goto("/resources")
         assert sum(request.path == "/image" for request in shop.requests) == 100
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth === 1)")
         page.goto("/downloads")
         with page.expect_download() as download:
             page.click("a")

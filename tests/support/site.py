@@ -35,7 +35,7 @@ class Site(Shop):
             ("GET", "/counter"): lambda request: Response(str(self.counter), headers=TEXT),
             ("POST", "/counter"): self.set_counter,
             ("GET", "/resources"): many_images,
-            ("GET", "/image"): image,
+            ("GET", "/image"): lambda request: Pixel(),
             ("GET", "/download"): lambda request: Download(int(float(request.fields.get("mb", 1)) * MIB)),
             ("POST", "/upload"): lambda request: Response(str(len(request.body)), headers=TEXT),
             ("GET", "/popup"): popup,
@@ -69,13 +69,18 @@ def many_images(request):
     return page("Resources", "".join(f'<img src="/image?n={n}">' for n in range(count)))
 
 
-def image(request):
-    svg = '<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"><rect width="8" height="8"/></svg>'
-    return Response(svg, headers={"Content-Type": "image/svg+xml"})
-
-
 def popup(request):
     return page("Popup", f'<a target="_blank" href="{escape(request.fields.get("to", "/account"))}">Open</a>')
+
+
+class Pixel:
+    """The cheapest image. An SVG costs the browser a whole document, which would hide the gate's share."""
+
+    gif = bytes.fromhex("474946383961 01000100800000 000000ffffff 2c000000000100010000 0202440100 3b")
+
+    def send(self, connection):
+        Response(headers={"Content-Type": "image/gif"}).send_head(connection, len(self.gif))
+        connection.wfile.write(self.gif)
 
 
 @dataclass
