@@ -6,6 +6,8 @@ import time
 import apsw
 import pytest
 
+import profilelease
+from profilelease.client.session import Session
 from profilelease.fleet.stopping import is_alive
 from profilelease.host.turns import is_holding
 from tests.support import stores
@@ -94,3 +96,21 @@ def test_a_worker_that_wakes_within_the_grace_keeps_its_lease(crew):
     first.finish()
 
     assert (stored("shop-1").token, stored("shop-1").incident) == (first.token, None)
+
+
+def test_a_worker_that_never_reads_a_large_grant_loses_the_lease():
+    stores.add("shop-1")
+    with contextlib.suppress(KeyError), profilelease.acquire("shop-1", task="order-1") as lease:
+        lease.checkpoint("half-way", "x" * 900_000)  # more than a socket holds
+        raise KeyError
+    earlier = stored("shop-1").incident
+
+    frozen = Session(profile="shop-1", task="order-1", ttl=2, grace=1)
+    try:
+        until(lambda: stored("shop-1").incident != earlier and stored("shop-1").state == "resume_pending")
+        with pytest.raises(profilelease.StoreUnavailable, match="Try again"):
+            frozen.begin()
+    finally:
+        frozen.guard.close()
+    with profilelease.acquire("shop-1", task="order-1") as lease:
+        assert len(lease.resume.data) == 900_000

@@ -1,6 +1,8 @@
 """The socket between a guard and the process that started it."""
 
+import contextlib
 import os
+import select
 import socket
 import threading
 import time
@@ -9,6 +11,7 @@ from profilelease.core import messages
 from profilelease.core.messages import Message
 
 _PULSE_S = 0.5
+_PATIENCE_S = 60.0
 
 
 class Line:
@@ -17,6 +20,7 @@ class Line:
     def __init__(self, fd: int) -> None:
         os.set_inheritable(fd, False)
         self.socket = socket.socket(fileno=fd)
+        self.socket.settimeout(_PATIENCE_S)
         self.awaited = True
         self.hung_up = False
         self._mutex = threading.Lock()
@@ -32,10 +36,14 @@ class Line:
             self.socket.sendall(data)
         except OSError:
             self.hung_up = True
+            with contextlib.suppress(OSError):  # both sides now read the end of the line
+                self.socket.shutdown(socket.SHUT_RDWR)
 
     def _pulse(self) -> None:
+        room = select.poll()
+        room.register(self.socket, select.POLLOUT)
         while not self.hung_up:
             time.sleep(_PULSE_S)
             with self._mutex:
-                if self.awaited:
+                if self.awaited and room.poll(0):  # unread pulses must not crowd out the reply
                     self._send(messages.STILL_WORKING)

@@ -59,6 +59,7 @@ def _serve(line: Line, request: Message) -> None:
     terms = check_terms(
         *(request[key] for key in ("ttl", "grace", "max_runtime", "resume_within", "repeatable"))
     )
+    line.socket.settimeout(terms.ttl_s + terms.grace_s)  # a worker frozen for longer has lost its lease
     wait_s = None if request["wait"] is None else check_seconds("wait", request["wait"])
     worker = process.identify(request["pid"])
     if worker is None or os.getppid() != worker.pid:
