@@ -88,12 +88,11 @@ def sweep(name, mode, disk, options):
         shutil.rmtree(root, ignore_errors=True)
         shutil.copytree(template, root, symlinks=True)
         tripwire = Tripwire(mode, point, options.every_write)
-        if Fork(lambda wire=tripwire: interrupt(scenario(root), wire)).wait():
+        if code := Fork(lambda wire=tripwire: interrupt(scenario(root), wire)).wait():
             failures += 1
             replay = f"--scenario {name} --mode {mode} --points {point}:{point + 1}"
-            print(
-                f"FAILED at {tripwire.struck or 'no point'}: {replay}{' --every-write' * options.every_write}"
-            )
+            replay += " --every-write" * options.every_write
+            print(f"FAILED with status {code} at {tripwire.struck or 'no point'}: {replay}", flush=True)
         if not tripwire.struck or failures == MAX_FAILURES:
             break
         points += 1

@@ -1,6 +1,7 @@
 """Running the real program and real guards in forked processes, which saves each its start-up."""
 
 import ctypes
+import faulthandler
 import io
 import os
 import signal
@@ -16,6 +17,7 @@ import pytest
 
 from profilelease.cli.main import main
 from profilelease.client import guard
+from tests.support.waiting import until
 
 MODES = ("kill", "refuse", "fill")  # in the order of tripwire.c
 TIMEOUT_S = 120
@@ -49,11 +51,14 @@ class Fork:
     """Runs `work` in a child, for at most TIMEOUT_S."""
 
     def __init__(self, work):
+        # A thread that has been joined may still hold a lock of OpenSSL's, which the child would never get.
+        until(lambda: len(os.listdir("/proc/self/task")) == 1, "other threads to end")
         sys.stdout.flush()
         self.pid, self.returncode = os.fork(), None
         if self.pid:
             return
         try:
+            faulthandler.register(signal.SIGALRM, sys.__stderr__, chain=True)  # shows where it hung
             signal.alarm(TIMEOUT_S)
             work()
         except BaseException:
