@@ -3,6 +3,7 @@
 import multiprocessing
 import time
 from functools import partial
+from unittest.mock import patch
 
 from benchmarks.measuring import bench, interleave, show, show_ratio, timed
 from profilelease.core import leases, progress
@@ -29,6 +30,27 @@ def cycle(fleet, name, owner, with_task=False):
 
 def each_of_a_batch(work):
     return lambda: timed(lambda: [work() for _ in range(BATCH)]) / BATCH
+
+
+def phases(fleet):
+    """Where the time of one cycle goes, as means."""
+    database, owner, count = fleet.store.database, fleet.owner(), 10 * BATCH
+    spent_s = {"two reads": 0, "two commits": 0}
+
+    def clocked(phase, call):
+        def clocked_call(*arguments):
+            began = time.perf_counter()
+            result = call(*arguments)
+            spent_s[phase] += time.perf_counter() - began
+            return result
+
+        return clocked_call
+
+    query, commit = map(clocked, spent_s, (database.query, database.commit))
+    with patch.multiple(database, query=query, commit=commit):
+        total_s = timed(lambda: [cycle(fleet, "bench", owner) for _ in range(count)])
+    spent_s["rules, records and trail, in Python"] = total_s - sum(spent_s.values())
+    return {phase: each_s / count for phase, each_s in spent_s.items()}
 
 
 def write_flat_out(name, barrier):
@@ -64,6 +86,7 @@ def against_rivals(folder):
             profiles.add(fleet, "bench", {})
             works += [partial(cycle, fleet, "bench", fleet.owner(), with_task) for with_task in (False, True)]
         theirs, *ours = interleave(15, *map(each_of_a_batch, works))
+        on_postgres = phases(postgres)
     rows = [
         ("Redis", None),
         ("bare PostgreSQL", None),
@@ -74,6 +97,8 @@ def against_rivals(folder):
     ]
     for (title, target), times in zip(rows, ours, strict=True):
         show_ratio(f"Times faster than etcd: {title}", theirs, times, at_least=target)
+        for phase, spent_s in on_postgres.items() if title == "PostgreSQL" else ():
+            print(f"  {phase:<46} {1000 * spent_s:6.2f} ms")
 
 
 if __name__ == "__main__":
