@@ -2,7 +2,7 @@
 
 python -m benchmarks.snapshots [--scale 0.1]. At full scale it needs 11 GB in the temporary directory.
 A real browser writes the cookies, localStorage and IndexedDB; the other files are random bytes, which do not
-compress. Files are in the page cache as far as it reaches, for `cp` as for us.
+compress. One lease's files are in the page cache, for `cp` as for us. The sizes are compared from a cold start.
 """
 
 import argparse
@@ -106,12 +106,21 @@ def one_lease(root, scale):
     shutil.rmtree(profile)
 
 
+def uncache(folder):
+    """Else the small profile is read from memory, and the large one from the disk."""
+    os.sync()
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def care_for(home, profile):
     """`add`, `doctor`, and a `restore` of the whole directory. Their times, and this process's peak."""
     with Fleet(Settings(home)) as fleet:
         add_s = timed(register, fleet, profile)
         assert doctor.check(profile).verdict == "free"
         shutil.rmtree(profile)
+        uncache(home)
         restore_s = timed(restoring.restore, fleet, "p", fleet.store.read("p").profile.snapshot.id)
     peak_kib = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     return add_s, restore_s, peak_kib * 1024 / MB
@@ -121,7 +130,7 @@ def whole_profile(root, size_bytes, file_bytes):
     work = root / "work"
     shutil.copytree(root / "seed", work / "profile", symlinks=True)
     fill(work / "profile/Default/IndexedDB/site.indexeddb.blob", size_bytes, file_bytes)
-    os.sync()
+    uncache(work)
     with multiprocessing.get_context("spawn").Pool(1) as pool:  # a fresh process, so that the peak is its own
         result = pool.apply(care_for, (work / "home", work / "profile"))
     shutil.rmtree(work)
