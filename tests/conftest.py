@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -44,6 +45,14 @@ def _clean_environment():
         # An installed package has its bytecode. Without it, every guard would compile the source again.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _children_hear_signals():
+    """Under nohup or `&` these are ignored, and children inherit that. They do not inherit a handler."""
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
