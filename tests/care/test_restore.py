@@ -87,6 +87,11 @@ def test_a_wrong_or_lost_key_an_unknown_id_and_a_corrupt_snapshot_change_nothing
     assert "nothing was changed" in refusal()
     assert stores.profile("shop-1").state == "available"
 
+    shutil.rmtree(used)
+    beside = set(used.parent.iterdir())
+    assert "nothing was changed" in cli("restore", "shop-1", snapshot, code=2).stderr
+    assert set(used.parent.iterdir()) == beside
+
 
 @pytest.mark.parametrize("scenario", ["ordinary", "missing", "roaming"])
 def test_a_restore_killed_at_any_point_recovers_to_the_old_state_or_the_new(scenario, tmp_path, request):

@@ -6,6 +6,7 @@ the profile's newest, so a restore that fails or is killed publishes nothing.
 
 import contextlib
 import os
+import shutil
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from profilelease.fleet import copies, directories, errands, failover, seating, 
 from profilelease.fleet.fleet import Fleet
 from profilelease.fleet.snapshots import Progress
 from profilelease.fleet.tenure import Tenure
-from profilelease.host.files import sync_dir
+from profilelease.host.files import make_private_dir, sync_dir
 from profilelease.store import queries
 
 
@@ -42,11 +43,10 @@ class Restoration(Struct, frozen=True, kw_only=True):
 def restore(fleet: Fleet, name: str, snapshot_id: str, progress: Progress | None = None) -> Restoration:
     """`progress` counts up once for each stage: verifying, keeping and restoring."""
     chosen, is_former = _find(fleet, name, snapshot_id)
-    storage = fleet.snapshots(name)  # a wrong key is refused here
+    fleet.snapshots(name)  # a wrong key is refused here
     with errands.errand(fleet, name, partial(_check_place, fleet)) as tenure:
-        storage.verify(chosen.id, progress)
         try:
-            put_back = _replace if tenure.directory.is_dir() else _recreate
+            put_back = _replace if tenure.directory.is_dir() or _is_elsewhere(tenure) else _recreate
             replaced = put_back(tenure, chosen, progress)
         except OSError as error:
             raise StoreUnavailable(
@@ -85,6 +85,9 @@ def _check_place(fleet: Fleet, profile: Profile) -> None:
 
 
 def _replace(tenure: Tenure, chosen: Snapshot, progress: Progress | None) -> str | None:
+    tenure.fleet.snapshots(tenure.name).verify(chosen.id, progress)
+    if not tenure.directory.is_dir():  # its newest files are on another host
+        make_private_dir(tenure.directory)
     errands.lock_directory(tenure)
     diagnosis = inspect(tenure.directory, deep=False, own_lock_held=True)
     _refuse_if_held(tenure)
@@ -105,13 +108,16 @@ def _replace(tenure: Tenure, chosen: Snapshot, progress: Progress | None) -> str
 
 
 def _recreate(tenure: Tenure, chosen: Snapshot, progress: Progress | None) -> str | None:
-    """An empty directory would pass for a new profile, so a missing one comes back whole or not at all."""
-    if _is_elsewhere(tenure):  # what is here counts for nothing
-        tenure.directory.parent.mkdir(mode=0o700, exist_ok=True)
-        tenure.directory.mkdir(mode=0o700)
-        return _replace(tenure, chosen, progress)
+    """An empty directory would pass for a new profile, so a missing one comes back whole or not at all.
+
+    Building the draft verifies every byte, and nothing is touched before that, so the packs are read once.
+    """
     draft = tenure.directory.with_name(f".{tenure.directory.name}.profilelease-return")
-    _write(tenure, chosen, draft, progress)
+    try:
+        _write(tenure, chosen, draft, progress)
+    except InvalidInput:
+        shutil.rmtree(draft, ignore_errors=True)
+        raise
     os.rename(draft, tenure.directory)
     sync_dir(tenure.directory.parent)
     return None
