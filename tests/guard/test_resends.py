@@ -20,7 +20,11 @@ from tests.support.needs import need
 from tests.support.proxies import http_proxy, make_certificate
 from tests.support.waiting import until
 
-OK = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nCache-Control: no-store\r\nContent-Length: 2\r\n\r\nok"
+OK = (
+    b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\nCache-Control: no-store\r\n"
+    # No favicon: its request can occupy the used connection, and a payment on a new one is never repeated.
+    b"Content-Security-Policy: img-src 'none'\r\nContent-Length: 2\r\n\r\nok"
+)
 PAY = """([path, size]) => {
     window.paid = fetch(path, {method: 'POST', body: 'x'.repeat(size)}).then(r => r.text(), () => 'failed')
 }"""
