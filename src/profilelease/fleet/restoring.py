@@ -86,7 +86,7 @@ def _check_place(fleet: Fleet, profile: Profile) -> None:
 
 def _replace(tenure: Tenure, chosen: Snapshot, progress: Progress | None) -> str | None:
     tenure.fleet.snapshots(tenure.name).verify(chosen.id, progress)
-    if not tenure.directory.is_dir():  # its newest files are on another host
+    if _is_elsewhere(tenure):  # this host may have no copy
         make_private_dir(tenure.directory)
     errands.lock_directory(tenure)
     diagnosis = inspect(tenure.directory, deep=False, own_lock_held=True)
