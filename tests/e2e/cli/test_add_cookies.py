@@ -66,6 +66,29 @@ def test_the_example_s_export_is_there_for_a_launcher_and_the_site_hears_nothing
     assert visit("shop-1", shop, launch=True) == (["ann"], {"currency": "EUR"})
 
 
+FILLS_EVERY_STORE = """async () => {
+    localStorage.currency = 'EUR'
+    await (await navigator.storage.getDirectory()).getFileHandle('token', {create: true})
+    const opening = indexedDB.open('app')
+    opening.onupgradeneeded = () => opening.result.createObjectStore('login').put('ann', 'token')
+    await new Promise(done => opening.onsuccess = done)
+}"""
+
+
+def test_what_playwright_exports_is_imported_or_named_in_a_warning(shop, tmp_path, quick_browser):
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=need("chromium-headless-shell")).new_page()
+        page.goto(f"{shop.url}/login?account=ann")
+        page.evaluate(FILLS_EVERY_STORE)
+        page.context.storage_state(path=tmp_path / "state.json", indexed_db=True, opfs=True)
+
+    said = cli("add", "p", "--cookies", tmp_path / "state.json").stderr
+
+    assert f"The IndexedDB of {shop.url} was left out" in said
+    assert f'The part "opfs" of {shop.url} was left out' in said
+    assert visit("p", shop) == (["ann"], {"currency": "EUR"})
+
+
 PUPPETEER_EXPORTS = """
 import puppeteer from "puppeteer-core";
 const browser = await puppeteer.launch({ executablePath: process.argv[1], args: ["--no-sandbox"], headless: "shell" });

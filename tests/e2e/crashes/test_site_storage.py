@@ -78,8 +78,9 @@ def test_the_token_as_of_a_mark_survives_a_kill_at_once(browser, mark, crew, wor
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_busy_pages_token_survives_a_kill_with_no_mark(number, crew, worker, shop, app, quick_browser):
-    stores.add("shop-1")
+@BROWSERS
+def test_a_busy_pages_token_survives_a_kill_with_no_mark(browser, number, crew, worker, shop, app):
+    add(browser=browser)
     first = open_app(crew.worker(), shop)
     first.evaluate(
         "setInterval(() => localStorage.cache = String(Math.random()).repeat(5000), 50); rotate('old')"
@@ -88,7 +89,8 @@ def test_a_busy_pages_token_survives_a_kill_with_no_mark(number, crew, worker, s
     time.sleep(1)
     first.evaluate("rotate('new')")
     time.sleep(3)  # the promise itself, with room for a busy machine, so nothing is awaited
-    send(number, *doomed)
+    # The youngest first, or the browser may have time to make its storage process write.
+    send(number, *sorted(doomed, key=lambda each: -each.start_ticks))
     until(lambda: not any(map(is_alive, doomed)), timeout_s=60)
 
     assert open_app(worker, shop).evaluate("tokens()") == ["new"] * 3

@@ -57,8 +57,23 @@ def test_cookies_with_one_name_keep_their_order_and_partitions(crew, sites, quic
     sites.set(worker, b"id=host", b"id=domain; Domain=shop.test" + LASTING, b"p=top" + PARTITIONED)
     sites.set(worker, b"p=nested" + PARTITIONED, place="nested")
     worker = hand_over(crew, sites, worker, "clean")
-    assert sites.header(worker) == b"id=host; id=domain; p=top"
-    assert sites.header(worker, "nested") == b"p=nested"
+    assert (sites.header(worker), sites.header(worker, "nested")) == (
+        b"id=host; id=domain; p=top",
+        b"p=nested",
+    )
+
+
+def test_a_cookie_keeps_the_scheme_and_port_that_set_it(crew, sites, quick_browser):
+    worker = lease(crew, sites)
+    for place in ("plain", "port", "top"):
+        sites.set(worker, b"%b=1" % place.encode(), place=place)
+    worker = hand_over(crew, sites, worker, "clean")
+    cookies = worker.do("context.new_cdp_session(page).send('Network.getAllCookies')['cookies']")
+    assert {cookie["name"]: (cookie["sourceScheme"], cookie["sourcePort"]) for cookie in cookies} == {
+        "plain": ("NonSecure", 80),
+        "port": ("Secure", 8443),
+        "top": ("Secure", 443),
+    }
 
 
 def test_a_credentialless_frames_cookie_does_not_replace_the_accounts(crew, sites, quick_browser):

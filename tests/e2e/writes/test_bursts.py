@@ -18,14 +18,15 @@ def burst(count, url="/echo"):
     return f"Promise.all(Array.from({{length: {count}}}, (_, n) => {one})).then(all => all.filter(Boolean).length)"
 
 
-def test_1500_parallel_writes_all_arrive_and_a_checkpoint_accounts_for_them(begin, worker, shop):
+@pytest.mark.parametrize("count", [400, 1500])
+def test_parallel_writes_all_arrive_and_a_checkpoint_accounts_for_them(count, begin, worker, shop):
     begin()
-    assert worker.evaluate(burst(1500)) == 1500
+    assert worker.evaluate(burst(count)) == count
     worker.do("lease.checkpoint('sent')")
     kill(worker.id)
 
     assert sorted(int(request.body) for request in shop.requests if request.method == "POST") == [
-        *range(1500)
+        *range(count)
     ]
     assert decided("shop-1").outcome == "resume_pending"
 

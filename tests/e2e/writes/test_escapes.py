@@ -1,6 +1,7 @@
 """A request that gets past the recorder ends in doubt, and what real pages load does not."""
 
 import re
+import ssl
 
 import pytest
 import socks
@@ -8,19 +9,25 @@ import socks
 from examples.shop import Response
 from profilelease.host import process
 from tests.support import stores
+from tests.support.cookie_sites import CookieSites
 from tests.support.site import Site
 from tests.support.tools import add
 from tests.support.waiting import until
 from tests.support.workers import decided
 
 
-def escape(worker, shop, request_line):
-    """Stands in for a context that `Fetch` does not see: a request on the browser's own port of the gate."""
+def tunnel_to(worker, address):
+    """Stands in for a context that `Fetch` does not see: a connection to the browser's own port of the gate."""
     port = re.search(r"http=socks5://127\.0\.0\.1:(\d+)", process.command_line(worker.browser.pid))[1]
-    with socks.create_connection(
-        (shop.host, shop.port), 30, proxy_type=socks.SOCKS5, proxy_addr="127.0.0.1", proxy_port=int(port)
-    ) as tunnel:
-        tunnel.sendall(f"{request_line} HTTP/1.1\r\nHost: shop\r\nContent-Length: 0\r\n\r\n".encode())
+    return socks.create_connection(
+        address, 30, proxy_type=socks.SOCKS5, proxy_addr="127.0.0.1", proxy_port=int(port)
+    )
+
+
+def escape(tunnel, request_line):
+    headers = f"Host: shop\r\nUser-Agent: {'x' * 100}\r\nContent-Length: 0"  # no browser's are shorter
+    with tunnel:
+        tunnel.sendall(f"{request_line} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
         assert tunnel.recv(4) == b"HTTP"
 
 
@@ -37,10 +44,23 @@ def test_an_escape_is_recorded_before_the_site_has_it(visited, method, worker, s
     worker.acquire("shop-1", task="order-1").launch(shop)
     if visited:
         worker.do("page.goto('/')")
-    escape(worker, shop, f"{method} /buy")
+    escape(tunnel_to(worker, (shop.host, shop.port)), f"{method} /buy")
     worker.fail()
 
     assert recorded == [f"{shop.host}:{shop.port}"]
+    assert decided("shop-1").outcome == "manual_review"
+
+
+def test_an_escape_under_tls_is_not_taken_for_an_untouched_account(worker, quick_browser, tmp_path):
+    with CookieSites(tmp_path) as sites:
+        stores.add("shop-1", proxy=sites.proxy)
+        sites.launch(worker.acquire("shop-1", task="order-1"))
+        tls = ssl.create_default_context(cafile=tmp_path / "certificate.pem")
+        tunnel = tls.wrap_socket(tunnel_to(worker, ("shop.test", 443)), server_hostname="shop.test")
+        escape(tunnel, "GET /buy?place=top")
+        worker.fail()
+
+    assert list(sites.seen) == [("top", "/buy")]
     assert decided("shop-1").outcome == "manual_review"
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import socket
 
 import pytest
@@ -168,16 +169,19 @@ def test_writes_that_differ_in_a_header_or_a_file_all_arrive(begin, worker, shop
         (tmp_path / f"{number}/scan.txt").write_text(f"page {number}")
     worker.do("page.set_input_files('input', paths)", paths=[str(p) for p in tmp_path.glob("*/scan.txt")])
     worker.enter(PAY)
-    assert worker.evaluate(
-        """Promise.all([...document.forms[0].file.files].flatMap((file, n) => {
+    worker.evaluate(
+        """Promise.allSettled([...document.forms[0].file.files].flatMap((file, n) => {
             const body = new FormData()
             body.append('file', file)
             return [fetch('/pay', {method: 'POST', body}), fetch('/pay', {method: 'POST', headers: {'X-Part': n}})]
-        })).then(answers => answers.length)"""
+        })).then(() => null)"""
     )
     worker.finish()
 
-    assert len(seen(shop, "/pay")) == 8
+    arrived = seen(shop, "/pay")
+    files = sorted(number for r in arrived for number in re.findall(r"page (\d)", r.body.decode()))
+    headers = sorted(r.headers["X-Part"] for r in arrived if not r.body)
+    assert (files, headers) == (list("0123"), list("0123"))
 
 
 def test_a_crash_after_a_finished_step_resumes_the_task(begin, worker, shop):

@@ -1,7 +1,9 @@
 """What counts as evidence: every write that could change the decision, and nothing else."""
 
+import contextlib
 import json
 
+import apsw
 import pytest
 from websockets.sync.client import connect
 
@@ -11,7 +13,7 @@ from tests.support.commands import cli
 from tests.support.proxies import http_proxy
 from tests.support.scripts import form, post, socket_says
 from tests.support.waiting import until
-from tests.support.workers import decided, kill
+from tests.support.workers import Raised, decided, kill
 
 REVIEW = "manual_review"
 
@@ -87,6 +89,38 @@ def test_what_was_sent_decides_the_outcome(scripts, rule, terms, outcome, begin,
     worker.fail()
 
     assert decided("shop-1").outcome == outcome
+
+
+def test_a_query_that_only_looks_like_graphql_is_not_run_twice(begin, worker, shop):
+    purge = post("/echo", '{"query": "{call purge(7)}"}')
+    begin()
+    worker.evaluate(purge)
+    worker.fail()
+    with contextlib.suppress(Raised):  # the queue delivers the task again
+        worker.acquire("shop-1", task="order-1", wait=60).launch(shop).do("page.goto('/')")
+        worker.evaluate(purge)
+
+    assert sum(b"purge" in request.body for request in shop.requests) == 1
+    assert decided("shop-1").outcome == REVIEW
+
+
+def test_writes_store_no_more_after_a_large_checkpoint_than_after_a_small_one(begin, worker, home):
+    log = home / "store.db-wal"
+
+    def bytes_stored_by_writes(checkpoint_bytes):
+        worker.do("lease.checkpoint('saved', 'x' * size)", size=checkpoint_bytes)
+        before = log.stat().st_size
+        for number in range(20):
+            assert worker.evaluate(post("/echo", str(number)))
+        return log.stat().st_size - before
+
+    begin()
+    with contextlib.closing(apsw.Connection(str(home / "store.db"))) as reader:
+        # While this transaction lasts, SQLite can only append to its log.
+        reader.execute("BEGIN; SELECT count(*) FROM profiles").fetchall()
+        after_small, after_large = bytes_stored_by_writes(1), bytes_stored_by_writes(900_000)
+
+    assert 0 < after_large < 2 * after_small
 
 
 def test_an_open_websocket_counts_again_after_a_checkpoint_but_not_in_a_repeatable_step(begin, worker, shop):
