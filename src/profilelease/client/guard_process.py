@@ -20,8 +20,13 @@ ENDING_S = 600.0  # long enough for the snapshot of a large profile
 _EXIT_S = 2.0
 
 # The package's folder is passed on, in case the worker found it by changing `sys.path`.
-# Imports make no garbage, so the collector waits until they are done.
-_START = "import gc, sys; gc.disable(); sys.path.append(sys.argv[2]); from profilelease.guard.main import main; main()"
+# The worker waits for these imports. They make no garbage, so the collector waits until they are done.
+# msgspec needs `typing_extensions` only on older Pythons, and loading it would be a sixth of the wait.
+_START = (
+    "import gc, sys; gc.disable(); sys.path.append(sys.argv[2]); "
+    "sys.modules['typing_extensions'] = None; import msgspec; del sys.modules['typing_extensions']; "
+    "from profilelease.guard.main import main; main()"
+)
 _FOLDER = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 

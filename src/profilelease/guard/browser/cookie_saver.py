@@ -90,8 +90,7 @@ class CookieSaver:
         while True:
             began_s = time.monotonic()
             self._traffic.clear()
-            with contextlib.suppress(CdpError, StoreUnavailable):  # the next mark reports it
-                await self.save(pipe)
+            await self.try_to_save(pipe)
             # Reading thousands of cookies is slow, and must not take over a core.
             gap_s = min(max(MIN_GAP_S, 5 * (time.monotonic() - began_s)), IDLE_S)
             await asyncio.sleep(gap_s)
@@ -102,6 +101,11 @@ class CookieSaver:
     async def save(self, pipe: Pipe) -> None:
         """On return the jar is on this host's disk."""
         await asyncio.shield(spawn(self._save(pipe)))
+
+    async def try_to_save(self, pipe: Pipe) -> None:
+        """If that fails, the next mark or the end of the lease reports it."""
+        with contextlib.suppress(CdpError, StoreUnavailable):
+            await self.save(pipe)
 
     async def shared(self) -> None:
         """Wait until other hosts could have it too."""

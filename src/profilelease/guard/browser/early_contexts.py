@@ -15,9 +15,13 @@ _DOCUMENTS = ("page", "iframe", "background_page", "webview", "other")
 
 
 @contextlib.asynccontextmanager
-async def covered(pipe: Pipe) -> AsyncIterator[None]:
-    """Inside the block, no context is older than `Fetch`. After it, the extensions' workers run again."""
-    targets = (await pipe.call("Target.getTargets"))["targetInfos"]
+async def covered(pipe: Pipe, patterns: list[dict[str, str]]) -> AsyncIterator[None]:
+    """Enables `Fetch`. Inside the block, no context is older. After it, the extensions' workers run again."""
+    # The browser takes calls in the order in which they are sent.
+    _, listed = await asyncio.gather(
+        pipe.call("Fetch.enable", {"patterns": patterns}), pipe.call("Target.getTargets")
+    )
+    targets = listed["targetInfos"]
     await asyncio.gather(*(_renew_loaders(pipe, t["targetId"]) for t in targets if t["type"] in _DOCUMENTS))
     workers = [t["url"] for t in targets if t["type"] == "service_worker"]
     extensions = list(filter(chromium.is_users_extension, workers))
@@ -39,7 +43,7 @@ async def _renew_loaders(pipe: Pipe, target: str) -> None:
     with contextlib.suppress(Refused):  # it has gone
         async with attached(pipe, target, CALL_TIMEOUT_S) as session:
             await pipe.call("Fetch.enable", {"patterns": []}, session=session)
-            await pipe.call("Fetch.disable", session=session)
+            pipe.notify("Fetch.disable", session=session)
 
 
 @contextlib.asynccontextmanager

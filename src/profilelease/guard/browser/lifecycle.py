@@ -1,7 +1,6 @@
 """The lease's browser: started for the first client, watched while it runs, and closed with its evidence."""
 
 import asyncio
-import contextlib
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,7 +8,7 @@ from typing import Any
 
 from profilelease.browsers import chromium
 from profilelease.core import incidents, leases
-from profilelease.core.errors import BrowserUnavailable, StoreUnavailable
+from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
 from profilelease.fleet import guard_registry
 from profilelease.fleet.holding.holder import Holder
@@ -150,8 +149,7 @@ class Browser:
             if not self.retired:
                 await self._wait_for_writes()
             self._gate.drop_watched()  # so that no cookie arrives after the last look
-            with contextlib.suppress(CdpError, StoreUnavailable):  # the shutdown reads `cookie_failure`
-                await self._cookies.save(running.pipe)
+            await self._cookies.try_to_save(running.pipe)
             running.cut_off.set()
             if screenshot:
                 self._last_screenshot = spawn(self._screenshots.take(running.pipe))
@@ -165,10 +163,10 @@ class Browser:
         # An answer may cause the next write: a card's token, then its charge.
         for _ in range(MAX_WRITES_IN_A_ROW):
             if running := self.running:
-                await running.pages.catch_up()
-                with contextlib.suppress(CdpError, StoreUnavailable):
-                    # A request is shown to the recorder after the same trip to the cookie store.
-                    await self._cookies.save(running.pipe)
+                # A changed jar is written while the pages take their time.
+                await asyncio.gather(running.pages.catch_up(), self._cookies.try_to_save(running.pipe))
+                # A request is shown to the recorder after the same trip to the cookie store.
+                await self._cookies.try_to_save(running.pipe)
             if not await self._recorder.open_writes.wait():
                 return
 
@@ -192,12 +190,12 @@ class Browser:
         try:
             await self._store_writer.commit(leases.record_browser, running.id, build.brand)
             pipe.notify("Target.setDiscoverTargets", {"discover": True, "filter": _TARGETS_AND_TABS})
-            putting_back = spawn(self._cookies.put_back(pipe, plan))  # while the first tab's process starts
-            await pipe.call("Fetch.enable", {"patterns": EVERY_REQUEST})
-            if running.confinement:
-                await running.confinement.start()
-            async with early_contexts.covered(pipe):
-                await asyncio.gather(putting_back, storage.start())
+            # Side by side, since a browser that is starting is slow to answer each call.
+            preparing = [spawn(self._cookies.put_back(pipe, plan)), spawn(storage.start())]
+            async with early_contexts.covered(pipe, EVERY_REQUEST):
+                if running.confinement:
+                    await running.confinement.start()
+                await asyncio.gather(*preparing)
                 self._gate.drop_watched()  # what waits there was asked for before the recorder could see it
                 self._gate.watching = True
         except BaseException as error:

@@ -25,13 +25,18 @@ class Pages:
 
     async def catch_up(self) -> None:
         """Return when the pages have run the tasks that they had queued. Best effort."""
-        with contextlib.suppress(CdpError):
-            targets = (await self._pipe.call("Target.getTargets", timeout_s=CATCH_UP_S))["targetInfos"]
-            pages = [t for t in targets if t["type"] in ("page", "iframe") and t["url"].startswith("http")]
-            await asyncio.gather(*(self._catch_up(page["targetId"]) for page in pages[:MAX_PAGES]))
+        known = list(self._sessions)[-MAX_PAGES:]  # these need not wait for the browser's list
+        await asyncio.gather(*map(self._catch_up, known), self._catch_up_others(known))
 
     def detached(self, session: str) -> None:
         self._sessions = {target: each for target, each in self._sessions.items() if each != session}
+
+    async def _catch_up_others(self, known: list[str]) -> None:
+        with contextlib.suppress(CdpError):
+            targets = (await self._pipe.call("Target.getTargets", timeout_s=CATCH_UP_S))["targetInfos"]
+            pages = [t for t in targets if t["type"] in ("page", "iframe") and t["url"].startswith("http")]
+            others = [page["targetId"] for page in pages[:MAX_PAGES] if page["targetId"] not in known]
+            await asyncio.gather(*map(self._catch_up, others))
 
     async def _catch_up(self, target: str) -> None:
         with contextlib.suppress(CdpError, TimeoutError):
