@@ -49,6 +49,20 @@ def pool(quick_browser):
         stores.add(name, tags=["buyers"])
 
 
+def test_a_finished_tasks_screenshot_is_no_evidence_for_the_next(begin, worker):
+    def last_seen():
+        with Fleet() as fleet:
+            return fleet.sealed_files(fleet.store.read("shop-1").profile).last_seen(worker.token)
+
+    begin()
+    pay(worker)
+    earlier = until(lambda: (seen := last_seen()).screenshot and seen)
+    worker.do("lease.next_task('order-2')")
+
+    assert last_seen().screenshot_at != earlier.screenshot_at
+    until(lambda: last_seen().screenshot_at > earlier.screenshot_at, "a screenshot of the next task")
+
+
 def test_a_crash_concerns_only_the_present_task(begin, crew, worker, shop):
     begin()
     browser = worker.browser

@@ -126,6 +126,9 @@ class Browser:
             await self._screenshots.take(self.running.pipe)
         await self._screenshots.share()
 
+    def begin_task(self) -> None:
+        self._screenshots.begin_task()
+
     def note_command(self, method: str) -> None:
         """A client is about to send it to the browser."""
         self._recorder.activity.command(method)

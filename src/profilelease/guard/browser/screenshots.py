@@ -16,6 +16,7 @@ from profilelease.core.writes.requests import redact
 from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.cdp_pipe import CdpError, Pipe, attached
 from profilelease.guard.store_writer import StoreWriter
+from profilelease.host.clock import uptime_s
 
 FIRST_AFTER_S = 1.0
 EVERY_S = 3.0
@@ -37,6 +38,7 @@ class Screenshots:
         self._pages: dict[str, str] = {}  # target -> URL, the latest to move last
         self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
+        self._first_due_s = 0.0
 
     def target_changed(self, info: dict[str, Any]) -> None:
         target, url = info["targetId"], info["url"]
@@ -63,10 +65,19 @@ class Screenshots:
         """Something may have changed on the screen."""
         self._changed.set()
 
+    def begin_task(self) -> None:
+        """As in a lease of its own: a finished task's screenshot is no evidence, and a short task needs none."""
+        self._first_due_s = uptime_s() + FIRST_AFTER_S
+        if self._last_seen.screenshot:
+            self._keep(screenshot=None, screenshot_at=0.0)
+        self.page_may_have_changed()
+
     async def follow(self, pipe: Pipe) -> None:
         while True:
             await self._changed.wait()
             await asyncio.sleep(EVERY_S if self._last_seen.screenshot else FIRST_AFTER_S)
+            while (left_s := self._first_due_s - uptime_s()) > 0:
+                await asyncio.sleep(left_s)
             await self.take(pipe)
 
     async def take(self, pipe: Pipe) -> None:

@@ -66,6 +66,7 @@ class NextTask:
                     f"The next task has not begun. {hints.see(holder.name)}"
                 )
             self._recorder.begin_task(asked_at)
+            self._browser.begin_task()
             self._on_switched()
         if change.ended_task:
             await self._do_what_a_release_would()
