@@ -91,8 +91,9 @@ def test_what_was_sent_decides_the_outcome(scripts, rule, terms, outcome, begin,
     assert decided("shop-1").outcome == outcome
 
 
-def test_a_query_that_only_looks_like_graphql_is_not_run_twice(begin, worker, shop):
-    purge = post("/echo", '{"query": "{call purge(7)}"}')
+@pytest.mark.parametrize("body", ['{"query": "{call purge(7)}"}', '{"query": "{call purge}"}'])
+def test_a_query_that_only_looks_like_graphql_is_not_run_twice(body, begin, worker, shop):
+    purge = post("/echo", body)
     begin()
     worker.evaluate(purge)
     worker.fail()

@@ -7,7 +7,8 @@ from typing import Any
 MAX_TOKENS = 20_000
 
 _REQUEST_FIELDS = frozenset({"query", "variables", "operationName", "extensions", "id"})
-_MAY_BE_QUERY = re.compile(r"\s*(\{|#|query\b|fragment\b)")
+# `{call purge}` runs a procedure in ODBC and JDBC, and also parses as a query for two fields.
+_MAY_BE_QUERY = re.compile(r"\s*(\{(?!\s*(?i:call)\s+\w)|#|query\b|fragment\b)")
 
 
 def is_query(fields: list[tuple[str, Any]]) -> bool:
