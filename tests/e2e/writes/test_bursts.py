@@ -3,9 +3,11 @@
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 
+from examples.shop import Response
 from tests.support import stores
 from tests.support.scripts import post
 from tests.support.sink import MB, upload
@@ -29,6 +31,20 @@ def test_parallel_writes_all_arrive_and_a_checkpoint_accounts_for_them(count, be
         *range(count)
     ]
     assert decided("shop-1").outcome == "resume_pending"
+
+
+def test_no_checkpoint_passes_over_writes_that_chromium_dropped_from_a_crowded_page(begin, worker, shop):
+    go_on = threading.Event()  # none is answered, and so makes room, before the page is crowded
+    shop.routes["POST", "/slow"] = lambda request: go_on.wait(60) and Response()
+    begin()
+    assert worker.evaluate(f"window.sent = {burst(3000, '/slow')}; fetch('/').then(() => false, () => true)")
+    go_on.set()
+    assert worker.evaluate("sent") == sum(request.method == "POST" for request in shop.requests) < 3000
+    with pytest.raises(Raised, match=r"'sent' is not set.*too many requests at once"):
+        worker.do("lease.checkpoint('sent')")
+    kill(worker.id)
+
+    assert decided("shop-1").outcome == "manual_review"
 
 
 def test_the_end_of_a_lease_waits_for_a_burst_that_the_worker_did_not(begin, worker, shop):

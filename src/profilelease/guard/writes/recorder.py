@@ -120,8 +120,8 @@ class Recorder:
             )
         if self._approve:
             self.held_writes.withdraw_all("a checkpoint came first", only_work=True)
-            if missing := self._counter.last_failure:  # a task that resumed from here would never send it
-                raise ProfileLeaseError(f"The checkpoint '{checkpoint.name}' is not set. {missing}")
+        if missing := self._counter.last_failure:  # a task that resumed from here would never send it
+            raise ProfileLeaseError(f"The checkpoint '{checkpoint.name}' is not set. {missing}")
         self._gate.forget_unwatched()
         async with self._turn:
             self.open_writes.word_given(await self._store_writer.commit(progress.checkpoint, checkpoint))
