@@ -72,13 +72,24 @@ class Cdp:
     def __init__(self, socket):
         self.socket, self._ids = socket, itertools.count(1)
 
-    def send(self, method, session=None, **params):
-        """The whole reply."""
+    def ask(self, method, session=None, **params):
+        """Returns the call's id, and reads nothing."""
         call = {"id": next(self._ids), "method": method, "params": params}
         self.socket.send(json.dumps(call | ({"sessionId": session} if session else {})))
-        while (reply := json.loads(self.socket.recv(timeout=60))).get("id") != call["id"]:
+        return call["id"]
+
+    def send(self, method, session=None, **params):
+        """The whole reply. Events before it are dropped."""
+        number = self.ask(method, session, **params)
+        while (reply := json.loads(self.socket.recv(timeout=60))).get("id") != number:
             pass
         return reply
+
+    def event(self, method):
+        """The parameters of the next such event."""
+        while (event := json.loads(self.socket.recv(timeout=60))).get("method") != method:
+            pass
+        return event["params"]
 
     def visit(self, url):
         """Returns the new tab's session, once the answer and its cookies have arrived."""

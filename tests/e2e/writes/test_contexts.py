@@ -168,8 +168,30 @@ def test_every_context_of_an_extension_on_the_first_launch_and_the_second(
         worker.finish()
 
 
-def test_a_page_that_is_prerendered_or_opened_with_no_client_attached(shop, witness, monkeypatch):
-    """Playwright turns prerendering off, and holds every new worker until it has attached."""
+def test_no_page_is_prerendered_even_for_a_client_that_supports_it(shop, monkeypatch):
+    """Chromium prerenders nothing for a page with a session that bypasses its tab, as the guard's does."""
+    monkeypatch.setenv("PROFILELEASE_BROWSER", need("chromium"))
+    stores.add("shop-1")
+    shop.serve("/next", "<p>Next")
+    rules = json.dumps({"prerender": [{"urls": ["/next"]}]})
+    url = shop.serve("/first", f"<script type=speculationrules>{rules}</script>")
+    with profilelease.acquire("shop-1") as lease, cdp(lease) as browser:
+        tab = browser.send("Target.createTarget", url="about:blank", forTab=True)["result"]
+        on_tab = browser.send("Target.attachToTarget", **tab, flatten=True)["result"]["sessionId"]
+        browser.ask(
+            "Target.setAutoAttach", on_tab, autoAttach=True, waitForDebuggerOnStart=False, flatten=True
+        )
+        page = browser.event("Target.attachedToTarget")["sessionId"]
+        browser.send("Preload.enable", page)
+        browser.ask("Page.navigate", page, url=url)
+        while (news := browser.event("Preload.prerenderStatusUpdated"))["status"] in ("Pending", "Running"):
+            pass
+
+    assert (news["status"], news.get("prerenderStatus")) == ("Failure", "PrerenderingDisabledByDevTools")
+
+
+def test_workers_and_a_prefetched_page_with_no_client_attached(shop, witness, monkeypatch):
+    """Playwright would hold every new worker until it has attached."""
     monkeypatch.setenv("PROFILELEASE_BROWSER", need("chromium"))
     stores.add("shop-1")
     rules = json.dumps({"prerender": [{"urls": ["/next"]}]})
