@@ -50,7 +50,7 @@ def _timing(flag: str, text: str) -> Callable[[Callable[..., None]], Callable[..
 def run(command: list[str], **options: Any) -> None:
     """Run a program under a lease.
 
-    Exit: the program's code; 75 busy; 77 needs review; 74 lease lost; 0 if the task is already done.
+    Exit: the program's code; 75 busy; 77 needs review or a login; 74 lease lost; 0 if the task is already done.
     """
     from profilelease.host import signals
 

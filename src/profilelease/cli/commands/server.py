@@ -72,7 +72,7 @@ def create(name: str, role: str, profiles: tuple[str, ...], tags: tuple[str, ...
 
     \b
     viewer    Reads everything.
-    reviewer  Also gives verdicts, uses the live browser and makes login links.
+    reviewer  Also gives verdicts, approves writes, uses the live browser and makes login links.
     admin     Also restores, disables, enables and edits rules.
     worker    Leases the profiles given, from any machine, and does nothing else.
     """
