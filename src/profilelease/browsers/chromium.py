@@ -40,6 +40,8 @@ _QUIET_FEATURES = (
     "OptimizationHints",
     "Translate",
 )
+# The address bar's popups are web pages, loaded at each start. With no window, that is a process for nothing.
+ADDRESS_BAR_FEATURES = ("WebUIOmniboxAimPopup", "WebUIOmniboxPopup")
 # A launcher's flags that would undo ours.
 _DROPPED = re.compile(
     r"proxy-.*|no-proxy-server|host-(resolver-)?rules|(enable|origin-to-force)-quic.*|.*webrtc-ip-handling-policy"
@@ -84,7 +86,7 @@ def command_line(
     if headless is not None:
         kept.pop("headless", None)
     folder = _choose_folder(build, directory, dict(switches).get("profile-directory"))
-    kept |= _features(switches, folder)
+    kept |= _features(switches, folder, has_window=not (headless or "headless" in kept))
 
     http, websockets = (f"socks5://127.0.0.1:{port}" for port in (http_port, websocket_port))
     flags = [
@@ -140,10 +142,11 @@ def _choose_folder(build: Build, directory: Path, asked: str | None) -> Path:
     return folder
 
 
-def _features(switches: list[tuple[str, str]], folder: Path) -> dict[str, str]:
+def _features(switches: list[tuple[str, str]], folder: Path, *, has_window: bool) -> dict[str, str]:
     """Chromium reads only the last of a repeated flag, so the lists are joined."""
     needed = storage_formats.features_needed(folder)
     unneeded = sorted({*storage_formats.FEATURES} - {*map(storage_formats.name_of, needed)})
+    unneeded += () if has_window else ADDRESS_BAR_FEATURES
     joined = {}
     for flag, ours in {"enable-features": needed, "disable-features": [*_QUIET_FEATURES, *unneeded]}.items():
         theirs = [item for name, value in switches if name == flag for item in value.split(",") if item]

@@ -37,6 +37,16 @@ def url(shop):
     return f"http://shop.test:{shop.port}"
 
 
+def test_a_headless_browser_loads_no_page_for_its_address_bar(chromium):
+    add()
+    with profilelease.acquire("shop-1") as lease:
+        context = chromium.launch_persistent_context(**lease.playwright_options)
+        context.new_page()
+        listed = context.browser.new_browser_cdp_session().send("Target.getTargets", {"filter": [{}]})
+
+    assert [target["url"] for target in listed["targetInfos"] if "omnibox" in target["url"]] == []
+
+
 def test_options_downloads_uploads_popups_tracing_and_a_relaunch(chromium, shop, proxy, url, tmp_path):
     add("shop-1", "--proxy", proxy.url)
     (upload := tmp_path / "photo.bin").write_bytes(b"photo" * 100_000)
