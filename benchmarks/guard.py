@@ -1,13 +1,12 @@
-"""The guard's memory and idle cost: python -m benchmarks.guard [MINUTES of busy browsing, default 60]."""
+"""The guard's memory and idle cost: python -m benchmarks.guard. A round is a minute of busy browsing."""
 
-import sys
 import time
 
 import psutil
 from playwright.sync_api import sync_playwright
 
 import profilelease
-from benchmarks.measuring import bench, show
+from benchmarks.measuring import bench, rounds_or, show
 from tests.support import stores
 from tests.support.site import Site
 
@@ -25,7 +24,7 @@ def browse(lease, page, site):
 
 
 if __name__ == "__main__":
-    minutes = float(sys.argv[1]) if sys.argv[1:] else 60
+    minutes = rounds_or(10)
     with bench(), Site() as site:
         stores.add("bench")
         with profilelease.acquire("bench", max_runtime=None) as lease, sync_playwright() as playwright:
@@ -47,4 +46,4 @@ if __name__ == "__main__":
                 sizes.append((at, guard.memory_info().rss / 1e6))
         show("Resident memory in the first minute", [mb for at, mb in sizes if at < 60], " MB", at_most=45)
         last = [mb for at, mb in sizes if at > minutes * 60 - 60]
-        show(f"The same after {minutes:g} minutes", last, " MB", at_most=45, note=f"[{len(sizes)} rounds]")
+        show(f"The same after {minutes:g} minutes", last, " MB", at_most=45, note=f"[{len(sizes)} passes]")

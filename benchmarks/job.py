@@ -100,7 +100,7 @@ def _application(path):
 
 
 class NoLease:
-    """With a `journal`, it is the floor: each mark is one synced line in that file."""
+    """With a `journal`, it is the minimal guard: each mark is one synced line in that file."""
 
     resume = None
 

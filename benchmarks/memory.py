@@ -1,6 +1,7 @@
 """The guard's memory over one long lease: python -m benchmarks.memory [PART]. A round is 1,000 tasks."""
 
 import os
+import subprocess
 import sys
 
 import psutil
@@ -15,6 +16,13 @@ from tests.support.site import Site
 
 ROUND = 1000
 SAMPLES = 50  # at the end of the first round and of the last
+LIBRARIES_ALONE = """
+import os, apsw, asyncio, hashlib, json, msgspec, pyrage, uvloop
+if url := os.environ.get("PROFILELEASE_DATABASE"):
+    import psycopg
+    connection = psycopg.connect(url)
+print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6)
+"""
 
 
 def work(lease, page, number):
@@ -40,10 +48,15 @@ def measure(database, site):
             lease.next_task(f"task-{number + 1}")
             sizes_mb.append(guard.memory_info().rss / 1e6)
             site.requests.clear()
+        maps = guard.memory_maps()
     first, last = sizes_mb[ROUND - SAMPLES : ROUND], sizes_mb[-SAMPLES:]
     show(f"On {database}, after {ROUND:,} tasks", first, " MB")
     show(f"On {database}, after {len(sizes_mb):,} tasks", last, " MB", at_most=50)
     show("  the one against the other", [b / a for a, b in zip(first, last, strict=True)], "x", at_most=1.05)
+    own_mb = sum(each.anonymous for each in maps) / 1e6
+    show("  its own, and not a file's that guards share", [own_mb], " MB")
+    libraries_mb = float(subprocess.check_output([sys.executable, "-c", LIBRARIES_ALONE]))
+    show("  Python and the guard's libraries alone", [libraries_mb], " MB")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The three workers that are compared: a leased one, the floor, and a plain one. Each run is a new process."""
+"""The workers that are compared: leased, minimal, tuned and plain. Each run is a new process."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from benchmarks.measuring import interleave, show_ratio
 from profilelease.browsers.builds import find_browser
+from profilelease.browsers.chromium import ADDRESS_BAR_FEATURES
 from tests.support import stores
 
 PHASES = ("imports", "acquire", "Playwright starts", "launch", "the work", "close", "release", "exit")
@@ -31,22 +32,39 @@ class Sides(NamedTuple):
     """What `job.py` is told for each, or what each has measured."""
 
     leased: object
-    floor: object
+    minimal: object  # with the least that a guard could do
+    tuned: object  # with no guard, but without the popups that a guard switches off
     plain: object
 
 
 def set_up(folder):
     stores.add("bench")
     browser = str(find_browser(os.environ.get("PROFILELEASE_BROWSER")))
-    journal, stand_in = str(folder / "journal"), folder / "bare-relay"
-    relay = [sys.executable, "-I", "-S", str(Path(__file__).with_name("floor.py")), browser, journal]
-    stand_in.write_text(f'#!/bin/sh\nexec {shlex.join(relay)} "$@"\n')
-    stand_in.chmod(0o700)
+    journal, relay = str(folder / "journal"), str(Path(__file__).with_name("minimal_guard.py"))
+    tuned = _tuned_script(folder / "tuned-browser", browser)
+    relayed = _tuned_script(folder / "relayed-browser", sys.executable, "-I", "-S", relay, browser, journal)
     return Sides(
         {"profile": "bench"},
-        {"user_data_dir": str(folder / "floor"), "executable_path": str(stand_in), "journal": journal},
+        {"user_data_dir": str(folder / "minimal"), "executable_path": relayed, "journal": journal},
+        {"user_data_dir": str(folder / "tuned"), "executable_path": tuned},
         {"user_data_dir": str(folder / "plain"), "executable_path": browser},
     )
+
+
+def _tuned_script(path, *command):
+    """Chromium reads only one list of disabled features, so Playwright's is extended."""
+    path.write_text(
+        f"""#!/bin/sh
+for flag; do
+    shift
+    case $flag in --disable-features=*) flag=$flag,{",".join(ADDRESS_BAR_FEATURES)}; esac
+    set -- "$@" "$flag"
+done
+exec {shlex.join(command)} "$@"
+"""
+    )
+    path.chmod(0o700)
+    return str(path)
 
 
 def command(side, url, *works):
@@ -67,13 +85,14 @@ def run_in_turn(rounds, sides, measure):
 
 
 def compare(title, runs, seconds_of, at_most=None):
-    leased, floor, plain = ([*map(seconds_of, side)] for side in runs)
+    leased, minimal, tuned, plain = ([*map(seconds_of, side)] for side in runs)
     show_ratio(title, leased, plain, at_most=at_most)
-    show_ratio("  its floor", floor, plain)
+    show_ratio("  the minimal guard against plain", minimal, plain)
+    show_ratio("  the lease against tuned", leased, tuned)
 
 
 def show_phases(**runs):
-    print(f"  {'In ms':<46}", *(f"{side:>6}" for side in runs))
+    print(f"  {'In ms':<46}", *(f"{side:>7}" for side in runs))
     for column, title in enumerate(PHASES):
         medians = (1000 * statistics.median(each.phases_s[column] for each in side) for side in runs.values())
-        print(f"  {title:<46}", *(f"{ms:6.0f}" for ms in medians))
+        print(f"  {title:<46}", *(f"{ms:7.0f}" for ms in medians))
