@@ -33,13 +33,16 @@ def test_parallel_writes_all_arrive_and_a_checkpoint_accounts_for_them(count, be
     assert decided("shop-1").outcome == "resume_pending"
 
 
-def test_no_checkpoint_passes_over_writes_that_chromium_dropped_from_a_crowded_page(begin, worker, shop):
+def test_no_mark_passes_over_writes_that_chromium_dropped_from_a_crowded_page(begin, worker, shop):
     go_on = threading.Event()  # none is answered, and so makes room, before the page is crowded
     shop.routes["POST", "/slow"] = lambda request: go_on.wait(60) and Response()
     begin()
+    worker.enter("lease.step('send')")
     assert worker.evaluate(f"window.sent = {burst(3000, '/slow')}; fetch('/').then(() => false, () => true)")
     go_on.set()
     assert worker.evaluate("sent") == sum(request.method == "POST" for request in shop.requests) < 3000
+    with pytest.raises(Raised, match=r"'send' is not finished.*too many requests at once"):
+        worker.leave()
     with pytest.raises(Raised, match=r"'sent' is not set.*too many requests at once"):
         worker.do("lease.checkpoint('sent')")
     kill(worker.id)

@@ -54,7 +54,7 @@ class Recorder:
         self._counter, self._rules = counter, rules
         self.repeatable_steps = RepeatableSteps(gate.forget_unwatched)
         self.activity = Activity(gate.forget_unwatched)
-        self._failures_before: dict[str, int] = {}  # as each running step began that a refusal can fail
+        self._failures_before: dict[str, int] = {}  # as each running step began
         self._link_rules = [rule for rule in rules if rule.method in READS]
         self._first: asyncio.Task[Any] | None = None
         self._reached_network = False
@@ -150,8 +150,7 @@ class Recorder:
         if step.sensitive:
             self._acted.clear()
         await self._store_writer.commit(progress.begin_step, step)
-        if step.sensitive or self._approve:
-            self._failures_before.setdefault(step.name, self._counter.failures)
+        self._failures_before.setdefault(step.name, self._counter.failures)
         if step.sensitive:
             self._gate.forget_unwatched()  # what was excused before the step may not be inside it
         if step.repeatable:
@@ -165,7 +164,7 @@ class Recorder:
             await first
             if sensitive:
                 self.open_writes.refuse_waiting()
-            elif name in self._failures_before:
+            else:
                 self.held_writes.withdraw_all("its step ended first", only_work=True)
             refused = counter.failure_after(self._failures_before.pop(name, counter.failures))
             unsent = self.open_writes.take_unsent(name)
