@@ -37,7 +37,7 @@ class Change:
         self.snapshot: Snapshot | None = None
         self.dropped_snapshots: tuple[int, ...] = ()
         self.jar: bytes | None = None  # empty: forget the stored one
-        self.screenshot: tuple[int, bytes] | None = None
+        self.screenshot: tuple[int, bytes] | None = None  # by token; empty: forget the stored one
         self.page_at: tuple[str, float] | None = None  # when to tell a person of that incident's review
         self.announces_login = False  # the webhook is to hear that the profile is logged out
         self.asked: tuple[Approval, bytes] | None = None  # with what a person is shown, sealed

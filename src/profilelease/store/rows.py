@@ -85,7 +85,11 @@ def statements(change: Change, stamp: int) -> list[Statement]:
         result.append(("DELETE FROM jars WHERE profile = ?", (name,)))
     elif change.jar:
         result.append((_PUT_JAR, (name, change.jar)))
-    if change.screenshot:
+    if change.screenshot and not change.screenshot[1]:
+        result.append(
+            ("DELETE FROM screenshots WHERE profile = ? AND token = ?", (name, change.screenshot[0]))
+        )
+    elif change.screenshot:
         result.append((_PUT_SCREENSHOT, (name, *change.screenshot)))
     return result
 

@@ -18,7 +18,7 @@ from profilelease.guard.cdp_pipe import CdpError, Pipe, attached
 from profilelease.guard.store_writer import StoreWriter
 from profilelease.host.clock import uptime_s
 
-FIRST_AFTER_S = 1.0
+AFTER_CHANGE_S = 1.0
 EVERY_S = 3.0
 TIMEOUT_S = 1.5  # a screenshot hangs on a background tab or an open dialog
 
@@ -38,7 +38,8 @@ class Screenshots:
         self._pages: dict[str, str] = {}  # target -> URL, the latest to move last
         self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
-        self._first_due_s = 0.0
+        self._due_s = 0.0
+        self._tasks_begun = 0
 
     def target_changed(self, info: dict[str, Any]) -> None:
         target, url = info["targetId"], info["url"]
@@ -67,7 +68,8 @@ class Screenshots:
 
     def begin_task(self) -> None:
         """As in a lease of its own: a finished task's screenshot is no evidence, and a short task needs none."""
-        self._first_due_s = uptime_s() + FIRST_AFTER_S
+        self._tasks_begun += 1
+        self._due_s = uptime_s() + AFTER_CHANGE_S
         if self._last_seen.screenshot:
             self._keep(screenshot=None, screenshot_at=0.0)
         self.page_may_have_changed()
@@ -75,9 +77,9 @@ class Screenshots:
     async def follow(self, pipe: Pipe) -> None:
         while True:
             await self._changed.wait()
-            await asyncio.sleep(EVERY_S if self._last_seen.screenshot else FIRST_AFTER_S)
-            while (left_s := self._first_due_s - uptime_s()) > 0:
-                await asyncio.sleep(left_s)
+            self._due_s = max(self._due_s, uptime_s() + AFTER_CHANGE_S)
+            while (left_s := self._due_s - uptime_s()) > 0:
+                await asyncio.sleep(min(left_s, AFTER_CHANGE_S))  # a new task may bring it forward
             await self.take(pipe)
 
     async def take(self, pipe: Pipe) -> None:
@@ -88,8 +90,11 @@ class Screenshots:
             self._changed.clear()
             if self._pages:
                 with contextlib.suppress(CdpError):
-                    at = time.time()
+                    at, task = time.time(), self._tasks_begun
                     image, is_error_page = await _capture(pipe, next(reversed(self._pages)))
+                    if task != self._tasks_begun:
+                        return
+                    self._due_s = uptime_s() + EVERY_S
                     # Shutting the gate breaks a navigation, and the page before it says more.
                     if not (is_error_page and self._last_seen.screenshot):
                         self._keep(screenshot=image, screenshot_at=at)

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, patch
 
-from profilelease.core import retention
+from profilelease.core import leases, retention
 from profilelease.fleet.lease.switching import Switch
 from profilelease.guard.control import next_task
 from profilelease.guard.control.next_task import NextTask
@@ -16,7 +16,9 @@ def switcher(rig):
         rig.holder,
         rig.store_writer,
         Switch(rig.store, None, rig.holder.profile.options, ()),
-        SimpleNamespace(wait_for_writes=AsyncMock(), save_login=AsyncMock(), retired=False),
+        SimpleNamespace(
+            wait_for_writes=AsyncMock(), save_login=AsyncMock(), begin_task=lambda: None, retired=False
+        ),
         rig.recorder,
         rig.counter,
         find_incomplete=lambda: None,
@@ -34,6 +36,16 @@ async def test_it_says_once_an_hour_why_there_is_no_snapshot(rig):
     warnings = rig.counter.take_warnings()
     assert [text.partition(" without a snapshot")[0][-3:] for text in warnings] == ["1 h", "2 h"]
     assert [event["warning"] for event in rig.events("snapshot_postponed")] == warnings
+
+
+@in_a_lease()
+async def test_another_host_finds_no_screenshot_of_a_finished_task(rig):
+    await rig.store_writer.commit(leases.save_screenshot, rig.holder.token, b"sealed")
+    assert queries.sealed_screenshot(rig.store, "p", rig.holder.token)
+    await switcher(rig).go_to("next")
+
+    assert queries.sealed_screenshot(rig.store, "p", rig.holder.token) is None
+    assert rig.holder.profile.lease.screenshot_stored_at is None
 
 
 @in_a_lease()
