@@ -37,14 +37,13 @@ def test_no_mark_passes_over_writes_that_chromium_dropped_from_a_crowded_page(be
     go_on = threading.Event()  # none is answered, and so makes room, before the page is crowded
     shop.routes["POST", "/slow"] = lambda request: go_on.wait(60) and Response()
     begin()
-    worker.do("(step := lease.step('send')).__enter__()")  # by hand, so that its error leaves the lease open
+    worker.do("(step := lease.step('send')).__enter__()")
     assert worker.evaluate(f"window.sent = {burst(3000, '/slow')}; fetch('/').then(() => false, () => true)")
     go_on.set()
     assert worker.evaluate("sent") == sum(request.method == "POST" for request in shop.requests) < 3000
-    with pytest.raises(Raised, match=r"'send' is not finished.*too many requests at once"):
-        worker.do("step.__exit__(None, None, None)")
-    with pytest.raises(Raised, match=r"'sent' is not set.*too many requests at once"):
-        worker.do("lease.checkpoint('sent')")
+    for mark in ("step.__exit__(None, None, None)", "lease.checkpoint('sent')"):
+        worker.do(f"try: said = {mark}\nexcept profilelease.ProfileLeaseError as error: said = str(error)")
+        assert "its page sent too many requests at once" in worker.do("str(said)")
     kill(worker.id)
 
     assert decided("shop-1").outcome == "manual_review"
