@@ -27,10 +27,11 @@ decode_incident = Decoder(Incident).decode
 # Subqueries, because PostgreSQL plans them faster than joins, and plans each message anew.
 _SITUATION = """
     SELECT body, (SELECT body FROM tasks WHERE id = profiles.task),
-        (SELECT body FROM incidents WHERE id = profiles.incident), now_s(),
-        (SELECT data FROM checkpoints WHERE task = profiles.task AND digest <> ?)
+        (SELECT body FROM incidents WHERE id = profiles.incident), now_s(), {}
     FROM profiles WHERE name = ?
 """
+_WITHOUT_CHECKPOINT = _SITUATION.format("NULL")
+_WITH_CHECKPOINT = _SITUATION.format("(SELECT data FROM checkpoints WHERE task = profiles.task)")
 
 
 class Store:
@@ -49,24 +50,29 @@ class Store:
 
     def read(self, name: str, *, or_blank: bool = False) -> Situation:
         """With `or_blank`, a name that is not registered reads as a removed profile."""
-        digest, known_data = self._last_checkpoint
-        found = self.database.query(_SITUATION, (digest, name))
-        if found:
-            profile, task, incident, now, data = found[0]
-            s = Situation(
-                decode_profile(profile),
-                self._whole_task(task, data or known_data) if task else None,
-                decode_incident(incident) if incident else None,
-                self._clock() if self._clock else now,
-            )
-        else:
-            s = Situation(Profile(name=name, removed=True), None, None, self.now())
+        s = self._read(name, _WITHOUT_CHECKPOINT)
         if s.profile.removed and not or_blank:
             raise UnknownProfile(
                 f"There is no profile '{name}'. See `profilelease list`, or add it: {hints.command('add', name)}",
                 profile=name,
             )
         return s
+
+    def _read(self, name: str, sql: str) -> Situation:
+        if not (found := self.database.query(sql, (name,))):
+            return Situation(Profile(name=name, removed=True), None, None, self.now())
+        profile, task_body, incident, now, data = found[0]
+        task = decode_task(task_body) if task_body else None
+        if task and task.checkpoint and task.checkpoint.digest and sql is _WITHOUT_CHECKPOINT:
+            digest, data = self._last_checkpoint
+            if digest != task.checkpoint.digest:  # all again, since the task may have moved on
+                return self._read(name, _WITH_CHECKPOINT)
+        return Situation(
+            decode_profile(profile),
+            self._whole_task(task, data) if task else None,
+            decode_incident(incident) if incident else None,
+            self._clock() if self._clock else now,
+        )
 
     def update(self, name: str, rule: Callable[[Situation], Change], *, patience_s: float = 0) -> Change:
         """Apply `rule` once, retrying through an outage of up to `patience_s`.
@@ -119,10 +125,10 @@ class Store:
         found = self.database.query(
             "SELECT body, (SELECT data FROM checkpoints WHERE task = id) FROM tasks WHERE id = ?", (task_id,)
         )
-        return self._whole_task(*found[0]) if found else None
+        return self._whole_task(decode_task(found[0][0]), found[0][1]) if found else None
 
-    def _whole_task(self, body: str, data: str | None) -> Task:
-        task = checkpoints.join(decode_task(body), data)
+    def _whole_task(self, task: Task, data: str | None) -> Task:
+        task = checkpoints.join(task, data)
         if task.checkpoint and task.checkpoint.digest:
             self._last_checkpoint = (task.checkpoint.digest, task.checkpoint.data)
         return task
