@@ -62,7 +62,7 @@ class RemoteAcquisition(BaseAcquisition):
             f"ws{url.removeprefix('http')}/cdp", granted["patience_s"], lambda *mark: self.lease._call(*mark)
         )
         addresses = {"control": url, "cdp_url": bridge.cdp_url, "debugger_address": bridge.debugger_address}
-        self._launching = Launching(bridge.cdp_url)
+        self._launching = Launching(bridge.shim_address)
         self.granted = granted | addresses | {"launch_options": self._launching.options}
         self._heartbeats = Heartbeats(f"{url}/heartbeat", granted["patience_s"], self._tell_over)
         self.lease = Lease(self.granted, lambda _: self._out_of_reach())

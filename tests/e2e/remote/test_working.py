@@ -3,9 +3,12 @@
 import asyncio
 import json
 import os
+import re
 import shlex
+import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -87,10 +90,26 @@ def test_playwright_options_launch_the_servers_browser_and_let_nothing_past_its_
     worker.log_in(shop, name)
     worker.acquire(name).launch(shop, "laptop", viewport={"width": 500, "height": 400})
     assert (worker.account(), worker.evaluate("innerWidth"), shop.requests[-1].who) == ("ann", 500, "laptop")
+    assert worker.do("len(page.evaluate('text => text + text', 'é' * 3_000_000))") == 6_000_000
+    worker.do("context.close()")
+    assert worker.launch(shop, "laptop").account() == "ann"
     with pytest.raises(Raised, match="a-remote-lease-sends-only-from-its-browser"):
         worker.do("context.request.post('/checkout')")
     assert shop.orders() == []
     crew.assert_nothing_left()
+
+
+def test_the_bridge_serves_only_a_shim_that_has_its_secret(name):
+    with profilelease.acquire(name) as lease:
+        script = Path(lease.playwright_options["executable_path"]).read_text()
+        port, secret = re.search(r"=(\d+)/(\w+)", script).groups()
+
+        def answer(offered):
+            with socket.create_connection(("127.0.0.1", int(port)), timeout=60) as shim:
+                shim.sendall(offered.encode() + b'{"id":1,"method":"Browser.getVersion"}\0')
+                return shim.recv(7, socket.MSG_WAITALL)
+
+        assert (answer("0" * len(secret)), answer(secret)) == (b"", b'{"id":1')
 
 
 def test_a_write_waits_for_an_approval_that_the_worker_cannot_give(

@@ -11,6 +11,7 @@ from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed
 
 from profilelease.client.bridge.files import Files
+from profilelease.client.bridge.launcher import Launcher
 from profilelease.client.bridge.resuming import ResumingConnection
 from profilelease.core import messages, transfers
 from profilelease.core.errors import ProfileLeaseError
@@ -23,7 +24,7 @@ _log = logging.getLogger("profilelease")
 
 
 class BridgedConnection:
-    def __init__(self, tool: Connection, server: ResumingConnection, files: Files) -> None:
+    def __init__(self, tool: Connection | Launcher, server: ResumingConnection, files: Files) -> None:
         self._tool, self._server, self._files = tool, server, files
         self._folder: Path | None = None  # where the tool last asked for downloads
         self._by_guid = False  # or under the names that sites suggest

@@ -1,6 +1,7 @@
 """What the bridge serves: CDP, which it passes to the server, and the two pages that chromedriver asks for."""
 
 import asyncio
+import contextlib
 import hmac
 import json
 import logging
@@ -15,10 +16,12 @@ from websockets.http11 import Request, Response
 
 from profilelease.client.bridge.connection import BridgedConnection
 from profilelease.client.bridge.files import Files, MarkCall
+from profilelease.client.bridge.launcher import Launcher
 from profilelease.client.bridge.resuming import ResumingConnection
 from profilelease.core import json_entries
 
 OPEN_TIMEOUT_S = 90  # the server's answer waits for the browser to start
+_GREETING_S = 10
 
 _quiet = logging.getLogger(__name__)
 _quiet.disabled = True  # the library would log URLs, and they hold secrets
@@ -41,15 +44,25 @@ class Endpoint:
         self._cdp_url, self._secret = cdp_url, secret
         self._files = Files(mark)
 
-    def serve(self, listener: socket.socket, *, until: socket.socket) -> None:
+    def serve(self, listener: socket.socket, for_shim: socket.socket, *, until: socket.socket) -> None:
         """Returns when `until` has been shut by its peer."""
 
         async def run() -> None:
             until.setblocking(False)
+            shims = await asyncio.start_server(self._admit_shim, sock=for_shim, limit=_OPTIONS["max_size"])
             async with serve(self._talk, sock=listener, process_request=self._greet, **_OPTIONS):
                 await asyncio.get_running_loop().sock_recv(until, 1)
+                shims.close()
 
         asyncio.run(run())
+
+    async def _admit_shim(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """It begins with the secret."""
+        # Cancelled when the bridge closes, which the stream's server would log as a failure.
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, asyncio.CancelledError):
+            offered = await asyncio.wait_for(reader.readexactly(len(self._secret)), _GREETING_S)
+            if self._is_secret(offered.decode("latin-1")):
+                await self._talk(Launcher(reader, writer))
 
     async def _greet(self, tool: ServerConnection, request: Request) -> Response | None:
         path = request.path.partition("?")[0].rstrip("/")
@@ -80,7 +93,7 @@ class Endpoint:
             await server.send(json.dumps({"id": 1, "method": method}).encode())
             return json.loads(await server.recv())["result"]  # a new connection has no events
 
-    async def _talk(self, tool: ServerConnection) -> None:
+    async def _talk(self, tool: ServerConnection | Launcher) -> None:
         try:
             async with self._connect() as server:
                 await BridgedConnection(tool, server, self._files).run()

@@ -15,15 +15,13 @@ from profilelease.host.scripts import write_script
 # Playwright sends `context.request` from the worker's own machine, with the account's cookies and past the gate.
 # A proxy that cannot exist makes that fail, and its name says why.
 NO_PROXY = "socks5://a-remote-lease-sends-only-from-its-browser.invalid:1"
-_START = "import sys; sys.path.append(sys.argv[1]); from profilelease.client.bridge.shim import main; main()"
-_FOLDER = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
 
 
 class Launching:
     """The shim's script is written on first use, as most workers never need it."""
 
-    def __init__(self, cdp_url: str) -> None:
-        self._cdp_url = cdp_url
+    def __init__(self, shim_address: str) -> None:
+        self._shim_address = shim_address
         self._script: str | None = None
 
     def options(self) -> dict[str, Any]:
@@ -42,6 +40,6 @@ class Launching:
 
     def _write_script(self) -> str:
         path = Path(tempfile.mkdtemp(prefix="profilelease-"), "chromium")
-        command = shlex.join([sys.executable, "-P", "-c", _START, _FOLDER])
-        write_script(path, f'#!/bin/sh\nPROFILELEASE_SHIM={self._cdp_url} exec {command} "$@"\n')
+        command = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("shim.py"))])
+        write_script(path, f'#!/bin/sh\nPROFILELEASE_SHIM={self._shim_address} exec {command} "$@"\n')
         return str(path)

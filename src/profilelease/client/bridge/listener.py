@@ -21,6 +21,8 @@ class Bridge:
         # Not every system can name a peer's user, so even this address carries the secret.
         self.debugger_address = f"{self._secret}.localhost:{port}"
         self.cdp_url = f"ws://127.0.0.1:{port}/devtools/browser/{self._secret}"
+        self._for_shim = socket.create_server(("127.0.0.1", 0))
+        self.shim_address = f"{self._for_shim.getsockname()[1]}/{self._secret}"
         self._closing, self._closer = socket.socketpair()
         threading.Thread(target=self._run, name="profilelease-bridge", daemon=True).start()
 
@@ -31,10 +33,10 @@ class Bridge:
 
     def _run(self) -> None:
         signals.leave_to_other_threads()
-        with self._listener, self._closing:
+        with self._listener, self._for_shim, self._closing:
             with selectors.DefaultSelector() as selector:
-                selector.register(self._listener, selectors.EVENT_READ)
-                selector.register(self._closing, selectors.EVENT_READ)
+                for each in (self._listener, self._for_shim, self._closing):
+                    selector.register(each, selectors.EVENT_READ)
                 ready = {key.fileobj for key, _ in selector.select()}
             if self._closing not in ready:  # a worker that only marks never loads the library
                 from profilelease.client.bridge.endpoint import Endpoint
@@ -42,4 +44,4 @@ class Bridge:
                 endpoint = Endpoint(
                     self._remote_cdp_url, self._patience_s, self.cdp_url, self._secret, self._mark
                 )
-                endpoint.serve(self._listener, until=self._closing)
+                endpoint.serve(self._listener, self._for_shim, until=self._closing)
