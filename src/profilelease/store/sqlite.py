@@ -15,6 +15,7 @@ from profilelease.host.fair_lock import FairLock
 from profilelease.store.database import Conflict, Statement
 
 WAIT_S = 3.0  # for our turn, and again for a writer that does not take turns
+CACHE_KB = 512  # a long lease would fill the default of 2 MB with pages that it never reads again
 
 
 class SQLite:
@@ -36,6 +37,7 @@ class SQLite:
             self._connection.set_busy_timeout(int(WAIT_S * 1000))
             self._connection.create_scalar_function("now_s", lambda *_: time.time(), 0)
             self._connection.pragma("synchronous", "FULL")
+            self._connection.pragma("cache_size", -CACHE_KB)
             self._connection.pragma("fullfsync", True)  # macOS needs it to empty the drive's cache
 
     def query(self, sql: str, values: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
