@@ -128,7 +128,7 @@ def without_holding_pages_back(patch):
 @pytest.mark.parametrize(
     ("remove", "found", "seed"),
     [
-        (without_the_token_check, "2: ", 1),
+        (without_the_token_check, "2: ", 4),
         (without_doubt_about_plain_writes, "the table says manual_review", 1),
         (without_needing_an_answer, "released with a doubt|the table says manual_review", 4),
         (without_asking_whether_the_worker_was_idle, "filled twice|two orders", 2),
