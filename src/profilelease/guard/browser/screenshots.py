@@ -20,6 +20,7 @@ from profilelease.host.clock import uptime_s
 
 AFTER_CHANGE_S = 1.0
 EVERY_S = 3.0
+MAX_TRIES = 3
 TIMEOUT_S = 1.5  # a screenshot hangs on a background tab or an open dialog
 
 
@@ -39,7 +40,7 @@ class Screenshots:
         self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
         self._due_s = 0.0
-        self._tasks_begun = 0
+        self._tasks_begun = self._failures_in_a_row = 0
 
     def target_changed(self, info: dict[str, Any]) -> None:
         target, url = info["targetId"], info["url"]
@@ -89,15 +90,22 @@ class Screenshots:
                 return
             self._changed.clear()
             if self._pages:
-                with contextlib.suppress(CdpError):
-                    at, task = time.time(), self._tasks_begun
-                    image, is_error_page = await _capture(pipe, next(reversed(self._pages)))
-                    if task != self._tasks_begun:
-                        return
-                    self._due_s = uptime_s() + EVERY_S
-                    # Shutting the gate breaks a navigation, and the page before it says more.
-                    if not (is_error_page and self._last_seen.screenshot):
-                        self._keep(screenshot=image, screenshot_at=at)
+                try:
+                    await self._take(pipe)
+                    self._failures_in_a_row = 0
+                except CdpError:  # a navigation came between, or the machine was busy
+                    self._failures_in_a_row += 1
+                    if self._failures_in_a_row < MAX_TRIES:
+                        self._changed.set()
+
+    async def _take(self, pipe: Pipe) -> None:
+        at, task = time.time(), self._tasks_begun
+        image, is_error_page = await _capture(pipe, next(reversed(self._pages)))
+        if task == self._tasks_begun:
+            self._due_s = uptime_s() + EVERY_S
+            # Shutting the gate breaks a navigation, and the page before it says more.
+            if not (is_error_page and self._last_seen.screenshot):
+                self._keep(screenshot=image, screenshot_at=at)
 
     async def of_frame(self, pipe: Pipe, frame: str) -> bytes | None:
         """The page that has this main frame, or else the latest to move. It is not kept."""
