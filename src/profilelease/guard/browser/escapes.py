@@ -5,7 +5,7 @@ After that, images and the like are not paused, and only a write over plain HTTP
 """
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +13,11 @@ from profilelease.browsers import vendors
 from profilelease.core.writes.requests import READS
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.gate.outgoing import Outgoing
+from profilelease.guard.writes.paused_request import is_answer
 
 EVERY_REQUEST: list[dict[str, str]] = [{}]
-MAX_REMEMBERED_WRITES = 100_000
+MAX_EXPECTED_WRITES = 100_000
+MAX_PASSED_WRITES = 1024  # the browser may send one of the latest again by itself
 
 # The browser posts these by itself, and `Fetch` does not show them.
 _REPORTS = ("application/csp-report", "application/reports+json", "application/ocsp-request")
@@ -27,25 +29,35 @@ class Escapes:
         self._is_reached = is_reached
         self._client_routes = False
         self._reached = asyncio.Event()
-        self._shown: OrderedDict[int, None] = OrderedDict()  # plain HTTP writes, the latest last
+        # Plain HTTP writes by their method and path, the latest last.
+        self._expected: OrderedDict[int, int] = OrderedDict()  # how many are still to reach the gate
+        self._passed: deque[int] = deque(maxlen=MAX_PASSED_WRITES)
 
-    def paused(self, request: dict[str, Any]) -> None:
+    def paused(self, event: dict[str, Any]) -> None:
         """The recorder is about to be shown it."""
-        if request["method"] not in READS and request["url"].startswith("http://"):
+        request = event["request"]
+        if request["method"] not in READS and request["url"].startswith("http://") and not is_answer(event):
             key = hash((request["method"], "/" + request["url"].split("/", 3)[-1]))
-            self._shown[key] = None
-            self._shown.move_to_end(key)
-            if len(self._shown) > MAX_REMEMBERED_WRITES:
-                self._shown.popitem(last=False)
+            self._expected[key] = self._expected.pop(key, 0) + 1
+            if len(self._expected) > MAX_EXPECTED_WRITES:
+                self._expected.popitem(last=False)
 
     def has_escaped(self, host: str, request: Outgoing) -> bool:
         if self._is_reached():
             self._reached.set()
             if request.method is None or request.method in READS:
                 return False
-            if hash((request.method, request.path)) in self._shown:
+            if self._was_shown(hash((request.method, request.path))):
                 return False
         return request.content_type not in _REPORTS and not vendors.is_vendors(host)
+
+    def _was_shown(self, key: int) -> bool:
+        if not (times := self._expected.pop(key, 0)):
+            return key in self._passed
+        if times > 1:
+            self._expected[key] = times - 1
+        self._passed.append(key)
+        return True
 
     async def pause_less_once_reached(self, pipe: Pipe, patterns: list[dict[str, str]]) -> None:
         await self._reached.wait()

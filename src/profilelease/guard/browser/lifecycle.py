@@ -235,7 +235,7 @@ class Browser:
         if running.confinement and running.confinement.takes(method, params):
             return
         if method == "Fetch.requestPaused":
-            self._escapes.paused(params["request"])
+            self._escapes.paused(params)
             self._recorder.paused(running.pipe, params)
         elif method in ("Target.targetCreated", "Target.targetInfoChanged"):
             storage.target_seen(params["targetInfo"])

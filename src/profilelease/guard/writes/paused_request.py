@@ -30,6 +30,11 @@ class Paused(NamedTuple):
         return fingerprint_of(self.request, self.headers, self.body)
 
 
+def is_answer(event: dict[str, Any]) -> bool:
+    """A recorded write is paused a second time, when it is answered or has failed."""
+    return "responseStatusCode" in event or "responseErrorReason" in event
+
+
 def read_paused(event: dict[str, Any]) -> Paused:
     sent, kind = event["request"], event["resourceType"]
     method, url = sent["method"], sent["url"]

@@ -31,6 +31,7 @@ from profilelease.guard.writes.held_writes import HeldWrites
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
 from profilelease.guard.writes.paused_request import (
     Paused,
+    is_answer,
     read_paused,
     refuse,
     refuse_with_error_page,
@@ -81,7 +82,7 @@ class Recorder:
 
     def _paused(self, pipe: Pipe, event: dict[str, Any]) -> None:
         request_id, url = event["requestId"], event["request"]["url"]
-        if "responseStatusCode" in event or "responseErrorReason" in event:
+        if is_answer(event):
             release(pipe, request_id)
             return self.open_writes.close(request_id, event.get("responseStatusCode"), failed=True)
         if not url.startswith("http"):
