@@ -132,3 +132,21 @@ def test_maintenance_that_is_slow_but_moving_keeps_its_lease(fleet, short_mainte
 
     assert len(wanted) >= 30
     assert all(wanted)
+
+
+def test_a_holder_that_is_held_up_as_its_heartbeat_starts_is_renewed(fleet, short_maintenance, monkeypatch):
+    start, renewals = threading.Thread.start, []
+
+    def version():
+        return fleet.store.read("slow").profile.version
+
+    def start_and_fall_behind(thread):
+        granted = version()
+        start(thread)
+        if thread.name == "profilelease-heartbeat":
+            until(lambda: version() > granted or not thread.is_alive(), "a beat")
+            renewals.append(version() > granted)
+
+    monkeypatch.setattr(threading.Thread, "start", start_and_fall_behind)
+    with maintenance.prepared_lease(fleet, "slow"):
+        assert renewals == [True]

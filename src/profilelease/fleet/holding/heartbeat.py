@@ -25,6 +25,8 @@ class Heartbeat:
         self._terms = terms
         self._sent_s = sent_s
         self._stopped = threading.Event()
+
+    def start(self) -> None:
         threading.Thread(target=self._run, name="profilelease-heartbeat", daemon=True).start()
 
     @property

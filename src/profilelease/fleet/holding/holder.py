@@ -52,6 +52,7 @@ class Holder:
         self._recovering = granted.profile.state is State.QUARANTINED
         terms = Terms(incidents.recoverer_ttl_s(granted.before)) if self._recovering else self.lease.terms
         self.heartbeat = Heartbeat(self._renew, terms, sent_s)
+        self.heartbeat.start()  # only now, since a renewal reads `self.heartbeat`
 
     def commit(
         self, rule: Callable[Concatenate[Situation, int, P], Change], /, *args: P.args, **kwargs: P.kwargs
