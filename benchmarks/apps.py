@@ -25,7 +25,7 @@ def measure(kind, folder):
         sides = set_up(folder)
         for side in sides:
             run(side, application.url, f"log_in_to {path}")
-        runs = run_in_turn(9, sides, job)
+        runs = run_in_turn(11, sides, job)
     compare(f"A job on {kind.__name__}, from start to exit", runs, lambda each: each.whole_s, at_most=1.05)
     compare("The same in a browser that is open", runs, lambda each: each.results[0])
 

@@ -42,12 +42,14 @@ def until_first_page(began, side, url):
 
 if __name__ == "__main__":
     with bench() as folder, Site() as site, Fleet() as fleet:
-        leased, _, no_lease = set_up(folder)
-        (decided,) = interleave(9, lambda: until_decided(fleet, leased, site.url))
+        sides = set_up(folder)
+        (decided,) = interleave(9, lambda: until_decided(fleet, sides.leased, site.url))
         show("From killing the worker to the decision", decided, " s", at_most=1)
         after_kill, plain = interleave(
             9,
-            lambda: until_first_page(kill_a_worker(leased, site.url, everything=True), leased, site.url),
-            lambda: until_first_page(time.monotonic(), no_lease, site.url),
+            lambda: until_first_page(
+                kill_a_worker(sides.leased, site.url, everything=True), sides.leased, site.url
+            ),
+            lambda: until_first_page(time.monotonic(), sides.plain, site.url),
         )
         show_ratio("From killing all three to the next first page", after_kill, plain, at_most=1.5)
