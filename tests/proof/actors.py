@@ -321,9 +321,8 @@ def give_verdicts(world, fleet):
             if not checking and s.now < (s.incident.awaited_until or 0) and world.random.random() < 0.95:
                 continue  # nobody has been paged, but some look anyway
             if job is None or not world.site.orders[job.ref]:
-                may_resume = not (
-                    s.task and (s.task.ledger.finished or s.task.checkpoint == StoredCheckpoint("paid"))
-                )
+                paid = s.task and s.task.checkpoint and s.task.checkpoint.name == "paid"
+                may_resume = not (paid or (s.task and s.task.ledger.finished))
                 choices = [(Verdict.RETRY, False), *[(Verdict.RESUME, False)] * may_resume] * 3
                 choices.append((Verdict.CANCEL, False))
             else:
