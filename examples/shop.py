@@ -4,7 +4,8 @@
 
 It is as unforgiving as real sites are. Each visit to /account rotates the login cookie, and coming back with
 an old one ends the login. Each POST to /checkout is an order, however often it is repeated. Its pages are as
-noisy as real ones, too: see shop_noise.py. With --quiet they send nothing by themselves.
+noisy as real ones, too: see shop_noise.py. With --quiet they send nothing by themselves. With --bind-user-agent,
+a login ends for good when its cookie comes with another User-Agent.
 """
 
 import argparse
@@ -98,6 +99,7 @@ class Order:
 class Login:
     account: str
     persistent: bool
+    user_agent: str | None = None  # with which it was made
     current: str | None = None
     previous: str | None = None  # still good for a moment, as the new cookie may be on its way
     rotated_at: float = 0
@@ -130,8 +132,9 @@ class Shop:
     max_hold_s = 300
     rotation_grace_s = 1
 
-    def __init__(self, host="127.0.0.1", port=0, noisy=False):
+    def __init__(self, host="127.0.0.1", port=0, noisy=False, bind_user_agent=False):
         self.requests = []
+        self.bind_user_agent = bind_user_agent
         self.routes = {
             ("GET", "/"): lambda request: page("Welcome", "<p>Fresh coffee, and all you need to brew it."),
             ("GET", "/login"): self.log_in,
@@ -200,7 +203,7 @@ class Shop:
                 '<option value="session">until the browser closes</select></label>'
                 "<button>Log in</button></form>",
             )
-        login = Login(account, persistent=request.fields.get("cookie") != "session")
+        login = Login(account, request.fields.get("cookie") != "session", request.headers.get("User-Agent"))
         self._rotate(login)
         return page("Logged in", greeting(account), set_cookie(login))
 
@@ -260,6 +263,8 @@ class Shop:
         who = first_match(r"who/(\S+)$", headers.get("User-Agent", ""))
         with self._lock:
             account = login.account if (login := self._logins.get(cookie)) else None
+            if login and self.bind_user_agent and headers.get("User-Agent") != login.user_agent:
+                login.ended = True  # the cookie looks stolen
             fields = dict(parse_qsl(url.query))
             request = Request(time.monotonic(), method, url.path, account, who, cookie, headers, fields)
             self.requests.append(request)
@@ -384,6 +389,7 @@ if __name__ == "__main__":
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--quiet", dest="noisy", action="store_false", help="no heartbeat, analytics or chat")
+    parser.add_argument("--bind-user-agent", action="store_true", help="end a login whose User-Agent changes")
     with Shop(**vars(parser.parse_args())) as shop, suppress(KeyboardInterrupt):
         print(f"The shop is at {shop.url}", flush=True)
         threading.Event().wait()

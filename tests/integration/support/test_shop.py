@@ -51,6 +51,15 @@ def test_an_old_cookie_ends_only_its_own_login_once_the_grace_is_over(shop, alic
     assert (shop.logged_in("alice"), shop.logged_in("bob")) == (False, True)
 
 
+@pytest.mark.parametrize("binds", [False, True])
+def test_another_user_agent_ends_a_bound_login_for_good(shop, alice, binds):
+    shop.bind_user_agent = binds
+    assert alice.get("/account").status_code == 200
+    alice.get("/cart", headers={"User-Agent": "Browser/1.1 who/first"})
+    assert alice.get("/account").status_code == (303 if binds else 200)
+    assert shop.logged_in("alice") != binds
+
+
 def test_logging_out_ends_the_login_and_deletes_the_cookie(shop, alice):
     alice.get("/logout")
     assert not shop.logged_in("alice")
