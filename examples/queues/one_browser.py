@@ -33,6 +33,11 @@ class Orders:
     def acknowledge(self, order):
         self._redis.lrem(self._taken, 1, order)
 
+    def set_aside(self, order):
+        """A person has to act first, and then pushes it to `orders` again."""
+        self._redis.lpush("orders-set-aside", order)
+        self.acknowledge(order)
+
     def put_back(self):
         while self._redis.lmove(self._taken, "orders", "RIGHT", "LEFT"):
             pass
@@ -61,8 +66,10 @@ def main(orders):
                 work(orders, order)
             except profilelease.AlreadyDone:
                 orders.acknowledge(order)
-            except Exception:  # any error is safe to retry
-                logging.exception("the orders will be delivered again")
+            except Exception as error:  # any error is safe to retry, but not every retry can help
+                logging.exception("an order was not placed")
+                if isinstance(error, profilelease.ProfileLeaseError) and not error.retryable:
+                    orders.set_aside(error.task or order)
                 time.sleep(1)
 
 

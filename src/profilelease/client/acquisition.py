@@ -44,7 +44,7 @@ class Acquisition(BaseAcquisition):
     """A lease on this host. It starts a guard at once."""
 
     def __init__(self, program: str | None = None, **options: Any) -> None:
-        super().__init__(program)
+        super().__init__(program, options)
         self._loss: Message | None = None
         self.guard = Guard(
             {**DEFAULTS, **options, "op": "acquire", "pid": self._pid, "program": self._program}

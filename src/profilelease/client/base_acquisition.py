@@ -4,11 +4,11 @@ import logging
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from profilelease.client.lease import Lease
 from profilelease.core import hints
-from profilelease.core.errors import LeaseLost
+from profilelease.core.errors import LeaseLost, NeedsReview
 from profilelease.core.messages import Message, raise_if_failed
 
 _log = logging.getLogger("profilelease")
@@ -20,7 +20,8 @@ class BaseAcquisition(ABC):
     granted: Message
     lease: Lease
 
-    def __init__(self, program: str | None) -> None:
+    def __init__(self, program: str | None, options: Mapping[str, object]) -> None:
+        self._verifies = options.get("verify_after") is not None
         self._pid = os.getpid()
         self._program = program or os.path.basename(sys.argv[0] if sys.argv else "") or "python"
 
@@ -55,7 +56,11 @@ class BaseAcquisition(ABC):
         lease = self.lease
         if error is None or (isinstance(error, SystemExit) and not error.code):
             result = self.end()
-            raise_if_failed(result.get("refusal") or {})
+            try:
+                raise_if_failed(result.get("refusal") or {})
+            except NeedsReview as refusal:
+                self._invite_to_verify(refusal)
+                raise
             if not result.get("done"):
                 raise LeaseLost(
                     f"The lease on '{lease.profile}' was lost before the task was recorded as done. "
@@ -66,11 +71,17 @@ class BaseAcquisition(ABC):
             if result.get("summary"):
                 _log.warning("%s", result["summary"])
         else:
+            self._invite_to_verify(error)
             # Only its type is kept: a message can hold a URL's secrets.
             result = self.end("task_failed", type(error).__name__)
             error.add_note(f"profilelease: {self.explain(result)}")
             if result.get("proxy_error"):
                 error.add_note(f"profilelease: {result['proxy_error']}")
+
+    def _invite_to_verify(self, error: BaseException) -> None:
+        """The next delivery may settle the doubt. If it may not, `acquire` refuses it for good."""
+        if isinstance(error, NeedsReview) and self._verifies:
+            error.retryable = True
 
     def explain(self, result: Message) -> str:
         if result.get("summary") or result.get("done"):

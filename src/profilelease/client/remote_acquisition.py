@@ -30,7 +30,7 @@ class RemoteAcquisition(BaseAcquisition):
     """`options` are those that differ from their defaults, so that an older server knows all that it can."""
 
     def __init__(self, server: str, token: str | None, program: str | None, options: dict[str, Any]) -> None:
-        super().__init__(program)
+        super().__init__(program, options)
         self._server, self._options = check_server(server), options
         if not re.fullmatch(r"[!-~]+", token := (token or "").strip()):
             raise InvalidInput(

@@ -6,6 +6,9 @@ from profilelease.core.checkpoint import Checkpoint
 class ProfileLeaseError(Exception):
     """Base of every error. `profile` and `task` are set where they are known."""
 
+    # Could a later delivery succeed with no person's help? A delivery is always safe, so in doubt it could.
+    retryable = True
+
     # Exceptions pickle as (args, __dict__), so the extra fields must stay optional keywords.
     def __init__(self, message: str, *, profile: str | None = None, task: str | None = None) -> None:
         super().__init__(message)
@@ -32,13 +35,19 @@ class BrowserUnavailable(ProfileLeaseError):
 class NeedsReview(ProfileLeaseError):
     """A person has to decide before this can go on."""
 
+    retryable = False
+
 
 class NeedsLogin(NeedsReview):
     """The profile is logged out, and takes no task until it is logged in again."""
 
+    retryable = True  # the login command repairs it, or a pool has another member
+
 
 class AlreadyDone(ProfileLeaseError):
     """The task was finished or cancelled earlier. `checkpoint` is its last one."""
+
+    retryable = False
 
     def __init__(
         self,
@@ -55,10 +64,16 @@ class AlreadyDone(ProfileLeaseError):
 class StepAlreadyDone(ProfileLeaseError):
     """This task has already finished that sensitive step."""
 
+    retryable = False
+
 
 class UnknownProfile(ProfileLeaseError):
     """No profile has that name or tag."""
 
+    retryable = False
+
 
 class InvalidInput(ProfileLeaseError, ValueError):
     """An argument, a setting or a file was refused. Nothing has changed."""
+
+    retryable = False

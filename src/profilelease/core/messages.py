@@ -27,6 +27,7 @@ def failure(error: ProfileLeaseError) -> Message:
     return {
         "error": error_name(error),
         "message": str(error),
+        "retryable": error.retryable,
         "profile": error.profile,
         "task": error.task,
         "checkpoint": getattr(error, "checkpoint", None),

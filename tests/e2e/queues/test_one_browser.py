@@ -26,13 +26,14 @@ def test_each_order_is_placed_once_although_the_worker_is_killed_twice(redis_url
         with shop.holding("POST", "/checkout") as payment:
             queue.lpush("orders", *ORDERS[3:], ORDERS[0])
             worker = start(command)
-            until(lambda: settle_reviews(shop) or payment.arrived.is_set(), "a payment", 120)
+            until(lambda: settle_reviews(shop, queue) or payment.arrived.is_set(), "a payment", 120)
             worker.kill()
             worker.wait()
 
         start(command)
-        lists = ("orders", "orders:worker-1")
-        until(lambda: settle_reviews(shop) or not queue.exists(*lists), "an empty queue", 170)
+        until(lambda: queue.llen("orders-set-aside"), "the order in review to be set aside", 120)
+        lists = ("orders", "orders:worker-1", "orders-set-aside")
+        until(lambda: settle_reviews(shop, queue) or not queue.exists(*lists), "an empty queue", 170)
 
     assert Counter(order.ref for order in shop.orders()) == Counter(ORDERS)
     kinds = Counter(event.kind for name in ("ann", "bob") for event in stores.trail(name))
@@ -40,8 +41,9 @@ def test_each_order_is_placed_once_although_the_worker_is_killed_twice(redis_url
     assert kinds["browser_started"] < len(ORDERS)
 
 
-def settle_reviews(shop):
+def settle_reviews(shop, queue):
     """Do as a person would: look at the shop's orders."""
     for profile in map(stores.profile, ("ann", "bob")):
         if profile.state == "manual_review":
             cli("resolve", profile.name, "--as", "done" if shop.orders(ref=profile.task.id) else "retry")
+    queue.lmove("orders-set-aside", "orders")

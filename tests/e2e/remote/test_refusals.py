@@ -82,6 +82,7 @@ def test_nothing_is_told_of_a_profile_or_a_task_outside_the_scope(server, new_pr
         {
             "error": "InvalidInput",
             "message": "Task 'TASK' belongs to another profile. Ask for that profile, or give this work a new task id.",
+            "retryable": False,
             "profile": None,
             "task": "TASK",
             "checkpoint": None,
