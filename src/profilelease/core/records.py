@@ -20,6 +20,12 @@ class Purpose(StrEnum):
     MAINTENANCE = "upkeep"  # work on the files, with no browser
 
 
+class LoginStatus(StrEnum):
+    OK = "ok"
+    LOGGED_OUT = "logged_out"
+    UNKNOWN = "unknown"
+
+
 class Owner(Struct, frozen=True, kw_only=True):
     label: str
     host: str  # the id of a home directory; host names change with every container
@@ -51,6 +57,7 @@ class Lease(Struct, frozen=True, kw_only=True):
     review: str | None = None  # the incident whose review this lease must leave open
     approvals: tuple[Approval, ...] = ()  # those that wait
     task_since: float | None = None  # when it last went on to another task
+    checked: LoginStatus | None = None  # by a check that was the last use of its browser
 
     @property
     def expires_at(self) -> float:
@@ -90,6 +97,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     review_rollback: bool = False
     check_url: str | None = None
     logged_in: str | None = None  # a CSS selector
+    logged_in_text: str | None = None  # which the check page must show too
     login_url: str | None = None  # a URL pattern
     min_gap_s: float = 0.0
     approve: Approve | None = None  # no task's lease has less
@@ -97,12 +105,6 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def has_check(self) -> bool:
         return bool(self.check_url and self.logged_in)
-
-
-class LoginStatus(StrEnum):
-    OK = "ok"
-    LOGGED_OUT = "logged_out"
-    UNKNOWN = "unknown"
 
 
 class Login(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -113,6 +115,9 @@ class Login(Struct, frozen=True, kw_only=True, omit_defaults=True):
     attempts: int = 0  # by the user's command, since the login was last known to work
     tried_at: float = 0.0
     attempt_pending: bool = False  # the last one has not been judged yet
+    confirmed_at: float | None = None  # when a check found it logged out, if nothing has happened since
+    inferred: bool = False  # that check saw no login page, so the site may only have changed
+    check_unproven: bool = False  # it was set on a profile that may be logged in, and has not passed since
 
     @property
     def logged_out(self) -> bool:
@@ -130,7 +135,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     size_bytes: int
     added_bytes: int
     skipped: tuple[str, ...] = ()  # the first few links and special files, which no snapshot holds
-    login: LoginStatus = LoginStatus.UNKNOWN  # as it was known then
+    checked: LoginStatus = LoginStatus.UNKNOWN  # what a check found on these very files
+    login: LoginStatus = LoginStatus.UNKNOWN  # earlier releases copied the profile's status here, however old
 
 
 class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
