@@ -56,6 +56,7 @@ _GISTS: dict[str, Callable[[dict[str, Any]], str]] = {
         + f"; id={detail['id']}"
     ),
     "login_attempt": lambda detail: f"attempt {detail['attempt']} of {logins.MAX_ATTEMPTS} to log in",
+    "reopened": lambda detail: f"task '{detail['id']}', which was {detail['was']}, {_remark(detail)}",
     "rest": lambda detail: f"for {detail['seconds']:.10g} s: {detail['reason']}",
     "task_moved": lambda detail: "its task left nothing here, and may go to another member of the pool",
 }

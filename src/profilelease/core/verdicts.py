@@ -1,4 +1,4 @@
-"""The verdict that ends a review: a person's, or the task's own."""
+"""The verdict that ends a review: a person's, or the task's own. And the undoing of a wrong one."""
 
 from msgspec.structs import replace
 
@@ -6,10 +6,13 @@ from profilelease.core import hints, leases, logins, verification
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput, NeedsReview, ProfileLeaseError
 from profilelease.core.leases import fenced
-from profilelease.core.records import Incident, Purpose, Ruling, Status
+from profilelease.core.records import Incident, Purpose, Ruling, Status, Task
 from profilelease.core.states import State, Verdict
 from profilelease.core.writes import ledger
 from profilelease.core.writes.ledger import Ledger
+
+_STARTED_OVER: dict[str, object] = {"status": Status.OPEN, "checkpoint": None, "ledger": Ledger()}
+_STEPS_NAMED = 5
 
 
 def check_verdict(s: Situation, ruling: Ruling, incident_id: str | None) -> Incident:
@@ -88,6 +91,50 @@ def unresolved(s: Situation) -> ProfileLeaseError:
     )
 
 
+def reopen(s: Situation, task: Task, by: str, note: str, seen_attempts: int | None) -> Change:
+    """Undo a `done` or a `cancel`. Whatever the profile is doing for another task goes on."""
+    if refusal := why_not_reopen(s, task):
+        raise refusal
+    if seen_attempts not in (None, task.attempts):
+        raise ProfileLeaseError(
+            f"Task '{task.id}' has run again since you looked, and is {task.status}. Look at the site again.",
+            profile=task.profile,
+            task=task.id,
+        )
+    change = Change(replace(s, task=task))
+    change.set_task(attempts_since_checkpoint=0, verifications=0, **_STARTED_OVER)
+    change.note("reopened", id=task.id, was=task.status, by=by, note=note)
+    return change
+
+
+def why_not_reopen(s: Situation, task: Task) -> ProfileLeaseError | None:
+    profile, name = s.profile, s.profile.name
+    in_review = profile.state is State.MANUAL_REVIEW or bool(profile.lease and profile.lease.review)
+    if profile.task == task.id and in_review:
+        why = f"waits for a verdict, and the verdict `retry` starts it over. {hints.see(name)}"
+    elif task.status is Status.OPEN:
+        why = "is neither done nor cancelled, so there is nothing to reopen. Deliver it again."
+    elif profile.task == task.id:
+        why = f"is {task.status}, but its lease has not ended yet. Try again after that. {hints.see(name)}"
+    elif profile.removed:
+        why = f"can run only on '{name}', which was removed. Add that first: {hints.command('add', name)}"
+    else:
+        return None
+    return ProfileLeaseError(f"Task '{task.id}' {why}", profile=name, task=task.id)
+
+
+def what_runs_again(task: Task) -> str:
+    """What a person has to know of a task that is to start over."""
+    steps = [f"'{name}'" for name in task.ledger.finished_sensitive]
+    if len(steps) > _STEPS_NAMED:
+        steps[_STEPS_NAMED:] = [f"{len(steps) - _STEPS_NAMED:,} more"]
+    including = f", even the sensitive steps that it has finished ({', '.join(steps)})" if steps else ""
+    return (
+        f"At its next delivery the task does all its work again{including}. "
+        "A payment that did go through will be made a second time."
+    )
+
+
 def _rule_on_task(change: Change, ruling: Ruling) -> State:
     """Returns the state that the verdict leads to."""
     task = change.task
@@ -95,7 +142,7 @@ def _rule_on_task(change: Change, ruling: Ruling) -> State:
         fields: dict[Verdict, dict[str, object]] = {
             Verdict.DONE: {"status": Status.DONE},
             Verdict.CANCEL: {"status": Status.CANCELLED},
-            Verdict.RETRY: {"status": Status.OPEN, "checkpoint": None, "ledger": Ledger()},
+            Verdict.RETRY: _STARTED_OVER,
             Verdict.RESUME: {"status": Status.OPEN, "ledger": ledger.forgive(task.ledger, ruling.step_done)},
         }
         change.set_task(

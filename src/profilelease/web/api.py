@@ -16,6 +16,7 @@ from profilelease.core.states import State, Verdict
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.offers import Offer
 from profilelease.core.writes.rules import Rule
+from profilelease.fleet import reopening
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.profiles import registration
@@ -23,7 +24,7 @@ from profilelease.fleet.reporting import console_views, profile_search, snapshot
 from profilelease.fleet.rules import editing, learning, offers
 from profilelease.store import queries
 from profilelease.web import link_pages
-from profilelease.web.context import Admin, Name, Reviewer, TheFleet, TheVisits
+from profilelease.web.context import Admin, Name, Reviewer, TaskId, TheFleet, TheVisits
 from profilelease.web.rendering import as_json
 from profilelease.web.schemas import body_of, described
 from profilelease.web.visits import Learned
@@ -39,6 +40,11 @@ class NewVerdict(Struct, frozen=True, forbid_unknown_fields=True):
     verdict: Verdict
     step_done: Annotated[bool, Meta(description="With `resume`: the unfinished step went through.")] = False
     note: Annotated[str, Meta(max_length=MAX_TEXT_CHARS)] = ""
+
+
+class Reopen(Struct, frozen=True, forbid_unknown_fields=True):
+    note: Annotated[str, Meta(max_length=MAX_TEXT_CHARS)] = ""
+    attempts: Annotated[int, Meta(description="Refuse unless the task has had just this many.")] | None = None
 
 
 class NewRule(Struct, frozen=True, forbid_unknown_fields=True):
@@ -162,6 +168,14 @@ def enable_profile(me: Admin, fleet: TheFleet, name: Name) -> Response:
     """Role: admin."""
     registration.enable(fleet, name, True, me.name)
     return get_profile(fleet, name)
+
+
+@router.post("/tasks/{task}/reopen", **described(reopening.Reopening, Reopen))
+def reopen_task(
+    me: Reviewer, fleet: TheFleet, task: TaskId, body: Annotated[Reopen, Depends(body_of(Reopen))]
+) -> Response:
+    """Role: reviewer. A task that is done or cancelled starts over, so a finished payment is made again."""
+    return as_json(reopening.reopen(fleet, task, me.name, body.note, body.attempts))
 
 
 @router.get("/reviews", **described(console_views.IncidentPage))

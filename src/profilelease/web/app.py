@@ -19,12 +19,12 @@ from profilelease.web.form_results import Results
 from profilelease.web.leases import cdp, routes
 from profilelease.web.leases.registry import RemoteLeases
 from profilelease.web.metrics import FleetCollector
-from profilelease.web.pages import approvals, incidents, overview, profiles, rules, sign_in
+from profilelease.web.pages import approvals, incidents, overview, profiles, rules, sign_in, tasks
 from profilelease.web.request_checks import RequestChecks
 from profilelease.web.visits import Visits
 
 router = APIRouter(include_in_schema=False)
-_PAGES = (sign_in, overview, profiles, incidents, approvals, rules)
+_PAGES = (sign_in, overview, profiles, tasks, incidents, approvals, rules)
 ROUTERS = (
     router,
     api.router,

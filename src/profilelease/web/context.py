@@ -1,4 +1,4 @@
-"""What a route can ask for: the fleet, the caller in a role, and a profile's name from the path."""
+"""What a route can ask for: the fleet, the caller in a role, and a name from the path."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated
@@ -8,14 +8,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from profilelease.core.access import Role, Token
-from profilelease.core.console_paths import profile_name
+from profilelease.core.console_paths import name_in
 from profilelease.core.names import check_name
 from profilelease.fleet.context import Fleet
 from profilelease.web.visits import Visits
 
 
 async def _name(name: Annotated[str, Path(description="The profile's name, percent-encoded.")]) -> str:
-    return check_name("profile name", profile_name(name))
+    return check_name("profile name", name_in(name))
+
+
+async def _task(task: Annotated[str, Path(description="The task's id, percent-encoded.")]) -> str:
+    return name_in(task)
 
 
 async def _fleet(connection: HTTPConnection) -> Fleet:
@@ -41,6 +45,7 @@ def _in_role(needed: Role) -> Callable[[HTTPConnection], Awaitable[Token]]:
 
 
 Name = Annotated[str, Depends(_name)]
+TaskId = Annotated[str, Depends(_task)]
 TheFleet = Annotated[Fleet, Depends(_fleet)]
 TheVisits = Annotated[Visits, Depends(_visits)]
 Reviewer = Annotated[Token, Depends(_in_role(Role.REVIEWER))]

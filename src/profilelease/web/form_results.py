@@ -20,7 +20,15 @@ MAX_RESULTS = 100  # for each access token, and for all who have none together
 LIFE_S = 3600
 
 # A form is sent to its page's path, or to one below it. This says how many segments that page's path has.
-_PAGE_DEPTH = {"approvals": 2, "incidents": 2, "login-link": 2, "profiles": 2, "rules": 1, "verdicts": 1}
+_PAGE_DEPTH = {
+    "approvals": 2,
+    "incidents": 2,
+    "login-link": 2,
+    "profiles": 2,
+    "rules": 1,
+    "tasks": 2,
+    "verdicts": 1,
+}
 
 
 Tone = Literal["good", "warn", "bad"]

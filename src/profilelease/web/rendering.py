@@ -17,10 +17,11 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import HTMLResponse, Response
 
 from profilelease.core import errors, timeline
-from profilelease.core.console_paths import profile_path
+from profilelease.core.console_paths import profile_path, task_path
 from profilelease.core.names import printable
 from profilelease.core.states import CAUSES, VERDICTS
 from profilelease.fleet.approvals import UnknownApproval
+from profilelease.fleet.reopening import UnknownTask
 from profilelease.fleet.reporting.console_views import UnknownIncident
 from profilelease.fleet.reporting.views import EventView, is_awaited, moment
 from profilelease.web import form_results
@@ -35,6 +36,7 @@ _FOR_PROGRAMS = ("/api/", "/connect", "/metrics", "/healthz", "/openapi.json")
 _REFUSED_FOR_GOOD = (403, 405, 408, 413)  # no form of ours meets these, and sending it again does nothing
 _STATUSES: dict[type[Exception], int] = {
     UnknownApproval: 404,
+    UnknownTask: 404,
     errors.InvalidInput: 400,
     errors.UnknownProfile: 404,
     UnknownIncident: 404,
@@ -79,6 +81,7 @@ _templates.globals.update(
 )
 _templates.filters.update(
     profile_path=profile_path,
+    task_path=task_path,
     site=_site_of,
     awaited=is_awaited,
     gist=_gist,

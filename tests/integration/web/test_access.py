@@ -31,6 +31,8 @@ NEEDED = {
     ("POST", "/profiles/{name}/login-link"): "reviewer",
     ("POST", "/api/v1/profiles/{name}/login-link"): "reviewer",
     ("POST", "/verdicts"): "reviewer",
+    ("POST", "/tasks/{task}/reopen"): "reviewer",
+    ("POST", "/api/v1/tasks/{task}/reopen"): "reviewer",
     ("POST", "/approvals/{approval}/answer"): "reviewer",
     ("POST", "/api/v1/approvals/{approval}/approve"): "reviewer",
     ("POST", "/api/v1/approvals/{approval}/deny"): "reviewer",
@@ -71,7 +73,7 @@ def served(tmp_path_factory):
         patch.setenv("PROFILELEASE_HOME", str(tmp_path_factory.mktemp("served")))
         fleet = Fleet()
         stores.add("shop", proxy=f"http://ann:{PROXY_PASSWORD}@127.0.0.1:9")
-        incident = histories.in_review(fleet, "shop")
+        incident = histories.in_review(fleet, "shop", "order-1")
         token = histories.grant(fleet, "shop", purpose=Purpose.VISIT)
         histories.apply(fleet, "shop", token, leases.save_jar, fleet.key.seal(COOKIE.encode()))
         histories.apply(fleet, "shop", token, leases.save_screenshot, incident.token, fleet.key.seal(b"JPEG"))
@@ -87,7 +89,9 @@ def served(tmp_path_factory):
 
 def filled(served, path):
     path = path.replace("/rules/test", "/rules/test?url=https://shop.example/")
-    return path.format(name="shop", incident=served.incident, approval=served.approval, script="console.js")
+    return path.format(
+        name="shop", task="order-1", incident=served.incident, approval=served.approval, script="console.js"
+    )
 
 
 def live(served, name="nobody", **options):

@@ -1,4 +1,6 @@
-"""`recover` and `resolve`."""
+"""`recover`, `resolve` and `reopen`."""
+
+import sys
 
 import click
 
@@ -115,3 +117,31 @@ def resolve(
     if as_json:
         print_json(resolved)
     raise SystemExit(code)
+
+
+@cli.command()
+@click.argument("task")
+@click.option("--note", metavar="TEXT", default="", help="Why. It goes into the trail.")
+@json_option
+def reopen(task: str, note: str, as_json: bool) -> None:
+    """Undo a wrong `done` or `cancel`.
+
+    The task starts over at its next delivery, so a payment that it has finished is made again. At a terminal you are
+    asked first.
+    """
+    from profilelease.cli.output import print_json, print_line
+    from profilelease.fleet import reopening
+
+    fleet = open_fleet()
+    found, refusal = reopening.preview(fleet, task)
+    if refusal:
+        raise refusal
+    tell(found.warning)
+    if sys.stdin.isatty() and not as_json:
+        click.confirm("Reopen it?", abort=True, err=True)
+    done = reopening.reopen(fleet, task, user_name(), note, found.task.attempts)
+    if as_json:
+        return print_json(done)
+    return print_line(
+        f"Task '{done.task.id}' was {done.task.status}, and is open again. Deliver it to run it."
+    )
