@@ -33,12 +33,11 @@ router = APIRouter(include_in_schema=False)
 
 @router.websocket(CONNECT_PATH)
 async def connect_and_lease(tool: WebSocket, me: Worker, fleet: TheFleet, leases: TheLeases) -> None:
-    query = dict(tool.query_params)
-    query.pop("token", None)
-    key = query.pop("key", None) or tool.headers.get("idempotency-key")
-
     async def serve() -> Message:
-        asked = options.checked(options.from_query(query))
+        query = options.from_query(tool.scope["query_string"].decode(errors="replace"))
+        query.pop("token", None)
+        key = query.pop("key", None) or tool.headers.get("idempotency-key")
+        asked = options.checked(query)
         lease = await _unless_hung_up(tool, leases.begin(me, asked, key))
         lease.began_by_connection = True
         try:
@@ -56,7 +55,13 @@ async def connect_to_lease(
     tool: WebSocket, lease: TheLease, stream: str = "", received: int | None = None
 ) -> None:
     """The bridge names its `stream`, and after a break says how many of its messages it has `received`."""
-    await _refuse_on_failure(tool, _serve(tool, lease, stream, received))
+
+    async def serve() -> Message:
+        asked = tool.query_params.keys() & options.DEFAULTS
+        options.check_nothing(asked, "a lease's cdp_url", "Give them in the request for the lease.")
+        return await _serve(tool, lease, stream, received)
+
+    await _refuse_on_failure(tool, serve())
 
 
 @router.get(CONNECT_PATH + "{_rest:path}")
@@ -105,8 +110,9 @@ async def _serve(
     return {}
 
 
-async def _answer_own_call(addressed: Addressed, origin: str, method: str) -> Message:
-    if method == "ProfileLease.finish":
+async def _answer_own_call(addressed: Addressed, origin: str, call: Message) -> Message:
+    if call["method"] == "ProfileLease.finish":
+        options.check_nothing(call.get("params"), "ProfileLease.finish", "It records the task as done.")
         return await addressed.done()
     # With its `url` and `cdp_url`, which this tool has had no other way to learn.
     now = await mark_of(addressed, "getLease", {})

@@ -27,7 +27,11 @@ class Passage:
     """One with a `stream` outlasts its tool's connection for the lease's `grace`, so that it can be resumed."""
 
     def __init__(
-        self, relay: ClientConnection, lease: RemoteLease, stream: str, answer: Callable[[str], answers.Work]
+        self,
+        relay: ClientConnection,
+        lease: RemoteLease,
+        stream: str,
+        answer: Callable[[Message], answers.Work],
     ) -> None:
         self._relay, self._lease, self._answer_own_call = relay, lease, answer
         self._key = (lease.id, stream) if stream else None
@@ -136,7 +140,7 @@ class Passage:
 
     async def _answer(self, tool: WebSocket, call: Message) -> None:
         async with self._answering:
-            reply = await answers.settled(self._answer_own_call(call["method"]))
+            reply = await answers.settled(self._answer_own_call(call))
             if "error" in reply:
                 body = {"error": {"code": -32000, "message": f"{reply['error']}: {reply['message']}"}}
             else:

@@ -74,6 +74,11 @@ class OfTask(Failure, frozen=True):
     task: str | None = None
 
 
+class DoneTask(Struct, frozen=True, forbid_unknown_fields=True):
+    profile: str | None = None
+    task: str | None = None
+
+
 @router.post("", **described(Grant, dict[str, Any]))
 async def begin_lease(
     request: Request,
@@ -85,14 +90,15 @@ async def begin_lease(
     """Role: worker. The body has the arguments of `acquire()`."""
 
     async def begin() -> Message:
+        options.check_nothing(request.query_params, "this route's URL", "Put them in the body.")
         return (await leases.begin(me, options.checked(body), key)).grant(origin_of(request))
 
     return Answer(begin)
 
 
-@router.post("/done", **described(Ended, OfTask))
+@router.post("/done", **described(Ended, DoneTask))
 async def finish_task(
-    me: Worker, fleet: TheFleet, leases: TheLeases, body: Annotated[OfTask, Depends(body_of(OfTask))]
+    me: Worker, fleet: TheFleet, leases: TheLeases, body: Annotated[DoneTask, Depends(body_of(DoneTask))]
 ) -> Response:
     """Role: worker. Ends a lease that this token began at `/connect`, and records its task as done."""
 
@@ -141,6 +147,7 @@ async def make_mark(
     caller: Caller = None,
 ) -> Response:
     """The body has the parameters of that CDP method, and the answer its result."""
+    options.check_nothing(request.query_params.keys() - {"caller"}, "a mark's URL", "Put them in the body.")
     params = await _body(request, messages.MAX_LINE_BYTES)
     return Answer(lambda: mark_of(lease, method, params, key, caller))
 
@@ -164,8 +171,10 @@ async def send_heartbeat(request: Request, lease: TheLease, caller: Caller = Non
 
 
 @router.post("/{lease}/done", **described(Ended))
-async def finish_lease(lease: TheLease) -> Response:
+async def finish_lease(request: Request, lease: TheLease) -> Response:
     """Ends the lease, and records its task as done. It may be sent again."""
+    given = await _body(request, MAX_BODY_BYTES) or request.query_params
+    options.check_nothing(given, "`done`", "It records the task as done, and `failed` says that it is not.")
     return Answer(lease.done)
 
 
@@ -201,7 +210,9 @@ async def _body(request: Request, max_bytes: int) -> object:
         raise InvalidInput(f"The body is not JSON ({error}). See /openapi.json.") from None
 
 
-async def _lease_of_task(fleet: Fleet, leases: RemoteLeases, me: Token, of: OfTask) -> Addressed | None:
+async def _lease_of_task(
+    fleet: Fleet, leases: RemoteLeases, me: Token, of: OfTask | DoneTask
+) -> Addressed | None:
     """Only one from `/connect`. Any other has an id, which a late word of an earlier attempt cannot know."""
     name, task_id = _names(of)
     task = await run_in_threadpool(fleet.store.task, task_id) if task_id else None
@@ -215,7 +226,7 @@ async def _lease_of_task(fleet: Fleet, leases: RemoteLeases, me: Token, of: OfTa
     return None
 
 
-def _is_done(fleet: Fleet, me: Token, of: OfTask) -> bool:
+def _is_done(fleet: Fleet, me: Token, of: OfTask | DoneTask) -> bool:
     name, task_id = _names(of)
     task = fleet.store.task(task_id) if task_id else None
     if task is None or task.status is not Status.DONE or name not in (None, task.profile):
@@ -223,7 +234,7 @@ def _is_done(fleet: Fleet, me: Token, of: OfTask) -> bool:
     return me.scope.covers(task.profile, fleet.store.read(task.profile, or_blank=True).profile.options.tags)
 
 
-def _names(of: OfTask) -> tuple[str | None, str | None]:
+def _names(of: OfTask | DoneTask) -> tuple[str | None, str | None]:
     if not (of.profile or of.task):
         raise InvalidInput("Say which lease to end: give the `profile` and `task` of its URL.")
     return (
@@ -232,7 +243,7 @@ def _names(of: OfTask) -> tuple[str | None, str | None]:
     )
 
 
-def _no_lease(of: OfTask) -> LeaseLost:
+def _no_lease(of: OfTask | DoneTask) -> LeaseLost:
     return LeaseLost(
         "This token has no such lease from /connect on this server. It may have ended as a crash, if it was "
         "disconnected for longer than `grace`. Delivering the task again is safe.",
