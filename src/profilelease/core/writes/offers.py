@@ -4,7 +4,7 @@ import contextlib
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -15,10 +15,14 @@ from profilelease.core.writes import operations
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.core.writes.operations import Content
 from profilelease.core.writes.requests import MAX_URL_CHARS, Request
-from profilelease.core.writes.rules import ANY_ID, NO_OPERATION, UUID, Rule, checked, matching
+from profilelease.core.writes.rules import ANY_ID, KEY, NO_OPERATION, UUID, Rule, checked, matching
 from profilelease.core.writes.words import has_sensitive_word
 
 _UUID = re.compile(rf"(?<![0-9A-Za-z])(?:{UUID})(?![0-9A-Za-z])")
+_ID = re.compile(rf"(?<=/)((?:\d+|{KEY})(?=/|$))", re.ASCII)
+
+Shape = tuple[str, tuple[str, ...], tuple[str, ...]]  # a method, operations, and the URL around its ids
+Varying = Mapping[Shape, Collection[int]]  # which of a shape's ids a rule should leave open
 
 
 class Offer(Struct, frozen=True, kw_only=True):
@@ -76,8 +80,16 @@ WARNINGS: tuple[tuple[Callable[[Write], bool], str], ...] = (
 )  # fmt: skip
 
 
-def warnings(write: Write) -> list[str]:
-    return [text for holds, text in WARNINGS if holds(write)]
+def warnings(writes: Collection[Write]) -> list[str]:
+    """For a rule that covers them all."""
+    found = [text for holds, text in WARNINGS if any(map(holds, writes))]
+    # Pages also read and report by POST. The other methods say that something is stored or deleted.
+    changes = [w for w in writes if w.method != "POST" and not w.websocket]
+    if changes and not any(w.unprompted for w in changes):
+        found.append(
+            f"It is a {changes[0].method} that only ever followed an action, so it may be that action's effect."
+        )
+    return found
 
 
 def endpoint(write: Write) -> str:
@@ -89,14 +101,47 @@ def is_ordinary(write: Write) -> bool:
     return not in_sensitive_step(write) and (write.risk is Risk.PLAIN or write.websocket)
 
 
-def narrowest(write: Write) -> list[Rule]:
+def _split(write: Write) -> tuple[Shape, list[str]]:
+    """Its shape, and the numbers and random keys that fill it."""
+    origin, path = re.findall(r"^([^/]*(?://[^/]*)?)(.*)", endpoint(write), re.DOTALL)[0]
+    first, *rest = _ID.split(_UUID.sub(ANY_ID, path))
+    texts, ids = [origin + first, *rest[1::2]], rest[::2]
+    if (
+        write.method == "POST"
+        and not write.operations
+        and ids
+        and not (ids[-1].isdigit() or texts[-1].strip("/"))
+    ):
+        texts[-2:] = [texts[-2] + ids.pop() + texts[-1]]  # that key may be all that says what is called
+    return (write.method, write.operations, tuple(texts)), ids
+
+
+def varying(writes: Iterable[Write]) -> Varying:
+    """The ids that were seen with several values, or in a write that came by itself. Any other may name the very
+    thing that the worker acted on."""
+    first: dict[Shape, list[str]] = {}
+    places: dict[Shape, set[int]] = defaultdict(set)
+    for write in writes:
+        shape, ids = _split(write)
+        pairs = enumerate(zip(ids, first.setdefault(shape, ids), strict=True))
+        places[shape].update(place for place, (now, then) in pairs if write.unprompted or now != then)
+    return places
+
+
+def _pattern(write: Write, open_ids: Varying) -> str:
+    shape, ids = _split(write)
+    filled = [ANY_ID if place in open_ids.get(shape, ()) else each for place, each in enumerate(ids)]
+    return "".join(text + each for text, each in zip(shape[2], [*filled, ""], strict=True))
+
+
+def narrowest(write: Write, open_ids: Varying) -> list[Rule]:
     """The rules that together cover it, and little else. Empty if no rule can."""
     if write.websocket:
         host, _, port = write.url.rpartition(":")
         address = f"[{host}]:{port}" if ":" in host else write.url
         rules = [Rule(Risk.HARMLESS, f"{'ws' if port == '80' else 'wss'}://{address}")]
-    elif (parts := re.fullmatch(r"(https?://[^/]+)(/.*)", endpoint(write))) and not _hides_operation(write):
-        pattern = parts[1] + _UUID.sub(ANY_ID, parts[2])
+    elif re.fullmatch(r"https?://[^/]+/.*", endpoint(write)) and not _hides_operation(write):
+        pattern = _pattern(write, open_ids)
         names = write.operations or (NO_OPERATION,)
         rules = [Rule(Risk.HARMLESS, pattern, None, write.method, name) for name in names]
     else:
@@ -121,9 +166,9 @@ def beaten_by(write: Write, known: Sequence[Rule]) -> list[Rule]:
     return matching(Risk.SENSITIVE, known, _request(write))
 
 
-def missing(write: Write, known: Sequence[Rule]) -> list[Rule] | None:
+def missing(write: Write, known: Sequence[Rule], open_ids: Varying) -> list[Rule] | None:
     """The rules that it still needs to be excused. None if no rule would do that."""
-    rules = narrowest(write)
+    rules = narrowest(write, open_ids)
     if not rules or beaten_by(write, known):
         return None
     if in_sensitive_step(write):
@@ -145,11 +190,13 @@ def offers(sightings: Iterable[Sighting], known: Sequence[Rule]) -> list[Offer]:
         sorts[each.profile, replace(each.write, id="", at=0)].append(each)
     covered: dict[Rule, list[Sighting]] = defaultdict(list)
     wanted: set[Rule] = set()
+    open_ids = varying(write for _, write in sorts)
     for (profile, write), alike in sorts.items():
-        for rule in narrowest(write):
+        for rule in narrowest(write, open_ids):
             covered[rule] += alike
         if any(each.wanted for each in alike):
-            wanted.update(missing(write, [rule for rule in known if rule.profile in (None, profile)]) or ())
+            its_rules = [rule for rule in known if rule.profile in (None, profile)]
+            wanted.update(missing(write, its_rules, open_ids) or ())
     found = (_offer(rule, seen) for rule, seen in covered.items() if rule in wanted)
     # What was only ever seen inside a sensitive step is most likely its real write, so it comes last.
     return sorted(found, key=lambda o: (not o.outside_steps, -o.reviews, -o.unprompted, -o.times, o.command))
@@ -161,7 +208,7 @@ def _offer(rule: Rule, seen: Sequence[Sighting]) -> Offer:
         pattern=rule.pattern,
         method=rule.method,
         operation=rule.operation,
-        warnings=[text for holds, text in WARNINGS if any(map(holds, sorts))],
+        warnings=warnings(sorts),
         command=f"profilelease rules add {as_typed(rule)}",
         write=label(seen[0].write),
         times=sum(each.times for each in seen),

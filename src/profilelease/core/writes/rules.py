@@ -18,6 +18,12 @@ from profilelease.core.writes.words import has_sensitive_query
 NO_OPERATION = "-"  # as a rule's operation: only the writes that have none
 ANY_ID = "{id}"
 UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+# A random key is a whole segment of a path. It differs from a name such as addToCartV2 by having two places that
+# names seldom have one of: a letter after a digit, or a capital that begins no word.
+KEY = (
+    r"(?<=/)(?![0-9a-fA-F]{32})"  # a digest may name a function of the site
+    r"(?=(?>[\w-]{0,126}?(?:\d[A-Za-z]|[a-z][A-Z][A-Z\d])){2})[\w-]{10,128}+(?![\w-])"
+)
 
 _WEBSOCKET = ("ws://", "wss://")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443", "": ":443"}
@@ -89,7 +95,7 @@ def _fits(pattern: str, text: str) -> bool:
 @functools.lru_cache(maxsize=2048)
 def _compiled(pattern: str) -> re.Pattern[str]:
     first, *rest = (
-        f"(?:{UUID}|\\d+)".join(map(re.escape, piece.split(ANY_ID))) for piece in pattern.split("*")
+        f"(?:{UUID}|{KEY}|\\d+)".join(map(re.escape, piece.split(ANY_ID))) for piece in pattern.split("*")
     )
     # Each piece between two stars takes its first place and keeps it, so a long URL cannot stall the guard.
     middle = "".join(f"(?>.*?{piece})" for piece in rest[:-1])

@@ -22,7 +22,11 @@ ENDPOINTS = (
     Endpoint("Amplitude", ("api-sr.amplitude.com",), ("/sessions/v2/track",)),
     Endpoint(
         "Azure Application Insights",
-        ("dc.applicationinsights.azure.com", "*.in.applicationinsights.azure.com"),
+        (
+            "dc.services.visualstudio.com",
+            "dc.applicationinsights.azure.com",
+            "*.in.applicationinsights.azure.com",
+        ),
         ("/v2/track", "/v2.1/track"),
     ),
     Endpoint("Bugsnag", ("notify.bugsnag.com", "sessions.bugsnag.com"), ("/",)),
@@ -56,6 +60,7 @@ ENDPOINTS = (
     ),
     Endpoint("Hotjar", ("in.hotjar.com",), ("/api/v2/client/sites/*/visit-data",)),
     Endpoint("Hotjar", ("content.hotjar.io", "metrics.hotjar.io"), ("/",)),
+    Endpoint("Meta Pixel", ("www.facebook.com",), ("/tr",)),
     Endpoint("Microsoft Clarity", ("*.clarity.ms",), ("/collect",)),
     # Not /engage or /groups, which change and delete stored profiles.
     Endpoint(
@@ -72,7 +77,7 @@ ENDPOINTS = (
     Endpoint(
         "Segment",
         ("api.segment.io", "events.eu1.segmentapis.com"),
-        ("/v1/t", "/v1/p", "/v1/i", "/v1/m", "/v1/track", "/v1/page", "/v1/identify", "/v1/batch"),
+        ("/v1/t", "/v1/p", "/v1/i", "/v1/m", "/v1/b", "/v1/track", "/v1/page", "/v1/identify", "/v1/batch"),
     ),
     Endpoint(
         "Sentry",

@@ -17,6 +17,7 @@ READ_VERBS = ("count", "fetch", "filter", "find", "get", "list", "lookup", "prev
 SORT_WORDS = ("columns", "fields", "filter", "filters", "group", "ordering", "orderby", "sort")
 
 _SECOND_VERB = frozenset({"and", "or", "then"})  # as in getOrCreateOrder
+_URL = re.compile(r"https?(:|%(25)?3a)(/|%(25)?2f){2}", re.IGNORECASE)  # encoded up to twice
 _SPACED_WORDS = tuple(f" {word} " for word in SENSITIVE_WORDS)
 
 
@@ -39,7 +40,11 @@ def has_sensitive_query(request: Request) -> bool:
     if not (query := urlsplit(request.url).query):
         return False
     pairs = (pair.partition("=") for pair in query.split("&"))
-    telling = (f"{key} {value}" for key, _, value in pairs if not _is_neutral(key, unquote(value), request))
+    telling = (
+        key if _URL.match(value) else f"{key} {value}"  # a tag reports its page so, and a form its next one
+        for key, _, value in pairs
+        if not _is_neutral(key, unquote(value), request)
+    )
     return _is_sensitive(" ".join(telling))
 
 

@@ -58,7 +58,9 @@ class AddedRules(Rule, frozen=True, kw_only=True):
 def cure(fleet: Fleet, incident: Incident) -> Cure:
     known, evidence = rules.read(fleet.store, incident.profile), incident.evidence
     seen = [Sighting(w, incident.profile, wanted=offers.is_ordinary(w)) for w in evidence.writes]
-    left = tuple(w for w in evidence.writes if not offers.is_ordinary(w) or offers.missing(w, known) is None)
+    left = tuple(
+        w for w in evidence.writes if not offers.is_ordinary(w) or offers.missing(w, known, {}) is None
+    )
     without = decision.decide(replace(evidence, writes=left, reached_network=True)).outcome
     # A full ledger has dropped writes, and nobody has seen whether those are noise.
     told = len(left) < len(evidence.writes) < MAX_WRITES
@@ -74,15 +76,16 @@ def marks(fleet: Fleet, incident: Incident, entries: Sequence[timeline.Entry]) -
     shared = [rule for rule in every if rule.profile is None]
     seen = [Sighting(write, incident.profile) for write in incident.evidence.writes]
     warnings = {offer.rule: offer.warnings for offer in offers.offers(seen, known)}
+    open_ids = offers.varying(incident.evidence.writes)
     for write in writes:
-        if narrowest := offers.narrowest(write):
-            missing = offers.missing(write, known) or []
+        if narrowest := offers.narrowest(write, open_ids):
+            missing = offers.missing(write, known, open_ids) or []
             found[write] = Marking(
                 rules=missing,
                 warnings=list(dict.fromkeys(text for rule in missing for text in warnings[rule])),
                 beaten_by=offers.beaten_by(write, known),
                 exceptions=[text for rule in narrowest for text in overlap_notices(rule, every)],
-                on_every_profile=offers.missing(write, shared) == [],
+                on_every_profile=offers.missing(write, shared, open_ids) == [],
             )
     return found
 
@@ -98,9 +101,10 @@ def call_harmless(
     profile_only: bool,
 ) -> AddedRules:
     """Add the narrowest rules for the incident's ordinary writes to one endpoint."""
+    open_ids = offers.varying(incident.evidence.writes)
 
     def is_meant(write: Write) -> bool:
-        patterns = [rule.pattern for rule in offers.narrowest(write)]
+        patterns = [rule.pattern for rule in offers.narrowest(write, open_ids)]
         return (
             bool(patterns)
             and pattern in (offers.endpoint(write), *patterns)
@@ -120,22 +124,23 @@ def call_harmless(
             f"The rule “{offers.as_typed(winners[0])}” wins over any harmless one. An admin can remove it."
         )
     profile = incident.profile if profile_only else None
-    made = list(
-        dict.fromkeys(replace(rule, profile=profile) for write in writes for rule in offers.narrowest(write))
-    )
+    covering = (rule for write in writes for rule in offers.narrowest(write, open_ids))
+    made = list(dict.fromkeys(replace(rule, profile=profile) for rule in covering))
     notices = [text for rule in made if rule not in known for text in add_rule(fleet, rule, author)]
-    warnings = list(dict.fromkeys(text for write in meant for text in offers.warnings(write)))
+    warnings = offers.warnings(meant)
     return AddedRules(**msgspec.structs.asdict(made[0]), rules=made, warnings=warnings, notices=notices)
 
 
 def of_lease(fleet: Fleet, name: str, token: int) -> list[Offer]:
+    """For a lease that only opened pages, so that each of its writes came by itself."""
     seen = []
     for event in _latest_events(fleet, name, MAX_EVENTS):
         if event.token < token:
             break
         if event.token == token and (write := timeline.write_of(event)):
+            wanted = write.excuse not in _NEED_NO_RULE
             seen.append(
-                Sighting(write, name, timeline.times_of(event), wanted=write.excuse not in _NEED_NO_RULE)
+                Sighting(replace(write, unprompted=True), name, timeline.times_of(event), wanted=wanted)
             )
     return offers.offers(seen, rules.read(fleet.store, name))[:MAX_OFFERS]
 

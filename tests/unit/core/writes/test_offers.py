@@ -15,6 +15,7 @@ from profilelease.core.writes.rules import Rule
 
 SITE = "https://shop.example"
 UUID, OTHER_UUID = "0b9f6c1e-7d2a-4c55-9a31-5e8d2f7a4b60", "ffffffff-7d2a-4c55-9a31-5e8d2f7a4b60"
+KEY = "x7Qm_2kVZp-9aBCd4E"
 PAYING = (Step("pay", sensitive=True),)
 SOCKET = Request(UNWATCHED, "chat.example:443", websocket=True)
 
@@ -127,6 +128,72 @@ def test_sightings_add_up_and_reviews_come_first():
     first, second = offers([idle, *track, *unwanted], ())
     assert (first.pattern, first.reviews, first.times, first.warnings) == (f"{SITE}/track", 2, 3, [])
     assert (second.times, second.outside_steps, second.unprompted, len(second.warnings)) == (41, 40, 40, 1)
+
+
+def by_itself(sighting):
+    return sighting._replace(write=replace(sighting.write, unprompted=True))
+
+
+def patterns(sightings):
+    return [offer.pattern.removeprefix(SITE) for offer in offers(sightings, ())]
+
+
+@pytest.mark.parametrize("ids", [("4821907", "77"), (KEY, "5d41402abc4b2a76b9719d91"), ("7", KEY)])
+def test_ids_that_vary_or_came_by_themselves_give_one_offer(ids):
+    first, second = (seen(request(f"/api/2/state/{each}/save")) for each in ids)
+    assert patterns([first, first]) == [f"/api/2/state/{ids[0]}/save"]
+    assert patterns([by_itself(first)]) == ["/api/{id}/state/{id}/save"]
+    (offer,) = found = offers([first, second], ())
+    assert (offer.pattern, offer.times) == (SITE + "/api/2/state/{id}/save", 2)
+    excused = [is_excused(request(f"/api/2/state/{each}/save"), found) for each in (*ids, "9", "all", "9/x")]
+    assert excused == [True, True, True, False, False]
+
+
+def test_ids_of_another_method_or_operation_do_not_open_one():
+    beat = by_itself(seen(request("/posts/8", {"action": "heartbeat"})))
+    others = [seen(request("/posts/7")), seen(request("/posts/9", method="DELETE"))]
+    assert sorted(patterns([beat, *others])) == ["/posts/7", "/posts/9", "/posts/{id}"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "addToCartV2", "createB2BAccount", "getV2Invoices", "oauth2authorize", "DELETE_ALL_ITEMS", "send-2fa-code",
+        "exportHTMLPage", "v1beta1", "batchUpdate", "ab12" * 16, f"{KEY}:publish", f"{KEY}%2Fpublish",
+    ],
+)  # fmt: skip
+def test_a_name_is_no_id(name):
+    named, keyed = (request(f"/state/{each}", method="PUT") for each in (name, KEY))
+    assert patterns([by_itself(seen(named))]) == [f"/state/{name}"]
+    assert not is_excused(named, offers([by_itself(seen(keyed))], ()))
+
+
+def test_a_key_that_may_name_a_function_stays():
+    calls = [f"/rpc/{KEY}", f"/rpc/{KEY}2/"]
+    assert sorted(patterns([by_itself(seen(request(each))) for each in calls])) == calls
+
+
+@pytest.mark.parametrize("method", ["PUT", "PATCH", "DELETE"])
+def test_a_change_that_only_ever_followed_an_action_has_a_warning(method):
+    saved = seen(request("/contents/notes", method=method))
+    ((warning,),) = [offer.warnings for offer in offers([saved, saved], ())]
+    assert f"a {method} that only ever followed an action" in warning
+    assert [offer.warnings for offer in offers([saved, by_itself(saved)], ())] == [[]]
+
+
+@pytest.mark.parametrize(
+    ("query", "sensitive"),
+    [
+        ("dl=https%3A%2F%2Fshop.example%2Fcheckout", False),
+        ("dl=HTTP%253A%252F%252Fshop.example%252Fcheckout", False),
+        ("next=https://shop.example/orders?step=pay", False),
+        ("dl=https%3A%2F%2Fshop.example%2F&do=pay", True),
+        ("checkout=https%3A%2F%2Fshop.example%2F", True),
+        ("route=%2Fstore%2Fcheckout", True),
+    ],
+)
+def test_a_sensitive_word_does_not_count_in_a_value_that_is_a_url(query, sensitive):
+    assert (seen(request(f"/collect?{query}")).write.risk is Risk.SENSITIVE) is sensitive
 
 
 def test_the_command_is_safe_to_paste():

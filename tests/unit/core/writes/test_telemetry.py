@@ -23,6 +23,9 @@ PAIRS = [
         ("https://content.hotjar.io/?site_id=1", "Hotjar"),
         ("https://notify.bugsnag.com", "Bugsnag"),
         ("http://API.Segment.io:443/v1/t", "Segment"),
+        ("https://api.segment.io/v1/b", "Segment"),
+        ("https://www.facebook.com/tr/?id=1&ev=Purchase", "Meta Pixel"),
+        ("https://dc.services.visualstudio.com/v2/track", "Azure Application Insights"),
     ],
 )
 def test_what_the_vendors_libraries_send_is_known(url, vendor):
@@ -39,6 +42,7 @@ def test_what_the_vendors_libraries_send_is_known(url, vendor):
         "https://plausible.io/api/v1/sites",
         "https://analytics.google.com/analytics/app/data/v2/admin",
         "https://api.mixpanel.com/engage",
+        "https://www.facebook.com/api/graphql/",
         "https://api.bugsnag.com/",
         "https://browser-intake-us9-datadoghq.com/api/v2/rum",
         "https://bam.nr-data.net/1/..",
