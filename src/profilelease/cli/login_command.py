@@ -14,6 +14,7 @@ from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.logins import MAX_COMMAND_S
 from profilelease.host import signals
 
+WAIT_S = 5.0  # for a check of another process to end
 SPARE_S = 60.0  # the command is ended first: a lease that ran out would be an incident
 
 
@@ -37,7 +38,12 @@ class LoginCommand:
 def _run(name: str, command: Sequence[str]) -> str | None:
     # Even the program's name stays out of the store.
     acquisition = Acquisition(
-        program="check", profile=name, purpose="login", logs_in=True, max_runtime=MAX_COMMAND_S + SPARE_S
+        program="check",
+        profile=name,
+        purpose="login",
+        logs_in=True,
+        wait=WAIT_S,
+        max_runtime=MAX_COMMAND_S + SPARE_S,
     )
     lease, succeeded = acquisition.begin(), False
     try:

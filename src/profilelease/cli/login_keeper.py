@@ -1,6 +1,7 @@
 """What `check` does for one profile: check it, log it in if it is logged out, and check it again."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
@@ -10,10 +11,12 @@ from profilelease.client.login_check import check_login
 from profilelease.core import hints, logins
 from profilelease.core.change import Situation
 from profilelease.core.errors import Busy, NeedsLogin, ProfileLeaseError
+from profilelease.core.login_schedule import is_just_confirmed
 from profilelease.core.records import LoginStatus, Profile
 from profilelease.core.terms import MAX_SPAN_S
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import prepare
+from profilelease.fleet.login_turns import Turns
 
 BRIEF_WAIT_S = 5.0
 
@@ -25,6 +28,11 @@ class Result(Struct, frozen=True, kw_only=True):
     status: LoginStatus
     reason: str
     repaired: bool = False  # the login command ran, and the profile is back in use
+
+    @property
+    def sentence(self) -> str:
+        status = "logged in again" if self.repaired else self.status.replace("_", " ")
+        return f"{self.profile}: {status}. {self.reason}"
 
 
 class Untold(Result, frozen=True):
@@ -38,6 +46,7 @@ class LoginKeeper:
         self._fleet, self._command = fleet, command
         self._lock = threading.Lock()
         self._running: set[LoginCommand] = set()
+        self._going_first: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)  # by check
         self._stopped = False
 
     def stop(self) -> None:
@@ -66,6 +75,8 @@ class LoginKeeper:
             if not is_due(s):
                 return None
             prepare.check_reachable(self._fleet, seen)  # far cheaper than to hear it from a guard
+            if self._command and is_just_confirmed(s) and not Turns(self._fleet.store, seen).ahead_of(seen):
+                return self._repair_in_turn(name)
             return self._check_and_repair(s, 0)
         except Busy:
             return None
@@ -86,10 +97,7 @@ class LoginKeeper:
         if result.status is LoginStatus.UNKNOWN:  # no password goes to a site in trouble
             return _untold(profile, result.reason)
         if result.status is LoginStatus.LOGGED_OUT and self._command:
-            try:
-                return self._repair(name)
-            except ProfileLeaseError as error:
-                return Untold(profile=name, status=result.status, reason=str(error))
+            return self._repair_in_turn(name)
         return result
 
     def _check(self, s: Situation, wait_s: float) -> Result | None:
@@ -102,7 +110,23 @@ class LoginKeeper:
             if wait_s and self._fleet.store.read(name).profile.login.checked_at != checked_at:
                 return None
             raise
+        if found.status == LoginStatus.OK:
+            Turns(self._fleet.store, s.profile).note_pass()
         return Result(profile=name, status=LoginStatus(found.status), reason=found.reason)
+
+    def _repair_in_turn(self, name: str) -> Result:
+        store = self._fleet.store
+        try:
+            turns = Turns(store, profile := store.read(name).profile)
+            if turns.applies_to(profile):
+                with self._going_first[turns.key]:  # the attempt that is under way may free this one
+                    s = store.read(name)
+                    if turns.applies_to(s.profile) and s.now >= logins.next_attempt_at(s.profile):
+                        first = turns.take(s)
+                        return self._recorded(name, [_after(first)]) if first else self._repair(name)
+            return self._repair(name)
+        except ProfileLeaseError as error:
+            return Untold(profile=name, status=LoginStatus.LOGGED_OUT, reason=str(error))
 
     def _repair(self, name: str) -> Result:
         store, notes = self._fleet.store, list[str | None]()
@@ -137,6 +161,10 @@ class LoginKeeper:
         reason = str(logins.needs_login(profile)) if logins.has_given_up(profile) else login.reason
         text = " ".join(filter(None, [*notes, reason]))
         return Result(profile=name, status=login.status, reason=text, repaired=ran and not login.logged_out)
+
+
+def _after(first: str) -> str:
+    return f"No login page was seen, so the site may have changed. Only '{first}' is tried, until the check passes."
 
 
 def _untold(profile: Profile, reason: str) -> Result:

@@ -348,16 +348,17 @@ def save_screenshot(change: Change, token: int, sealed: bytes, age_s: float = 0.
 def save_snapshot(change: Change, snapshot: Snapshot, publish: bool) -> None:
     """Record a snapshot. Publishing moves the pointer that other hosts follow."""
     profile = change.profile
-    current, login = profile.snapshot, profile.login.status
-    if (
-        profile.lease and profile.lease.purpose is Purpose.MAINTENANCE
-    ):  # they may be other files, just restored
-        login = current.login if current and current.id == snapshot.id else LoginStatus.UNKNOWN
-    snapshot = replace(snapshot, at=change.now, token=profile.token, login=login)
-    unchanged = current and (current.id, current.clean, current.login) == (
+    current, lease = profile.snapshot, profile.lease
+    checked = current.checked if current and current.id == snapshot.id else LoginStatus.UNKNOWN
+    if lease and lease.checked and lease.token == profile.token and snapshot.clean:
+        checked = lease.checked
+    snapshot = replace(
+        snapshot, at=change.now, token=profile.token, checked=checked, login=LoginStatus.UNKNOWN
+    )
+    unchanged = current and (current.id, current.clean, current.checked) == (
         snapshot.id,
         snapshot.clean,
-        snapshot.login,
+        checked,
     )
     if not unchanged or snapshot.reason == BEFORE_RESTORE:  # retention keeps that one by its record
         change.snapshot = snapshot
@@ -382,8 +383,7 @@ def release(change: Change) -> None:
     visited = lease.purpose is Purpose.VISIT and lease.reached_network
     if worked or visited:
         logins.forget_attempts(change)
-    if visited:
-        logins.assume_repaired(change, "A person has had it open.")
+    logins.after_visit(change, lease)
     logins.excuse_attempt(change)
     change.keep_gap()
     change.move("released", State.AVAILABLE if worked else lease.came_from)

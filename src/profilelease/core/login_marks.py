@@ -3,12 +3,21 @@
 from profilelease.core import logins
 from profilelease.core.change import Change
 from profilelease.core.leases import fenced
+from profilelease.core.login_check import Finding
 from profilelease.core.records import LoginStatus
 
 
 @fenced
 def login(change: Change, status: LoginStatus, reason: str) -> None:
     logins.record(change, status, reason)
+
+
+@fenced
+def check_ended(change: Change, found: Finding, is_last: bool) -> None:
+    """`is_last`: nothing uses the browser afterwards, so the finding holds for the lease's snapshot."""
+    logins.record_check(change, found)
+    if is_last:
+        change.set_lease(checked=found.status)
 
 
 @fenced

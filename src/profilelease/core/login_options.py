@@ -42,6 +42,15 @@ def selector(text: str) -> str:
     return text.strip()
 
 
+def page_text(text: str) -> str:
+    if not _is_short_line(text) or not text.strip():
+        raise InvalidInput(
+            f"The logged-in text must be one line of up to {MAX_TEXT_CHARS} characters. Give what the page shows, "
+            "such as the account's name."
+        )
+    return text.strip()
+
+
 def _may_be_css(text: str) -> bool:
     text, found = _LITERAL.sub("_", text), 1
     if _PLAYWRIGHTS_OWN.search(text):
@@ -71,3 +80,5 @@ def check_halves(options: Options) -> None:
             "A check needs both a page and the element that it shows when logged in. Give --check-url with "
             "--logged-in."
         )
+    if options.logged_in_text and not options.has_check:
+        raise InvalidInput("--logged-in-text is part of a check. Give --check-url and --logged-in too.")

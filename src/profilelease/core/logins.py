@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from profilelease.core import hints
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, NeedsLogin
-from profilelease.core.records import Login, LoginStatus, Profile, Purpose
+from profilelease.core.login_check import Finding
+from profilelease.core.records import Lease, Login, LoginStatus, Profile, Purpose
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import matches
 
@@ -16,33 +17,86 @@ PAUSES_S = (10.0, 30.0)  # after the first and the second failed attempt to log 
 MAX_ATTEMPTS = len(PAUSES_S) + 1  # so that no account is locked out
 MAX_COMMAND_S = 300.0  # for one attempt
 
+_UNPROVEN = (
+    "No login page was seen, and this check has never passed, so the check may be what is wrong. Correct it, "
+    "or log in and check again."
+)
+
 
 def record(change: Change, status: LoginStatus, reason: str) -> None:
     """What was just found out. Only a good login ends being logged out: an outage proves nothing."""
-    old = change.profile.login
+    old = replace(change.profile.login, checked_at=change.now, confirmed_at=None)
     if status is LoginStatus.OK:
         _back_in_use(change, Login(status=status, checked_at=change.now, reason=reason))
     elif status is LoginStatus.LOGGED_OUT:
         since = old.logged_out_since or change.now
-        new = replace(old, status=status, checked_at=change.now, reason=reason, logged_out_since=since)
-        change.set(login=replace(new, attempt_pending=False))
+        change.set(
+            login=replace(old, status=status, reason=reason, logged_out_since=since, attempt_pending=False)
+        )
         change.announces_login = not old.logged_out or (old.attempt_pending and has_given_up(change.profile))
-    elif old.logged_out:
-        change.set(login=replace(old, checked_at=change.now))
     else:
-        change.set(login=replace(old, status=status, checked_at=change.now, reason=reason))
+        change.set(login=old if old.logged_out else replace(old, status=status, reason=reason))
     if (status, reason) != (old.status, old.reason) or old.attempt_pending:
         change.note("login", status=status, reason=reason)
 
 
+def weighed(login: Login, found: Finding) -> Finding:
+    """A mistyped selector must not take a healthy account out of use."""
+    if found.inferred and login.check_unproven and not login.logged_out:
+        return Finding(LoginStatus.UNKNOWN, f"{found.reason} {_UNPROVEN}")
+    return found
+
+
+def record_check(change: Change, found: Finding) -> None:
+    record(change, found.status, found.reason)
+    if found.status is LoginStatus.LOGGED_OUT:
+        change.set(login=replace(change.profile.login, confirmed_at=change.now, inferred=found.inferred))
+
+
+def doubt_check(change: Change) -> None:
+    """The profile may hold a login, and has been given a check that nobody has tried."""
+    if change.profile.options.has_check:
+        change.set(login=replace(change.profile.login, check_unproven=True, confirmed_at=None))
+        if change.profile.login.status is LoginStatus.OK:
+            forget_status(change, "Its check was changed.")
+
+
+def forget_status(change: Change, reason: str) -> None:
+    """What was known is not of these files. A check is due at once, and otherwise the next task finds out."""
+    old = change.profile.login
+    _back_in_use(
+        change,
+        Login(
+            checked_at=None if change.profile.options.has_check else change.now,
+            reason=reason,
+            attempts=old.attempts,
+            tried_at=old.tried_at,
+            check_unproven=old.check_unproven,
+        ),
+    )
+    change.note("login", status=LoginStatus.UNKNOWN, reason=reason)
+
+
 def assume_repaired(change: Change, reason: str) -> None:
     """With no check to ask, the next task has to find out."""
-    old = change.profile.login
-    if old.logged_out and not change.profile.options.has_check:
-        _back_in_use(
-            change, Login(checked_at=change.now, reason=reason, attempts=old.attempts, tried_at=old.tried_at)
-        )
-        change.note("login", status=LoginStatus.UNKNOWN, reason=reason)
+    if change.profile.login.logged_out and not change.profile.options.has_check:
+        forget_status(change, reason)
+
+
+def after_visit(change: Change, lease: Lease) -> None:
+    """A person may have logged in, logged out, or changed to another account."""
+    login, options = change.profile.login, change.profile.options
+    if lease.purpose is not Purpose.VISIT or not lease.reached_network:
+        return
+    if lease.terms.outsider and options.logged_in_text and lease.checked is not LoginStatus.OK:
+        if not login.logged_out:
+            record(
+                change, LoginStatus.LOGGED_OUT, "A login link was used, and the check has not passed since."
+            )
+    elif lease.checked is None and login.logged_out and options.has_check:
+        change.set(login=replace(login, confirmed_at=None))
+    elif lease.checked is None and login.status is not LoginStatus.UNKNOWN:
+        forget_status(change, "A person has had it open.")
 
 
 def forget_attempts(change: Change) -> None:
@@ -83,7 +137,11 @@ def check_attempt(s: Situation) -> None:
 def begin_attempt(change: Change) -> None:
     """It counts from its start: a command that dies may have sent the password."""
     old = change.profile.login
-    change.set(login=replace(old, attempts=old.attempts + 1, tried_at=change.now, attempt_pending=True))
+    change.set(
+        login=replace(
+            old, attempts=old.attempts + 1, tried_at=change.now, attempt_pending=True, confirmed_at=None
+        )
+    )
     change.note("login_attempt", attempt=old.attempts + 1)
 
 
@@ -103,6 +161,7 @@ def after_failure(change: Change, cause: Cause, last_url: str | None) -> None:
         record(change, LoginStatus.LOGGED_OUT, f"A task failed on the login page, {last_url}.")
     if lease.purpose is Purpose.LOGIN and not change.profile.options.has_check:
         end_attempt(change, succeeded=False)
+    after_visit(change, lease)
     excuse_attempt(change)
 
 

@@ -47,8 +47,10 @@ def keep_snapshots(
     taken = [(number, stored[number].at, stored[number].clean) for number in sorted(stored)]
     kept = keep(taken, now)
     kept.update([number for number, _, _ in taken if current and stored[number].id == current.id][-1:])
-    good = [number for number, _, clean in taken if clean and stored[number].login is LoginStatus.OK]
-    kept.update(good[-1:])
+    clean = [number for number, _, clean in taken if clean]
+    good = [number for number in clean if stored[number].checked is LoginStatus.OK]
+    # Until there is one, what an earlier release took for good stays: it may be.
+    kept.update((good or [number for number in clean if stored[number].login is LoginStatus.OK])[-1:])
     replaced = [
         number
         for number, at, _ in taken

@@ -7,6 +7,7 @@ from profilelease.core.change import Situation
 from profilelease.core.errors import UnknownProfile
 from profilelease.core.login_schedule import is_check_due, is_repair_due
 from profilelease.core.records import Profile
+from profilelease.fleet.login_turns import Turns
 from profilelease.host.clock import uptime_s
 from profilelease.store import console_queries, queries
 from profilelease.store.store import Store
@@ -55,8 +56,11 @@ class Schedule:
         self._next_check_s = self._next_round_s = self._next_logouts_s = 0.0
 
     def is_due(self, s: Situation) -> bool:
-        due = is_check_due(s, self._every_s) or (self._repairs and is_repair_due(s))
-        return due and s.profile in self._selection
+        return (is_check_due(s, self._every_s) and s.profile in self._selection) or self._is_repair_due(s)
+
+    def _is_repair_due(self, s: Situation) -> bool:
+        due = self._repairs and is_repair_due(s) and s.profile in self._selection
+        return due and not Turns(self._selection.store, s.profile).ahead_of(s.profile)
 
     def next(self) -> str | None:
         """A profile that is due now. Repairs come first, and are not spread out."""
@@ -73,7 +77,7 @@ class Schedule:
             if len(page) == LOGOUTS_AT_ONCE:
                 since, last = page[-1]
                 self._last_logout = (since, last.profile.name)
-            self._logouts = [s for _, s in page[::-1] if is_repair_due(s) and s.profile in self._selection]
+            self._logouts = [s for _, s in page[::-1] if self._is_repair_due(s)]
         return self._logouts.pop() if self._logouts else None
 
     def _next_check(self) -> Situation | None:

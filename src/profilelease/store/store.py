@@ -144,6 +144,14 @@ class Store:
             known = self.fact(name)
         return str(known)
 
+    def replace_fact(self, name: str, old: str | None, new: str) -> str:
+        """Unless someone else has changed it from `old`. Returns what it is."""
+        if old is not None:
+            self.database.commit(
+                [("UPDATE facts SET value = ? WHERE name = ? AND value = ?", (new, name, old))]
+            )
+        return self.establish(name, new)
+
 
 def _patiently(action: Callable[[], T], deadline_s: float) -> T:
     while True:

@@ -1,6 +1,5 @@
 """A screen in which a person acts: input, addresses and dialogs."""
 
-import asyncio
 import itertools
 from typing import assert_never
 from urllib.parse import urlsplit
@@ -28,12 +27,11 @@ class ControlledScreen(Screen):
         self._dialogs: dict[str, Fields] = {}  # by tab, the oldest first
         self._dialog_ids = itertools.count(1)
         self._navigation: tuple[int | None, str, str] = (None, "", "")  # the last one asked for: id, tab, URL
-        self._at_rest = asyncio.Event()
-        self._at_rest.set()
 
-    async def at_rest(self) -> None:
-        """Wait until no tab is loading."""
-        await self._at_rest.wait()
+    @property
+    def loading(self) -> list[str]:
+        """The addresses of the pages that are on their way. One that waits for a dialog's answer is not."""
+        return [tab.loading for tab in self._tabs.values() if tab.loading and tab.id not in self._dialogs]
 
     async def perform(self, gesture: live_input.Gesture) -> None:
         """Input is not waited for: while a dialog is open, the browser answers none."""
@@ -112,10 +110,6 @@ class ControlledScreen(Screen):
     def _update(self, tab: Tab, url: str, *, is_new: bool) -> bool:
         """A new tab is wanted at once, as a login's popup must be. `url` may be one that it has yet to reach."""
         return is_new
-
-    def _tell_tabs(self) -> None:
-        super()._tell_tabs()
-        (self._at_rest.clear if any(tab.loading for tab in self._tabs.values()) else self._at_rest.set)()
 
     async def _ask(self, tab: str, params: Fields) -> None:
         if tab not in self._tabs:  # nobody may see it, and it could hold up a tab that is seen

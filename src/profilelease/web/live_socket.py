@@ -1,4 +1,4 @@
-"""The live browser's WebSocket. The lease lasts as long as it does, and then until its writes are answered."""
+"""The live browser's WebSocket. The lease lasts as long as it does, and then until the site has answered."""
 
 import asyncio
 import contextlib
@@ -15,6 +15,7 @@ from websockets.exceptions import InvalidHandshake, InvalidStatus
 
 from profilelease.core.errors import BrowserUnavailable, ProfileLeaseError
 from profilelease.core.records import LoginStatus
+from profilelease.core.writes.requests import redact
 from profilelease.fleet.context import Fleet
 from profilelease.web import live_cdp, live_input, request_checks
 from profilelease.web.context import Name, Reviewer, TheFleet, TheVisits
@@ -24,12 +25,11 @@ from profilelease.web.visits import ANSWER_WAIT_S, MAX_VISIT_S, Visit, Visits
 
 IDLE_S = 15 * 60
 LAUNCH_TIMEOUT_S = 70
-LOAD_WAIT_S = 5  # for the page that an answer leads to, which may be the one that sets a login's cookie
 ASK_AGAIN_S = 0.25
 
 _AFTER_CHECK = {
     LoginStatus.OK: "The account is logged in. There is nothing more to do.",
-    LoginStatus.LOGGED_OUT: "The account is still logged out. Open the browser again to log in.",
+    LoginStatus.LOGGED_OUT: "The account is not logged in. Open the browser again to log in.",
     LoginStatus.UNKNOWN: "The site did not show whether the account is logged in.",
 }
 # An error may name the server's folders, its proxies and its people.
@@ -62,7 +62,8 @@ async def serve(socket: WebSocket, fleet: Fleet, visits: Visits, name: str, gues
             async with visits.begin(name, guest.name, outsider=guest.outsider) as visit:
                 profile = (await run_in_threadpool(fleet.store.read, name)).profile
                 if await _show(viewer, visit, guest) and profile.options.has_check:
-                    visit.checks_login = guest.outsider or profile.login.logged_out
+                    needed = guest.outsider or profile.login.logged_out
+                    visit.checks_login = needed or await _is_worth_a_check(fleet, name, visit)
                 doing = "Checking the login" if visit.checks_login else "Saving the cookies"
                 viewer.tell("closing", text=f"{doing} and giving the profile back…")
         except ProfileLeaseError as error:
@@ -71,20 +72,31 @@ async def serve(socket: WebSocket, fleet: Fleet, visits: Visits, name: str, gues
             viewer.last_word = {"is": "failed", "text": _FOR_OUTSIDERS if guest.outsider else str(error)}
             return None
         viewer.last_word = _last_word(visit)
-        return visit.login
+        return visit.login.status if visit.login else None
+
+
+async def _is_worth_a_check(fleet: Fleet, name: str, visit: Visit) -> bool:
+    """Without one, the status of a profile whose browser was used becomes `unknown`."""
+    if visit.makes_way or visit.unanswered or visit.loading:
+        return False
+    lease = (await run_in_threadpool(fleet.store.read, name)).profile.lease
+    return bool(lease and lease.reached_network)
 
 
 def _last_word(visit: Visit) -> dict[str, object]:
     kind, sentences = "ended", [visit.why_over]
     if visit.login:
         kind = "checked"
-        sentences.append(_AFTER_CHECK[LoginStatus(visit.login)])
+        sentences.append(_AFTER_CHECK[LoginStatus(visit.login.status)])
     if visit.unanswered:
         kind = "failed"
         sentences.append(
             f"The site had not answered {visit.unanswered[0]}. See whether it took effect before you send it again."
         )
-    return {"is": kind, "text": " ".join(sentences), "final": visit.login == LoginStatus.OK}
+    elif visit.loading:
+        sentences.append(f"{visit.loading[0]} was still loading, so a login that it brings was not saved.")
+    is_good = bool(visit.login and visit.login.status == LoginStatus.OK)
+    return {"is": kind, "text": " ".join(sentences), "final": is_good}
 
 
 async def _show(viewer: Viewer, visit: Visit, guest: Guest) -> bool:
@@ -106,7 +118,7 @@ async def _show(viewer: Viewer, visit: Visit, guest: Guest) -> bool:
         viewer.tell("closing", text="Closing the browser…")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(ANSWER_WAIT_S):
-                await _wait_for_answers(viewer, screen, visit)
+                await first_of(_wait_for_answers(viewer, screen, visit), asyncio.wait(duties[:1]))
     return True
 
 
@@ -153,10 +165,12 @@ async def _keep_checking(viewer: Viewer, guest: Guest, visit: Visit) -> None:
 
 
 async def _wait_for_answers(viewer: Viewer, screen: ControlledScreen, visit: Visit) -> None:
-    """To cut a form off would leave its effect unknown, and would lose the cookie that its answer sets."""
-    while await visit.look_for_unanswered() and not viewer.hurried.is_set():
-        for write in visit.unanswered[:1]:
-            viewer.tell("closing", text=f"Waiting for the site to answer {write}…", waits=True)
+    """To cut a form off would leave its effect unknown, and any answer may bring the login's next cookie."""
+    while True:
+        was_loading, writes_open = visit.loading, await visit.look_for_unanswered()
+        visit.loading = [redact(url) for url in screen.loading]
+        if viewer.hurried.is_set() or not (writes_open or was_loading or visit.loading):
+            return
+        for awaited in (visit.unanswered or visit.loading)[:1]:
+            viewer.tell("closing", text=f"Waiting for the site to answer {awaited}…", waits=True)
         await asyncio.sleep(ASK_AGAIN_S)
-    if not visit.unanswered:
-        await first_of(screen.at_rest(), asyncio.sleep(LOAD_WAIT_S), viewer.hurried.wait())

@@ -10,9 +10,10 @@ from starlette.concurrency import run_in_threadpool
 
 from profilelease.client.acquisition import Acquisition
 from profilelease.client.lease import Lease, ask
-from profilelease.client.login_check import MAX_CHECK_S
-from profilelease.core.errors import Busy, LeaseLost
-from profilelease.core.records import Ruling
+from profilelease.client.login_check import MAX_CHECK_S, Finding
+from profilelease.core import hints
+from profilelease.core.errors import Busy, InvalidInput, LeaseLost
+from profilelease.core.records import Purpose, Ruling
 from profilelease.core.writes.offers import Offer
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.maintenance import restoring
@@ -39,8 +40,10 @@ class Visit:
         self.control = ""  # the guard's socket
         self.why_over = ""
         self.unanswered: list[str] = []  # the person's writes, at the last look
+        self.loading: list[str] = []  # and the pages that were on their way
+        self.makes_way = False  # for something that its person waits for
         self.checks_login = False  # before the lease is given back
-        self.login: str | None = None  # the status that this found
+        self.login: Finding | None = None  # what that found
         self.over = asyncio.Event()
         self.released = asyncio.Event()
 
@@ -56,10 +59,10 @@ class Visit:
         return bool(found and not found["settled"])
 
 
-def _check_login(lease: Lease) -> str | None:
+def _check_login(lease: Lease) -> Finding | None:
     """Under the visit's own lease, so that its limits hold and nothing can come between."""
     found = ask(lease._control, "checkLogin", {}, MAX_CHECK_S)
-    return found["status"] if found else None
+    return Finding(found["status"], found["reason"]) if found else None
 
 
 class Visits:
@@ -76,7 +79,9 @@ class Visits:
         return name in self._open
 
     @contextlib.asynccontextmanager
-    async def begin(self, name: str, person: str, *, outsider: bool = False) -> AsyncIterator[Visit]:
+    async def begin(
+        self, name: str, person: str, *, purpose: Purpose = Purpose.VISIT, outsider: bool = False
+    ) -> AsyncIterator[Visit]:
         """An `outsider` is trusted with the account, and not with the server's network."""
         await self._make_way(name, person, "You opened this profile in another page.")
         if other := self._open.get(name):
@@ -89,7 +94,7 @@ class Visits:
             acquisition = Acquisition(
                 program=f"{person} in the console",
                 profile=name,
-                purpose="visit",
+                purpose=purpose.value,
                 max_runtime=MAX_VISIT_S + 60 + ANSWER_WAIT_S + MAX_CHECK_S,
                 public_only=outsider and not self._allow_private,
                 outsider=outsider,
@@ -114,6 +119,7 @@ class Visits:
         """End this person's own visit, and wait for one that is ending. Someone else's is left alone."""
         visit = self._open.get(name)
         if visit and (visit.person == person or visit.over.is_set()):
+            visit.makes_way = True
             visit.stop(why)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(END_WAIT_S):
@@ -129,6 +135,17 @@ class Visits:
     async def restore(self, fleet: Fleet, name: str, snapshot_id: str, person: str) -> restoring.Restoration:
         await self._make_way(name, person, "The browser was closed for the restore.")
         return await run_in_threadpool(restoring.restore, fleet, name, snapshot_id, by=person)
+
+    async def check(self, fleet: Fleet, name: str, person: str) -> Finding:
+        if not (await run_in_threadpool(fleet.store.read, name)).profile.options.has_check:
+            advice = hints.command("set", name, "--check-url URL --logged-in CSS")
+            raise InvalidInput(f"Profile '{name}' has no check. Next: {advice}")
+        await self._make_way(name, person, "The browser was closed for the check.")
+        async with self.begin(name, person, purpose=Purpose.LOGIN) as visit:
+            visit.checks_login = True
+        if visit.login is None:
+            raise LeaseLost(f"The check of '{name}' was cut short. Try again.")
+        return visit.login
 
     async def learn(
         self, fleet: Fleet, name: str, urls: Sequence[str], seconds: float, person: str

@@ -5,10 +5,12 @@ from collections import defaultdict
 
 from profilelease.core import logins, registry
 from profilelease.core.change import Change
+from profilelease.core.login_check import Finding
 from profilelease.core.records import LoginStatus, Options
 from profilelease.fleet import login_rounds
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.login_rounds import Schedule, Selection
+from profilelease.fleet.login_turns import START_S, Turns
 
 CHECKED = Options(check_url="https://shop.example/me", logged_in="#me")
 
@@ -58,3 +60,36 @@ def test_every_logged_out_profile_is_reached_long_before_its_period_ends(monkeyp
             reached.update(iter(schedule.next, None))
 
     assert reached == set(names)
+
+
+def test_without_a_login_page_only_one_is_due_until_the_check_passes_somewhere():
+    now = 1000.0
+
+    def change(name, rule, *arguments):
+        def apply(s):
+            rule(made := Change(s), *arguments)
+            return made
+
+        store.update(name, apply)
+
+    def due():
+        return [name for name in names if schedule.is_due(store.read(name))]
+
+    with Fleet(clock=lambda: now) as fleet:
+        store = fleet.store
+        names = first, second, asked = add(store, 3)
+        for name in names:
+            change(name, logins.record_check, Finding(LoginStatus.LOGGED_OUT, "", inferred=name != asked))
+        schedule = Schedule(Selection(store, (), None), 3600, repairs=True)
+        turns = Turns(store, store.read(first).profile)
+        assert [turns.take(store.read(name)) for name in (first, second)] == [None, first]
+        assert due() == [first, asked]
+        now += START_S  # its process has died
+        assert due() == names
+
+        for _ in range(logins.MAX_ATTEMPTS):  # its password is wrong
+            change(first, logins.begin_attempt)
+            change(first, logins.record_check, Finding(LoginStatus.LOGGED_OUT, "", inferred=True))
+        assert due() == [asked]
+        turns.note_pass()
+        assert due() == [second, asked]

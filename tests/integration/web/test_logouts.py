@@ -8,6 +8,7 @@ from examples.shop import Response
 from profilelease.core import leases, login_marks, logins, registry, timeline
 from profilelease.core.change import Change
 from profilelease.core.health import Condition
+from profilelease.core.login_check import Finding
 from profilelease.core.records import LoginStatus, Purpose, Snapshot
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import webhooks
@@ -110,12 +111,14 @@ def test_show_offers_the_newest_good_snapshot_for_damaged_files():
             ("c", "ok", False),
             ("d", "unknown", True),
         ]:
-            found(fleet, "shop", status)
+            histories.apply(
+                fleet, "shop", token, login_marks.check_ended, Finding(LoginStatus(status), ""), True
+            )
             snapshot = Snapshot(id=name, clean=clean, reason="release", files=1, size_bytes=1, added_bytes=1)
             histories.apply(fleet, "shop", token, leases.save_snapshot, snapshot, True)
         histories.crash(fleet, "shop", token, directory=Condition.DAMAGED)
     assert "    profilelease restore shop b\n" in cli("show", "shop").stdout
-    assert [each["login"] for each in report("snapshots", "shop")] == ["unknown", "ok", "ok", "ok"]
+    assert [each["login"] for each in report("snapshots", "shop")] == ["unknown", "unknown", "ok", "ok"]
 
 
 def test_the_console_lists_logouts_apart_from_reviews(database):  # noqa: F811

@@ -3,19 +3,28 @@
 import pytest
 
 from profilelease import Busy, NeedsLogin
-from profilelease.core import incidents, leases, login_marks, logins, progress, registry, retention, verdicts
+from profilelease.core import incidents, leases, login_marks, logins, progress, registry, verdicts
+from profilelease.core.change import Change
 from profilelease.core.incidents import Ending
-from profilelease.core.login_check import Sight, judge
+from profilelease.core.login_check import Finding, Sight, judge, shows
 from profilelease.core.records import Evidence, LoginStatus, Purpose, Recoverer, Snapshot, StoredCheckpoint
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
 from profilelease.fleet.context import new_id
+from profilelease.fleet.reporting.snapshot_views import list_snapshots
+from profilelease.fleet.snapshots import taking
 from profilelease.store import queries
 from tests.support import stores
 from tests.unit.core.test_tasks import CART, PAY, Play
 
 OK, OUT, UNKNOWN = LoginStatus
 CHECK = {"check_url": "https://shop.example/account", "logged_in": "#account"}
+
+
+def snapshot(number, **marks):
+    return Snapshot(
+        id=str(number), at=number, clean=True, reason="", files=1, size_bytes=1, added_bytes=1, **marks
+    )
 
 
 class Logins(Play):
@@ -29,8 +38,17 @@ class Logins(Play):
 
     def check(self, status, **wanted):
         self.grant(None, purpose=Purpose.LOGIN, **wanted)
-        self.write(login_marks.login, status, "It was seen.")
+        self.write(login_marks.check_ended, Finding(status, "It was seen."), True)
+        self.release()
+
+    def release(self):
+        """With a snapshot of new files."""
+        self.write(leases.save_snapshot, snapshot(self.token), True)
         self.write(leases.release)
+
+    def visit(self, **wanted):
+        self.grant(None, purpose=Purpose.VISIT, **wanted)
+        self.write(progress.first_request, "https://shop.example/")
 
     def log_in(self, succeeded=True):
         self.grant(None, purpose=Purpose.LOGIN, logs_in=True)
@@ -206,29 +224,61 @@ def test_a_resting_profile_is_busy_until_its_time(asked, play):
     play.grant("next")
 
 
-def test_retention_keeps_the_newest_snapshot_with_a_good_login():
-    def snapshot(number, login):
-        return Snapshot(
-            id=str(number),
-            at=number,
-            clean=True,
-            reason="",
-            files=1,
-            size_bytes=1,
-            added_bytes=1,
-            login=login,
-        )
-
-    stored = {number: snapshot(number, OK if number < 3 else OUT) for number in range(20)}
-    assert retention.keep_snapshots(stored, stored[19], [], now=1e9) == {2, 15, 16, 17, 18, 19}
-
-
-@pytest.mark.parametrize(("purpose", "login"), [(Purpose.LOGIN, OK), (Purpose.MAINTENANCE, UNKNOWN)])
-def test_a_snapshot_has_the_logins_status_unless_its_files_may_have_been_restored(purpose, login, play):
+def test_only_the_files_that_a_check_saw_are_marked_and_they_outlast_many_tasks(play):
     play.check(OK)
-    play.grant(None, purpose=purpose)
-    taken = Snapshot(id="1", clean=True, reason="", files=1, size_bytes=1, added_bytes=1)
-    assert play.write(leases.save_snapshot, taken, True).snapshot.login is login
+    good = play.profile.snapshot
+    for number in range(14):
+        play.grant(f"task-{number}")
+        play.write(login_marks.check_ended, Finding(OK, "Its task goes on afterwards."), False)
+        play.write(progress.finish)
+        play.release()
+
+    assert [each.id for each in list_snapshots(play.fleet, "a") if each.login is OK] == [good.id]
+    dropped, needed = taking.surplus(play.fleet, play.profile)
+    assert (len(dropped), good.id in needed) == (9, True)
+
+
+def test_an_earlier_releases_mark_is_not_shown_but_keeps_its_snapshot_until_a_check_passes(play):
+    def store_as_released(s):
+        change = Change(s)
+        change.snapshot = snapshot(0, login=OK)
+        change.note("snapshot")
+        return change
+
+    play.update(store_as_released)
+    for _ in range(6):
+        play.check(UNKNOWN)
+    assert {each.login for each in list_snapshots(play.fleet, "a")} == {UNKNOWN}
+    assert "0" in taking.surplus(play.fleet, play.profile)[1]
+    play.check(OK)
+    assert "0" not in taking.surplus(play.fleet, play.profile)[1]
+
+
+@pytest.mark.parametrize("end", [Logins.release, Logins.crash])
+@pytest.mark.parametrize(("by_link", "status"), [(False, UNKNOWN), (True, OUT)])
+def test_a_visit_that_no_check_ends_leaves_no_good_status(end, by_link, status, play):
+    stores.configure("a", logged_in_text="Ann")
+    play.check(OK)
+    play.visit(terms=Terms(outsider=by_link))
+    end(play)
+    assert play.profile.login.status is status
+
+
+@pytest.mark.parametrize(
+    ("page", "text", "is_shown"),
+    [
+        ("Hello, ANN\xa0 Lee.", "Ann Lee", True),
+        ("Ann's orders", "Ann", True),
+        ("<ann@shop.example>", "ann", True),
+        ("山田様の注文", "山田", True),
+        ("Joanne", "Ann", False),
+        ("shop-10", "shop-1", False),
+        ("Ann-Marie", "Ann", False),
+        ("jo.ann@shop.example", "ann@shop.example", False),
+    ],
+)
+def test_the_text_counts_only_as_whole_words(page, text, is_shown):
+    assert shows(page, text) is is_shown
 
 
 LOADED = {"status": 200, "loading": False, "quiet_s": 5}
@@ -244,6 +294,11 @@ LOADED = {"status": 200, "loading": False, "quiet_s": 5}
         (LOADED | {"asks_to_log_in": True, "quiet_s": 2}, OUT),
         (LOADED | {"asks_to_log_in": True, "loading": True}, None),
         (LOADED | {"asks_to_log_in": True, "loading": True, "waited_s": 20}, OUT),
+        (LOADED | {"asks_to_log_in": True, "loading": True, "undecided": True, "waited_s": 20}, UNKNOWN),
+        (LOADED | {"robot_test": True, "status": 401}, UNKNOWN),
+        (LOADED | {"lost_script": "the CDN is down"}, UNKNOWN),
+        (LOADED | {"lost_script": "an advert is blocked", "led_to_login": True}, OUT),
+        (LOADED | {"found": True, "lacks_text": True}, OUT),
         (LOADED | {"quiet_s": 2}, None),
         (LOADED | {"loading": True}, None),
         (LOADED | {"loading": True, "waited_s": 20}, UNKNOWN),

@@ -82,8 +82,7 @@ class _Report:
             lead = ("[" if self._is_empty else ",") if self._as_array else ""
             click.echo(lead + json.dumps(msgspec.to_builtins(result)))
         else:
-            status = "logged in again" if result.repaired else result.status.replace("_", " ")
-            print_line(f"{result.profile}: {status}. {result.reason}")
+            print_line(result.sentence)
         self._is_empty = False
 
     def close(self) -> None:

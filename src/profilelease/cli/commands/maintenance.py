@@ -58,12 +58,14 @@ def restore(name: str, snapshot_id: str, as_json: bool) -> None:
     from profilelease.fleet.maintenance import restoring
 
     with progress("Restoring") as advance:
-        done = restoring.restore(open_fleet(), name, snapshot_id, advance, by=user_name())
+        done = restoring.restore(fleet := open_fleet(), name, snapshot_id, advance, by=user_name())
     for warning in done.warnings:
         tell(warning)
     if as_json:
         return print_json(done)
     print_line(f"{name} is back at snapshot {done.id}.")
+    if fleet.store.read(name).profile.options.has_check:
+        print_line(f"Its login is unknown until the next check: {hints.command('check', name)}")
     if done.replaced:
         print_line(f"To undo it: {hints.command('restore', name)} {done.replaced}")
     if done.state == "manual_review":

@@ -42,16 +42,16 @@ def open_window(name: str, url: str | None) -> None:
     if not result.get("done"):
         raise SystemExit(1)
     try:
-        _check_if_logged_out(name)
+        _check_login(name)
     except ProfileLeaseError as error:
         tell(f"Its login could not be checked. {error}")
 
 
-def _check_if_logged_out(name: str) -> None:
+def _check_login(name: str) -> None:
     from profilelease.cli.login_keeper import LoginKeeper
+    from profilelease.core.login_schedule import is_worth_a_check
 
     fleet = open_fleet()
     profile = fleet.store.read(name).profile
-    if profile.options.has_check and profile.login.logged_out:
-        result = LoginKeeper(fleet, ()).now(profile)
-        tell(f"{name} is {'logged in' if result.status == 'ok' else 'still out of use'}. {result.reason}")
+    if profile.options.has_check and (profile.login.logged_out or is_worth_a_check(profile)):
+        tell(LoginKeeper(fleet, ()).now(profile).sentence)

@@ -63,7 +63,7 @@ def restore(
             ) from error
         prepare.lock_and_update(holder, fetch=False)
         holder.commit(leases.record_event, "restored", {"id": chosen.id, "replaced": replaced, "by": by})
-        holder.commit(leases.fenced(logins.assume_repaired), "A snapshot was restored.")
+        holder.commit(leases.fenced(logins.forget_status), "A snapshot was restored.")
         warnings = _publish(holder, chosen)
     if is_former:
         warnings.append(

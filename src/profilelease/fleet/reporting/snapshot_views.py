@@ -24,7 +24,7 @@ class SnapshotView(Struct, frozen=True, kw_only=True):
     size_bytes: int
     added_bytes: int
     skipped: tuple[str, ...]
-    login: LoginStatus  # as it was known when the snapshot was taken
+    login: LoginStatus  # what a check found on these files
 
 
 def list_snapshots(fleet: Fleet, name: str) -> list[SnapshotView]:
@@ -47,7 +47,7 @@ def list_snapshots(fleet: Fleet, name: str) -> list[SnapshotView]:
             size_bytes=snapshot.size_bytes,
             added_bytes=snapshot.added_bytes,
             skipped=snapshot.skipped,
-            login=snapshot.login,
+            login=snapshot.checked,
         )
         for number, snapshot in numbered.items()
     ]

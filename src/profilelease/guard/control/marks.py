@@ -91,15 +91,16 @@ class Marks:
             self._under_way.remove(method)
 
     async def check_login(self, *, leave_open: bool) -> Message:
-        """Run the profile's check, and record what it found."""
+        """Run the profile's check, and record what it found. `leave_open`: the lease ends next."""
         pipe = (await self._browser.start()).pipe
-        status, reason, tab = await login_check.check(pipe, self._holder.profile.options)
+        found, tab = await login_check.check(pipe, self._holder.profile.options, ())
         await self._browser.wait_for_writes()  # the page may be refreshing its token
         await self._browser.save_cookies()
         if not leave_open:
             pipe.notify("Target.closeTarget", {"targetId": tab})
-        await self._store_writer.commit(login_marks.login, status, reason)
-        return {"status": status, "reason": reason}
+        found = logins.weighed(self._holder.profile.login, found)
+        await self._store_writer.commit(login_marks.check_ended, found, leave_open)
+        return {"status": found.status, "reason": found.reason}
 
     async def _get_lease(self, params: Message) -> Message | None:
         await self._store_writer.commit(leases.check_token)

@@ -4,6 +4,8 @@ from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 
+from profilelease.core.records import LoginStatus
+from profilelease.core.timeline import LOGIN_WORDS
 from profilelease.fleet import approvals
 from profilelease.fleet.profiles import registration
 from profilelease.fleet.reporting import console_views, snapshot_views, views
@@ -50,11 +52,23 @@ def make_login_link(request: Request, me: Reviewer, fleet: TheFleet, name: Name)
     return redirect(request, Result("Made a login link, which ends any earlier one.", data=link))
 
 
+@router.post("/profiles/{name}/check")
+async def check_now(
+    request: Request, me: Reviewer, fleet: TheFleet, visits: TheVisits, name: Name
+) -> Response:
+    found = await visits.check(fleet, name, me.name)
+    status = LoginStatus(found.status)
+    text = f"{LOGIN_WORDS[status].capitalize()}. {found.reason}"
+    return redirect(request, Result(text, "good" if status is LoginStatus.OK else "warn"))
+
+
 @router.post("/profiles/{name}/restore")
 async def restore(
     request: Request, me: Admin, fleet: TheFleet, visits: TheVisits, name: Name, snapshot: Text
 ) -> Response:
     done = await visits.restore(fleet, name, snapshot, me.name)
     kept = [f"The files as they were are in snapshot {done.replaced}."] if done.replaced else []
-    text = " ".join([f"Restored snapshot {done.id}.", *kept, *done.warnings])
+    text = " ".join(
+        [f"Restored snapshot {done.id}, so the login's status is unknown.", *kept, *done.warnings]
+    )
     return redirect(request, Result(text, "warn" if done.warnings else "good"))
