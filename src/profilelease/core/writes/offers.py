@@ -134,14 +134,14 @@ def _pattern(write: Write, open_ids: Varying) -> str:
     return "".join(text + each for text, each in zip(shape[2], [*filled, ""], strict=True))
 
 
-def narrowest(write: Write, open_ids: Varying) -> list[Rule]:
+def narrowest(write: Write, open_ids: Varying | None = None) -> list[Rule]:
     """The rules that together cover it, and little else. Empty if no rule can."""
     if write.websocket:
         host, _, port = write.url.rpartition(":")
         address = f"[{host}]:{port}" if ":" in host else write.url
         rules = [Rule(Risk.HARMLESS, f"{'ws' if port == '80' else 'wss'}://{address}")]
     elif re.fullmatch(r"https?://[^/]+/.*", endpoint(write)) and not _hides_operation(write):
-        pattern = _pattern(write, open_ids)
+        pattern = _pattern(write, open_ids or varying([write]))
         names = write.operations or (NO_OPERATION,)
         rules = [Rule(Risk.HARMLESS, pattern, None, write.method, name) for name in names]
     else:
