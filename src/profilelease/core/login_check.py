@@ -56,7 +56,8 @@ class Row(NamedTuple):
 
 
 def is_robot_test(headers: Mapping[str, str]) -> bool:
-    return any(value.lower() in _ROBOT_TEST_HEADERS.get(name.lower(), ()) for name, value in headers.items())
+    """Their names are in lower case."""
+    return any(value.lower() in _ROBOT_TEST_HEADERS.get(name, ()) for name, value in headers.items())
 
 
 def leads_to_login(check_url: str, url: str) -> bool:
@@ -106,7 +107,7 @@ TABLE = (
         cause=lambda s: s.trouble),
     Row(lambda s: s.asks_to_log_in and not (s.found or s.trouble or s.robot_test) and _stays(s), _OUT,
         "The check page asks to log in"),
-    Row(lambda s: _has_loaded(s) and (s.led_to_login or s.status == 401), _OUT,
+    Row(lambda s: (s.led_to_login or s.status == 401) and s.quiet_s >= QUIET_S and _stays(s), _OUT,
         "The check page leads to a login page"),
     Row(lambda s: _has_loaded(s) and s.lost_script, _UNKNOWN, "A script from another site failed",
         cause=lambda s: s.lost_script),

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -110,6 +111,8 @@ class _Request(NamedTuple):
     is_script: bool
     own: bool  # to the page's site, or with its credentials
     answered: bool = False  # its body is on its way
+    left_bytes: float = math.inf  # a body that the page does not read is never said to have finished
+    compressed: bool = False
 
 
 class _Traffic:
@@ -153,6 +156,8 @@ class _Traffic:
             return
         elif method == "Network.responseReceived":
             self._answered(key, params["response"])
+        elif method == "Network.dataReceived":
+            self._received(key, params["encodedDataLength" if self._open[key].compressed else "dataLength"])
         elif method == "Network.loadingFinished":
             del self._open[key]
         elif method == "Network.loadingFailed":
@@ -172,16 +177,28 @@ class _Traffic:
             self._followed.add(key)
 
     def _answered(self, key: str, response: dict[str, Any]) -> None:
-        request, status, headers = self._open.pop(key), response["status"], response["headers"]
+        request, status = self._open.pop(key), response["status"]
+        headers = {name.lower(): value for name, value in response["headers"].items()}
         self.robot_test |= request.own and login_check.is_robot_test(headers)
         if key == self._page_request:
             self.status, self.changed_s = status, uptime_s()
             self.robot_test |= status == 202
         elif status == 429 or status >= 500:
-            readable = "access-control-allow-origin" in map(str.lower, headers)  # so it may be the site's API
+            readable = "access-control-allow-origin" in headers  # so it may be the site's API
             self._note(request, f"{redact(request.url)} answered {status}", counts=request.own or readable)
-        elif request.own and status < 300 and response["mimeType"] != "text/event-stream":
-            self._open[key] = request._replace(answered=True)
+        elif request.own and status == 200 and response["mimeType"] != "text/event-stream":
+            size = headers.get("content-length", "")
+            self._open[key] = request._replace(
+                answered=True,
+                left_bytes=float(size) if size.isdecimal() else math.inf,
+                compressed="content-encoding" in headers,
+            )
+            self._received(key, 0)
+
+    def _received(self, key: str, size_bytes: int) -> None:
+        request = self._open.pop(key)
+        if request.left_bytes > size_bytes:
+            self._open[key] = request._replace(left_bytes=request.left_bytes - size_bytes)
 
     def _failed(self, key: str, params: dict[str, Any]) -> None:
         request = self._open.pop(key)
