@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from profilelease.core.errors import InvalidInput
-from profilelease.web import live_input
+from profilelease.web import live_calls, live_input
 from profilelease.web.live_cdp import Cdp, Fields
 from profilelease.web.live_screen import BLANK, MAX_URL_CHARS, PAGES, Screen, Tab
 from profilelease.web.live_viewer import Viewer
@@ -27,14 +27,18 @@ class ControlledScreen(Screen):
         self._dialogs: dict[str, Fields] = {}  # by tab, the oldest first
         self._dialog_ids = itertools.count(1)
         self._navigation: tuple[int | None, str, str] = (None, "", "")  # the last one asked for: id, tab, URL
+        self._calls = live_calls.OpenCalls()
 
     @property
     def loading(self) -> list[str]:
-        """The addresses of the pages that are on their way. One that waits for a dialog's answer is not."""
-        return [tab.loading for tab in self._tabs.values() if tab.loading and tab.id not in self._dialogs]
+        """The addresses of the pages and calls that are on their way. A page with an open dialog is not."""
+        pages = [tab.loading for tab in self._tabs.values() if tab.loading and tab.id not in self._dialogs]
+        return pages + ([] if self._dialogs else self._calls.urls)
 
     async def perform(self, gesture: live_input.Gesture) -> None:
         """Input is not waited for: while a dialog is open, the browser answers none."""
+        if not (isinstance(gesture, live_input.Mouse) and gesture.type in ("mouseMoved", "mouseWheel")):
+            self._calls.prompt()
         match gesture:
             case live_input.Mouse() | live_input.Key():
                 fields = msgspec.to_builtins(gesture)
@@ -68,7 +72,12 @@ class ControlledScreen(Screen):
         await super()._hear(message)
         method, params = message.get("method"), message.get("params", {})
         key = next((tab for tab, each in self._sessions.items() if each == message.get("sessionId")), "")
-        if method == "Target.attachedToTarget":
+        if method and method.startswith("Network."):
+            if key in self._tabs and self._tabs[key].loading:
+                self._calls.prompt()
+            self._calls.hear(key, method, params)
+        elif method == "Target.attachedToTarget":
+            await self._cdp.post("Network.enable", live_calls.FOLLOW, params["sessionId"])
             # A page that arrives before the first has taken effect is never announced, so the second asks.
             for command in ("Page.enable", "Page.getFrameTree", "Runtime.runIfWaitingForDebugger"):
                 await self._cdp.post(command, session=params["sessionId"])
@@ -85,6 +94,8 @@ class ControlledScreen(Screen):
             self._note_reply(message)
         elif (tab := self._tabs.get(key)) and _note_progress(tab, method, params):
             self._tell_tabs()
+            if method == "Page.frameNavigated":
+                self._calls.forget(key)
             if method == "Page.frameNavigated" and key == self._shown:
                 await self._start_frames()  # a tab that was between two pages may have refused to
 
@@ -110,6 +121,10 @@ class ControlledScreen(Screen):
     def _update(self, tab: Tab, url: str, *, is_new: bool) -> bool:
         """A new tab is wanted at once, as a login's popup must be. `url` may be one that it has yet to reach."""
         return is_new
+
+    def _drop_tab(self, tab: str) -> None:
+        self._calls.forget(tab)
+        super()._drop_tab(tab)
 
     async def _ask(self, tab: str, params: Fields) -> None:
         if tab not in self._tabs:  # nobody may see it, and it could hold up a tab that is seen
