@@ -1,0 +1,119 @@
+"""Judges a case by what its site saw, and by what its queue was told. It shares no code with the product."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import NamedTuple
+
+from tests.proof.generated.choices import Case
+
+
+class Harm(StrEnum):
+    LOST = "done without its effect"
+    TWICE = "a second effect"
+    ENDLESS = "the task never ends"
+    NEEDLESS = "a needless failure or review"
+    HINDERED = "a page's own write never arrived"
+
+
+class Limit(NamedTuple):
+    """A combination that the guard cannot see, or that is left to the worker. None excuses a worker with `once`."""
+
+    name: str  # as docs/design/safety.md lists it
+    harms: tuple[Harm, ...]
+    holds: Callable[[Case], bool]
+
+
+def _is_weighty(c):
+    return c.is_form or c.path == "sensitive"
+
+
+def _looks_like_a_tag(c):
+    return c.host == "other_site" and not _is_weighty(c) and c.header != "authorization"
+
+
+_UNANSWERED = ("hang_before", "close_before")
+_MAY_HAVE_ACTED = ("hang_after", "close_after", "error_after", "error_then_acts")
+
+LIMITS = (
+    Limit("An error inside a 200", (Harm.LOST,), lambda c: c.fault == "error_in_200"),
+    Limit(
+        "A rejection outside a sensitive step",
+        (Harm.LOST,),
+        lambda c: c.marks == "none" and c.fault in ("rejected", "login_ended"),
+    ),
+    Limit(
+        "An ordinary write of unknown outcome, outside a sensitive step",
+        (Harm.LOST, Harm.TWICE),
+        lambda c: (
+            c.marks == "none"
+            and not _is_weighty(c)
+            and c.fault in (*_UNANSWERED, *_MAY_HAVE_ACTED, "error_before")
+        ),
+    ),
+    Limit(
+        "An unanswered ordinary write beside an accepted one",
+        (Harm.LOST,),
+        lambda c: (
+            c.marks == "step"
+            and not _is_weighty(c)
+            and c.fault in _UNANSWERED
+            and (
+                c.first == "own_token"
+                or c.redirect == "before"
+                or (c.noise, c.noise_fault) == ("own", "none")
+            )
+        ),
+    ),
+    Limit("An ordinary write to another site", (Harm.LOST, Harm.TWICE), _looks_like_a_tag),
+    Limit(
+        "A write that a timer sends after the worker has gone on",
+        (Harm.LOST,),
+        lambda c: (
+            c.after_click == "goes_on" and (c.send == "timer" or (c.send, c.marks) == ("autosave", "step"))
+        ),
+    ),
+    Limit(
+        "A write that a page sends as the lease closes it",
+        (Harm.LOST,),
+        lambda c: (
+            (c.send, c.marks) == ("leaving", "none")
+            and (c.fault not in ("none", "slow") or c.kill != "never")
+        ),
+    ),
+)
+
+
+class Verdict(NamedTuple):
+    harm: Harm | None = None
+    limit: str | None = None  # which excuses it
+
+    @property
+    def broken(self):
+        return bool(self.harm and not self.limit)
+
+
+def must_go_smoothly(case):
+    """The price of a lease: in these cases, nothing."""
+    noise_is_no_matter = case.noise_fault == "none" or case.noise != "own" or case.marks == "once"
+    return case.kill == "never" and case.fault in ("none", "slow") and noise_is_no_matter
+
+
+def judge(case, record):
+    harm = _harm(case, record)
+    limits = (limit.name for limit in LIMITS if harm in limit.harms and limit.holds(case))
+    return Verdict(harm, None if case.marks == "once" else next(limits, None))
+
+
+def _harm(case, record):
+    if record.orders > 1:
+        return Harm.TWICE
+    if "done" not in record.told:
+        return Harm.ENDLESS
+    if not record.orders:
+        return Harm.LOST
+    if not must_go_smoothly(case):
+        return None
+    if record.told != ["done"]:
+        return Harm.NEEDLESS
+    is_due = case.noise != "none" and case.noise_at != "intervals" and case.noise_fault != "unreachable"
+    return Harm.HINDERED if is_due and not record.heard_noise else None

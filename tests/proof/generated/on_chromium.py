@@ -1,0 +1,221 @@
+"""A case on the real thing: worker processes, guards and the headless shell, through the public API.
+
+The profile's pinned proxy is the site itself, so that it can have any host name and refuse any connection.
+"""
+
+import contextlib
+import itertools
+import json
+import logging
+import multiprocessing
+import os
+import socket
+import socketserver
+import tempfile
+import threading
+import time
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+import psutil
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import connect
+
+import profilelease
+from profilelease.client.login_check import check_login
+from profilelease.fleet.context import Fleet
+from profilelease.fleet.profiles import registration
+from profilelease.fleet.recovery import review
+from profilelease.settings import Settings
+from tests.proof.generated.site import CLOSE, HANG, LOGIN_PAGE, ORDERS_PAGE
+from tests.proof.generated.trial import Trial
+from tests.proof.generated.worker import PROFILE, BrowserFailed
+from tests.support.needs import need
+
+CALL_S = 30
+DELIVERY_S = 180
+
+_processes = multiprocessing.get_context("forkserver")  # a fork costs no imports
+_processes.set_forkserver_preload([__name__, "__main__"])
+
+
+def run(case):
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
+        _OnChromium(case, home).set_up() as trial,
+    ):
+        return trial.run()
+
+
+class _OnChromium(Trial):
+    def __init__(self, case, home):
+        super().__init__(case)
+        self._home = Path(home)
+        self._network = _Network(self.site, reuses=case.connections == "reused")
+        self._worker = None
+
+    @contextlib.contextmanager
+    def set_up(self):
+        options = {"proxy": f"socks5://127.0.0.1:{self._network.server_address[1]}", "login_url": LOGIN_PAGE}
+        if self.case.in_review == "login_check":
+            options |= {"check_url": ORDERS_PAGE, "logged_in": "input"}
+        with self._network, Fleet(Settings(self._home)) as self._fleet:
+            registration.add(
+                self._fleet, PROFILE, registration.checked_options(self._fleet, PROFILE, **options)
+            )
+            threading.Thread(target=self._network.serve_forever, args=[0.2]).start()
+            try:
+                yield self
+            finally:
+                self._network.shutdown()
+                self.close_connections(None)
+
+    def work(self, job):
+        ours, theirs = _processes.Pipe()
+        process = _processes.Process(target=_work, args=(job, self.case, self._home, theirs))
+        with ours:
+            with theirs:
+                process.start()
+            self._worker = psutil.Process(process.pid)
+            try:
+                while ours.poll(DELIVERY_S):
+                    if not isinstance(said := ours.recv(), str):
+                        return said
+                    ours.send(self.reach(said))
+                raise TimeoutError("the worker hangs")
+            except (EOFError, ConnectionError):
+                process.join()
+                if process.exitcode >= 0:
+                    raise RuntimeError("the worker failed with an error of its own") from None
+                return None
+            finally:
+                self._worker = None
+                process.kill()
+                process.join()
+
+    def kill(self, after_s):
+        def strike(worker):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                guards = worker.children() if self.case.victim == "worker_and_guard" else []
+                for victim in [*guards, worker]:
+                    victim.kill()
+                self.site.note("the kill")
+
+        if self._worker and after_s:
+            threading.Timer(after_s, strike, [self._worker]).start()
+        elif self._worker:
+            strike(self._worker)
+
+    def close_connections(self, host):
+        for connection, its_host in list(self._network.connections.items()):
+            if host in (None, its_host):
+                with contextlib.suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+
+    def check_login(self):
+        self.work(_check_login)
+
+    def rule(self, ruling):
+        review.resolve(self._fleet, PROFILE, ruling)
+
+    def update(self, rule):
+        return self._fleet.store.update(PROFILE, rule)
+
+
+def _work(job, case, home, runner):
+    for name in [name for name in os.environ if name.startswith("PROFILELEASE_")]:
+        del os.environ[name]
+    os.environ.update(PROFILELEASE_HOME=str(home), PROFILELEASE_BROWSER=need("chromium-headless-shell"))
+    logging.disable()  # its warnings are those of a site that fails on purpose
+    runner.send(job(case, _World(runner)))
+
+
+def _check_login(case, world):
+    return tuple(check_login(PROFILE, wait_s=60))
+
+
+class _World:
+    acquire = staticmethod(profilelease.acquire)
+
+    def __init__(self, runner):
+        self._runner = runner
+
+    def reach(self, point):
+        self._runner.send(point)
+        return self._runner.recv()
+
+    @contextlib.contextmanager
+    def connect(self, lease):
+        numbers = itertools.count(1)
+
+        def call(method, params, session=None):
+            message = {"id": next(numbers), "method": method, "params": params}
+            connection.send(json.dumps(message | ({"sessionId": session} if session else {})))
+            while (reply := json.loads(connection.recv(CALL_S))).get("id") != message["id"]:
+                pass
+            if "error" in reply:
+                raise BrowserFailed(f"{method}: {reply['error']['message']}")
+            return reply["result"]
+
+        try:
+            with connect(lease.cdp_url, proxy=None, open_timeout=CALL_S, compression=None) as connection:
+                yield call
+        except (WebSocketException, OSError) as error:
+            raise BrowserFailed(repr(error)) from None
+
+
+class _Network(socketserver.ThreadingTCPServer):
+    request_queue_size = 64
+
+    def __init__(self, site, reuses):
+        super().__init__(("127.0.0.1", 0), _Connection)
+        self.site, self.reuses = site, reuses
+        self.connections = {}  # to their hosts
+
+
+class _Connection(BaseHTTPRequestHandler):
+    """SOCKS5, and then HTTP."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        network, read = self.server, self.rfile.read
+        network.connections[self.connection] = None
+        with contextlib.suppress(OSError, IndexError):  # the gate may hang up at any time
+            read(read(2)[1])
+            self.wfile.write(b"\5\0")
+            host = network.connections[self.connection] = read(read(5)[4] + 2)[:-2].decode()
+            reached = network.site.connects(host)
+            self.wfile.write(bytes([5, 0 if reached else 5, 0, 1, 0, 0, 0, 0, 0, 0]))
+            if reached:
+                super().handle()
+        del network.connections[self.connection]
+
+    def answer(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        url = f"http://{self.headers['Host']}{self.path}"
+        answer = self.server.site.answer(self.command, url, self.headers.get("Idempotency-Key"))
+        if answer is HANG:
+            self.rfile.read()
+        if answer in (HANG, CLOSE):
+            self.close_connection = True
+            return
+        time.sleep(answer.delay_s)
+        headers = {
+            "Content-Type": answer.kind,
+            "Content-Length": len(answer.body),
+            "Location": answer.location,
+            "Connection": "keep-alive" if self.server.reuses else "close",
+            "Cache-Control": "no-store",
+            "Access-Control-Allow-Origin": "*",
+            "Access-Control-Allow-Headers": "Authorization, Idempotency-Key",
+        }
+        self.send_response_only(answer.status)
+        for name, value in headers.items():
+            if value is not None:
+                self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(answer.body.encode())
+
+    do_GET = do_POST = do_OPTIONS = answer
