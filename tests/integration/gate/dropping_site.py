@@ -5,6 +5,7 @@ import socket
 import socketserver
 import struct
 import threading
+import time
 from urllib.parse import urlsplit
 
 from tests.support.gates import TIMEOUT_S, RunningGate
@@ -19,6 +20,8 @@ OK = (
 PAY = """([path, size]) => {
     window.paid = fetch(path, {method: 'POST', body: 'x'.repeat(size)}).then(r => r.text()).catch(() => 'failed')
 }"""
+WHO_ARE_YOU = b'HTTP/1.1 401 Who Are You\r\nWWW-Authenticate: Basic realm="shop"\r\nContent-Length: 0\r\n\r\n'
+A_WHILE_S = 0.6
 KINDS = ["http", "tls1.2", "tls1.3"]
 
 
@@ -42,16 +45,27 @@ class DroppingSite(socketserver.ThreadingTCPServer):
                     pass
 
     def _serve(self, sock, stream, path):
-        size = 0
+        size, has_password = 0, False
         while (header := stream.readline().lower()).strip():
             if header.startswith(b"content-length:"):
                 size = int(header.split(b":")[1])
+            has_password |= header.startswith(b"authorization:")
         how = path.split("/")[-1]
+        if "/private/" in path and not has_password:
+            stream.read(size)
+            # Corked, so that the ending comes with the answer however busy this machine is.
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+            sock.sendall(WHO_ARE_YOU)
+            return self._act(sock, how)
+        if "/private/" in path:
+            how = "answer"
         if path.startswith("/pay/"):
             self.orders += 1
             how = how if self.orders <= self.failing_orders else "answer"
         if how != "mid-upload":
             stream.read(size)
+        if "/late/" in path and how != "answer":
+            time.sleep(A_WHILE_S)
         return self._act(sock, how)
 
     def _act(self, sock, how):
@@ -111,16 +125,18 @@ class DroppingSite(socketserver.ThreadingTCPServer):
 
 
 class GatedBrowser:
-    """A browser behind the gate, with the part of the recorder that reports sensitive writes."""
+    """A browser behind the gate, with the part of the recorder that reports writes."""
 
     def __init__(self, browser, running):
         self.running, self.page = running, browser.new_page()
         self._cdp = browser.new_browser_cdp_session()
         self._cdp.on("Fetch.requestPaused", self._paused)
         stages = [{"urlPattern": "*/pay/*", "requestStage": stage} for stage in ("Request", "Response")]
-        self._cdp.send("Fetch.enable", {"patterns": stages})
+        self._cdp.on("Fetch.authRequired", self._give_password)
+        self._cdp.send("Fetch.enable", {"patterns": stages, "handleAuthRequests": True})
 
     def visit(self, url, *, protected=True):
+        """With `protected=None`, the gate is not told of writes at all."""
         self._protected, self.seen = protected, []
         self.page.goto(url)
 
@@ -153,8 +169,15 @@ class GatedBrowser:
             self.seen.append("sent")
             url = urlsplit(event["request"]["url"])
             options = {"protect": self._protected, "method": event["request"]["method"]}
-            self.running.call(gate.open_write, write_id, url.hostname, url.port, **options)
+            if self._protected is not None:
+                self.running.call(gate.open_write, write_id, url.hostname, url.port, **options)
         self._cdp.send("Fetch.continueRequest", {"requestId": write_id})
+
+    def _give_password(self, event):
+        answer = {"response": "ProvideCredentials", "username": "ann", "password": "secret"}
+        self._cdp.send(
+            "Fetch.continueWithAuth", {"requestId": event["requestId"], "authChallengeResponse": answer}
+        )
 
 
 @contextlib.contextmanager

@@ -3,7 +3,9 @@
 import pytest
 from playwright.sync_api import Error
 
+from profilelease.guard.gate import resends
 from tests.support.gates import TIMEOUT_S
+from tests.support.waiting import until
 
 plain = pytest.mark.parametrize("site", ["http"], indirect=True)
 
@@ -64,3 +66,12 @@ def test_nor_does_the_payments_own(browser, site):
     browser.visit(site.url)
     assert browser.pay("torn") == "failed"
     assert (site.orders, browser.seen[:2]) == (1, ["sent", "answered"])
+
+
+def test_an_ordinary_write_that_stays_open_costs_no_other_answer_its_ending(browser, site, monkeypatch):
+    monkeypatch.setattr(resends, "CLOSING_MARGIN_S", -1)
+    browser.visit(site.url, protected=False)
+    browser.start_paying("slow")
+    until(lambda: browser.page.evaluate("true") and site.orders, "the order")
+    assert browser.get("/endless", "/last", "/bytes2") == ["ok", "ok", "xx"]
+    assert_paid_once(browser, site)

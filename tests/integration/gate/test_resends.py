@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from profilelease.guard.gate import resends, tunnel
 from profilelease.guard.gate.framing import HttpRequests, TlsRecords
 from profilelease.guard.gate.resends import Carrier, OpenWrites, Passage
 from tests.integration.gate.dropping_site import gated_browser
@@ -17,7 +18,7 @@ from tests.support.waiting import until
 
 @pytest.mark.parametrize("how", ["close", "reset", "goodbye"])
 def test_a_dropped_payment_is_repeated_unless_it_is_protected(browser, site, how):
-    browser.visit(site.url, protected=False)
+    browser.visit(site.url, protected=None)
     assert browser.pay(how) == "ok"
     assert (site.orders, browser.seen) == (2, ["sent", "answered"])
     site.orders = 0
@@ -26,6 +27,28 @@ def test_a_dropped_payment_is_repeated_unless_it_is_protected(browser, site, how
     assert browser.get("/") == ["ok"]
     assert (site.orders, browser.seen) == (1, ["sent", "failed"])
     assert browser.passage is Passage.CUT
+
+
+@pytest.mark.parametrize("how", ["close", "reset", "goodbye"])
+def test_an_ordinary_write_that_the_site_had_for_a_while_is_not_repeated(browser, site, how):
+    browser.visit(site.url, protected=False)
+    assert (browser.pay(f"late/{how}"), site.orders) == ("failed", 1)
+    assert browser.passage is Passage.CUT
+    assert browser.get("/") == ["ok"]
+
+
+def test_an_ordinary_write_that_may_have_crossed_the_ending_is_retried(browser, site, monkeypatch):
+    monkeypatch.setattr(resends, "CLOSING_MARGIN_S", TIMEOUT_S)
+    browser.visit(site.url, protected=False)
+    assert browser.pay("close") == "ok"
+
+
+@pytest.mark.parametrize("how", ["close", "goodbye"])
+def test_a_payment_whose_401_closes_its_connection_is_sent_with_the_password(browser, site, how, monkeypatch):
+    for wait in ("CLOSE_WAIT_S", "ANSWER_WAIT_S"):  # for a browser on a busy machine
+        monkeypatch.setattr(tunnel, wait, TIMEOUT_S)
+    browser.visit(site.url)
+    assert (browser.pay(f"private/{how}"), site.orders) == ("ok", 1)
 
 
 @pytest.mark.parametrize(("how", "size"), [("continue", 1), ("half-head", 1), ("mid-upload", 2_000_000)])
@@ -46,7 +69,7 @@ def test_a_dropped_form_is_not_repeated(browser, site):
 @pytest.mark.parametrize("how", ["close", "goodbye"])
 def test_no_other_idle_connection_carries_the_payment_again(browser, site, how):
     site.failing_orders = 3
-    for protected, orders in [(False, 4), (True, 1)]:
+    for protected, orders in [(None, 4), (True, 1)]:
         site.orders = 0
         browser.visit(site.url, protected=protected)
         browser.get("/together1", "/together2", "/together3")
@@ -89,7 +112,9 @@ const server = require("http2").createSecureServer(
   (request, response) => {
     const port = request.socket.remotePort;
     if (request.method == "POST" && ++orders == 1)
-      return request.url == "/pay/close" ? sockets.get(port).destroy() : secure.get(port).end();
+      return setTimeout(
+        () => request.url.endsWith("/close") ? sockets.get(port).destroy() : secure.get(port).end(),
+        request.url.includes("/late/") ? 600 : 0);
     response.setHeader("content-type", "text/html");
     response.end(String(orders));
   });
@@ -106,15 +131,15 @@ process.stdin.resume().on("end", process.exit);
 
 
 @pytest.mark.parametrize("how", ["close", "goodbye"])
-@pytest.mark.parametrize(("protected", "orders"), [(False, "2"), (True, "1")])
+@pytest.mark.parametrize(("protected", "orders"), [(None, "2"), (True, "1"), (False, "1")])
 def test_http2(browser, tmp_path, protected, orders, how):
     make_certificate(tmp_path)
     command = [need("node"), "-e", HTTP2_TILL, how]
     with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         browser.visit(f"https://localhost:{int(server.stdout.readline())}", protected=protected)
-        browser.pay(how)
+        browser.pay(f"late/{how}" if protected is False else how)
         assert browser.get("/") == [orders]
-        assert browser.seen == ["sent", "failed" if protected else "answered"]
+        assert browser.seen == ["sent", "failed" if orders == "1" else "answered"]
 
 
 @pytest.mark.parametrize("size", [1, 3, 1000])
@@ -169,11 +194,11 @@ def record(kind, size):
     return bytes([kind, 3, 3]) + size.to_bytes(2) + bytes(size)
 
 
-def tls_carrier():
+def tls_carrier(sent=b"\x16"):
     writes = OpenWrites()
     writes.add("w", "Shop.test", 443, protect=True)
     carrier = Carrier(writes, ("shop.test", 443))
-    carrier.note_sent(b"\x16")
+    carrier.note_sent(sent)
     return carrier
 
 
@@ -194,6 +219,30 @@ def test_screening_delays_bytes_and_never_changes_them(chunks):
     carrier = tls_carrier()
     passed = b"".join(bytes(carrier.screen(memoryview(chunk))) for chunk in chunks)
     assert passed + carrier.release() == b"".join(chunks)
+
+
+TLS12_HANDSHAKE, TLS13_HANDSHAKE = (
+    record(22, 600) + record(20, 1) + finished for finished in (record(22, 40), record(23, 53))
+)
+
+
+@pytest.mark.parametrize("handshake", [TLS12_HANDSHAKE, TLS13_HANDSHAKE], ids=["1.2", "1.3"])
+@pytest.mark.parametrize(
+    ("sent", "heard", "late", "at_risk"),
+    [
+        ([500], [200], 500, False),
+        ([500], [], 500, True),  # the rest of an upload
+        ([500], [200], 22, True),  # no request
+        ([87, 500], [200], 500, True),  # HTTP/2, by its preface
+        ([500, 26], [200], 500, True),  # and by its acknowledgement
+    ],
+)
+def test_only_a_next_request_on_http1_shows_that_the_last_was_answered(handshake, sent, heard, late, at_risk):
+    carrier = tls_carrier(handshake + b"".join(record(23, size) for size in sent))
+    for size in heard:
+        carrier.screen(memoryview(record(23, size)))
+    carrier.note_too_late(record(23, late))
+    assert carrier.at_risk == at_risk
 
 
 def test_a_session_ticket_is_no_answer():

@@ -14,6 +14,11 @@ _HEADER_BYTES = 5
 # TLS 1.3 disguises an alert as data, but its size shows: 19 bytes, or 35 with Java's padding.
 _TLS13_ALERT_BYTES = (19, 35)
 _MAX_TLS12_FINISHED_BYTES = 96
+# A connection that is opened ahead of need sends only smaller records: the end of the handshake, and
+# HTTP/2's preface, settings and pings. The headers of Chromium's first request on it are larger.
+MIN_REQUEST_RECORD_BYTES = 128
+# The 9 bytes with which HTTP/2 acknowledges settings, under each cipher that it allows.
+_SETTINGS_ACK_BYTES = (25, 26, 33)
 
 
 def begins_tls(data: bytes) -> bool:
@@ -58,6 +63,7 @@ class TlsRecords:
     """Follows the record headers in what a TLS server sends."""
 
     def __init__(self) -> None:
+        self.data_records = 0  # those that cannot be alerts
         self._header = b""
         self._left_bytes = 0
         self._kind = 0
@@ -92,4 +98,31 @@ class TlsRecords:
             self._tls12 = True  # where alerts are not disguised
         self._alert = kind == _ALERT or (kind == _DATA and size in _TLS13_ALERT_BYTES and not self._tls12)
         self._header, self._kind = b"", kind
+        self.data_records += kind == _DATA and not self._alert
         return size
+
+
+class BrowserRecords(TlsRecords):
+    """Follows the record headers in what Chromium sends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.one_at_a_time = False  # is it certain to speak HTTP/1.1, and not HTTP/2?
+        self._found = False
+
+    def has_request(self, data: bytes) -> bool:
+        """Take the next bytes. Does a record begin in them that is large enough to start a request?"""
+        self._found = False
+        self.ends_with_alert(memoryview(data))
+        return self._found
+
+    def _begin_record(self) -> int:
+        before, size_bytes = self.data_records, super()._begin_record()
+        large = size_bytes >= MIN_REQUEST_RECORD_BYTES
+        self._found |= self.disguised and large
+        # HTTP/2 opens with its preface. TLS 1.3 ends its handshake with a record that passes for data.
+        if before < self.data_records == (1 if self._tls12 else 2):
+            self.one_at_a_time = large
+        elif size_bytes in _SETTINGS_ACK_BYTES:
+            self.one_at_a_time = False
+        return size_bytes

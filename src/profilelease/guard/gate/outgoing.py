@@ -5,12 +5,8 @@ import socket
 from collections.abc import Callable
 from typing import NamedTuple
 
-from profilelease.guard.gate.framing import HttpRequests, TlsRecords, begins_tls
+from profilelease.guard.gate.framing import BrowserRecords, HttpRequests, begins_tls
 from profilelease.guard.gate.raw_socket import RawSocket
-
-# A connection that is opened ahead of need sends only smaller records: the end of the handshake, and
-# HTTP/2's preface, settings and pings. The headers of Chromium's first request on it are larger.
-MIN_REQUEST_RECORD_BYTES = 128
 
 _LINE = re.compile(rb"(\S+) (\S+) HTTP/1\.1\r\n")
 _CONTENT_TYPE = re.compile(rb"\r\ncontent-type: *([^\r;]*)", re.IGNORECASE)
@@ -57,13 +53,6 @@ class _Plain(HttpRequests):
         return Outgoing(*(part.decode("latin-1") for part in (line[1], line[2], content_type)))
 
 
-class _Encrypted(TlsRecords):
+class _Encrypted(BrowserRecords):
     def request_in(self, data: bytes) -> Outgoing | None:
-        self._found = False
-        self.ends_with_alert(memoryview(data))
-        return Outgoing() if self._found else None
-
-    def _begin_record(self) -> int:
-        size_bytes = super()._begin_record()
-        self._found |= self.disguised and size_bytes >= MIN_REQUEST_RECORD_BYTES
-        return size_bytes
+        return Outgoing() if self.has_request(data) else None

@@ -32,6 +32,7 @@ class RawSocket:
 
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
+        self.round_trip_s = 0.0  # to the site, once it is reached
         self._sock = sock
         self._loop = asyncio.get_running_loop()
         self._not_ready: tuple[type[OSError], ...] = (BlockingIOError,)
@@ -43,9 +44,11 @@ class RawSocket:
         self._reset_on_close(True)
         sockets.limit_unsent(self._sock, _MAX_UNSENT_BYTES)
         self._sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        began_s = self._loop.time()
         with contextlib.suppress(BlockingIOError):
             self._sock.connect(address)
         await self._writable()
+        self.round_trip_s = self._loop.time() - began_s
         if code := self._sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             raise OSError(code, os.strerror(code))
 

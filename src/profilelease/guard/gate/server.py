@@ -112,7 +112,7 @@ class Gate:
     def open_write(
         self, write_id: str, host: str, port: int, *, protect: bool, method: str | None = None
     ) -> None:
-        """A write is about to go. With `protect`, the browser is kept from resending it.
+        """A write is about to go. With `protect`, it is not resent even if it may have crossed an ending.
 
         Its `method` lets the gate leave other requests alone on plain HTTP.
         """
@@ -194,7 +194,7 @@ class Gate:
         with self._writes.connection(site) if watched else contextlib.nullcontext() as carrier:
             connection.site = await self._connect(connection, site)
             if carrier:
-                carrier.reached = True
+                carrier.reached, carrier.round_trip_s = True, connection.site.round_trip_s
             await connection.client.write(socks.reply(socks.Reply.SUCCEEDED))
             if isinstance(connection.client, BrowserSocket):
                 connection.client.on_request = functools.partial(self._check, connection, site)

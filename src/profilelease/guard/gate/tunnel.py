@@ -87,13 +87,19 @@ class Tunnel:
             await self._clearance()
             if not carrier:
                 return
+            if carrier.answered and self._site.has_news():  # it may be the ending
+                await asyncio.sleep(_POLL_S)
+                await self._clearance()
             while carrier.must_wait:  # until that tunnel's pump has had its turn, or its doubt has ended
                 await asyncio.sleep(_POLL_S)
                 await self._clearance()
-            if self._site_ended:  # the browser will send a request that crossed the ending again
+            # The browser asks for more only after a whole answer, so what is kept back is no part of that.
+            if self._site_ended or (carrier.answered and carrier.withholding):
+                carrier.note_too_late(unseen)
+                self._site.hang_up()
                 raise BrokenPipeError
             refused = carrier.must_refuse
-            carrier.note_sent(unseen)
+            carrier.note_sent(unseen, refused=refused)
             unseen = b""
             if refused:
                 self._site.hang_up()  # the tunnel is at risk now, so this ending is spoiled

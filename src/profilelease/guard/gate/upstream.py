@@ -7,6 +7,7 @@ import ipaddress
 import itertools
 import re
 import socket
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import ssl
 
 CONNECT_TIMEOUT_S = 30
+MAX_ROUND_TRIP_S = 0.5  # a proxy's answer also takes the time of a name's look-up
 _NEXT_ADDRESS_AFTER_S = 2
 _MAX_HEAD_BYTES = 16 * 1024
 _NOWHERE = "proxy-check.invalid"  # reserved by RFC 6761: it never resolves
@@ -60,7 +62,9 @@ async def connect(proxy: Proxy | None, host: str, port: int, clearance: Clearanc
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 await _greet(sock, proxy)
             ask = _ask_socks if proxy.scheme == "socks5" else _ask_http
+            began_s = time.monotonic()
             reached = await ask(sock, proxy, host, port, clearance)
+            sock.round_trip_s = min(time.monotonic() - began_s, MAX_ROUND_TRIP_S)
         if not reached:
             raise ConnectionRefusedError(f"the proxy did not connect to {host}:{port}")
     except BaseException:
