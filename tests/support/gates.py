@@ -8,6 +8,7 @@ import threading
 import socks as pysocks
 import uvloop
 
+from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.core.terms import Terms
 from profilelease.guard.gate.server import Gate
@@ -16,14 +17,14 @@ TIMEOUT_S = 30
 
 
 class RunningGate:
-    def __init__(self, proxy_url=None, *, watching=True, on_unwatched=None, **terms):
+    def __init__(self, proxy_url=None, *, watching=True, on_unwatched=None, environment=(), **terms):
         self.permitted = True
         self.refusals = 0  # how often the gate asked and was told no
         self.reports = []
         self.traffic = threading.Event()
         self.errors = []
         self.gate = Gate(
-            proxy_url and parse_proxy(proxy_url),
+            parse_proxy(proxy_url) if proxy_url else machine_proxies(dict(environment)),
             permitted=self._ask,
             on_unwatched=on_unwatched or self._report,
             on_traffic=self.traffic.set,

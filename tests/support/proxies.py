@@ -10,6 +10,8 @@ Names under `.test` and `localhost` resolve to 127.0.0.1, here and nowhere else.
 import base64
 import contextlib
 import functools
+import http.client
+import io
 import ipaddress
 import selectors
 import socket
@@ -19,7 +21,9 @@ import subprocess
 import tempfile
 import threading
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
+
+_PER_HOP = ("connection", "content-length", "transfer-encoding")
 
 
 def make_certificate(folder):
@@ -46,6 +50,7 @@ class ProxyServer(socketserver.ThreadingTCPServer):
         self.scheme, self.username, self.password = scheme, username, password
         self.port = self.server_address[1]
         self.targets, self.refused, self.sent, self.bad_logins = [], [], bytearray(), 0
+        self.tunnel_ports = None  # if set, others get 403, and need plain requests
         self.ca_file = self.tls = None
         self._sockets, self._stopped = set(), False
 
@@ -81,16 +86,41 @@ class ProxyServer(socketserver.ThreadingTCPServer):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _http(self, client):
-        head = b""
-        while not head.endswith(b"\r\n\r\n"):
-            head += _read(client, 1)
-            if not b"CONNECT ".startswith(head[:8]):
-                return client.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
-        secret = base64.b64encode(f"{self.username}:{self.password}".encode())
-        if self.username and b"\r\nProxy-Authorization: Basic " + secret + b"\r\n" not in head:
-            self.bad_logins += 1
-            return client.sendall(b"HTTP/1.1 407 Who Are You\r\nProxy-Authenticate: Basic\r\n\r\n")
+        while True:
+            head = b""
+            while not head.endswith(b"\r\n\r\n"):
+                head += _read(client, 1)
+                if not head[:1].isupper():
+                    return client.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+            secret = base64.b64encode(f"{self.username}:{self.password}".encode())
+            if self.username and b"\r\nProxy-Authorization: Basic " + secret + b"\r\n" not in head:
+                self.bad_logins += 1
+                return client.sendall(b"HTTP/1.1 407 Who Are You\r\nProxy-Authenticate: Basic\r\n\r\n")
+            if head.startswith(b"CONNECT "):
+                return self._tunnel(client, head)
+            self._forward(client, head)
+
+    def _forward(self, client, head):
+        line, _, rest = head.partition(b"\r\n")
+        method, target, _ = line.decode().split()
+        url, headers = urlsplit(target), http.client.parse_headers(io.BytesIO(rest))
+        body = _read(client, int(headers.get("Content-Length", 0)))
+        del headers["Proxy-Authorization"]
+        if url.scheme != "http" or not (site := self._connect(url.hostname, url.port or 80)):
+            return client.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
+        with contextlib.closing(http.client.HTTPConnection(url.netloc)) as connection:
+            connection.sock = site
+            connection.request(method, target.removeprefix(f"http://{url.netloc}"), body, dict(headers))
+            answer = connection.getresponse()
+            body = answer.read()
+        kept = [f"{name}: {value}" for name, value in answer.getheaders() if name.lower() not in _PER_HOP]
+        lines = [f"HTTP/1.1 {answer.status} {answer.reason}", *kept, f"Content-Length: {len(body)}", "", ""]
+        return client.sendall("\r\n".join(lines).encode() + body)
+
+    def _tunnel(self, client, head):
         host, _, port = head.split()[1].decode().rpartition(":")
+        if self.tunnel_ports is not None and int(port) not in self.tunnel_ports:
+            return client.sendall(b"HTTP/1.1 403 Forbidden\r\n\r\n")
         site = self._connect(host.strip("[]"), int(port))
         client.sendall(b"HTTP/1.1 200 OK\r\n" if site else b"HTTP/1.1 502 Bad Gateway\r\n")
         client.sendall(b"Via: test\r\n\r\n")  # a head may come in pieces

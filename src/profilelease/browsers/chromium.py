@@ -4,10 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from profilelease.browsers import snaps, storage_formats
+from profilelease.browsers import own_proxies, snaps, storage_formats
 from profilelease.browsers.builds import Build, find_browser, identify_build
 from profilelease.browsers.layout import FIRST_FOLDER, is_folder_name, last_used_folder
 from profilelease.core.errors import BrowserUnavailable
+from profilelease.core.launch_flags import read_switches, refuse_rerouting
 from profilelease.host import machine
 
 __all__ = ["Build", "command_line", "debugging_port", "find_browser", "identify_build"]
@@ -42,7 +43,7 @@ _QUIET_FEATURES = (
 )
 # The address bar's popups are web pages, loaded at each start. With no window, that is a process for nothing.
 ADDRESS_BAR_FEATURES = ("WebUIOmniboxAimPopup", "WebUIOmniboxPopup")
-# A launcher's flags that would undo ours.
+# A launcher's flags that would undo ours. Those whose loss would change where traffic goes are refused first.
 _DROPPED = re.compile(
     r"proxy-.*|no-proxy-server|host-(resolver-)?rules|(enable|origin-to-force)-quic.*|.*webrtc-ip-handling-policy"
     r"|remote-debugging-.*|remote-allow-origins"
@@ -65,6 +66,7 @@ def command_line(
     launcher_args: list[str],
     key_store: str,
     sandbox: bool = True,
+    has_proxy: bool = False,
 ) -> list[str]:
     """The whole command, program first. With `headless=None`, the launcher's arguments decide."""
     if build.family != "chromium":
@@ -78,14 +80,16 @@ def command_line(
         )
     if build.snap and not snaps.can_use(directory):
         raise BrowserUnavailable(snaps.refusal(build.path, directory))
-    switches = _switches(launcher_args)
+    switches = read_switches(launcher_args)
     for name, value in switches:
-        _refuse_escape(name, value, directory, unwatched_port)
+        _refuse_other_directory(name, value, directory)
+    refuse_rerouting(switches, "127.0.0.1", unwatched_port, has_proxy=has_proxy)
 
     kept = {name: value for name, value in switches if not _DROPPED.fullmatch(name)}
     if headless is not None:
         kept.pop("headless", None)
     folder = _choose_folder(build, directory, dict(switches).get("profile-directory"))
+    own_proxies.refuse(build, folder, switches)
     kept |= _features(switches, folder, has_window=not (headless or "headless" in kept))
 
     http, websockets = (f"socks5://127.0.0.1:{port}" for port in (http_port, websocket_port))
@@ -103,12 +107,12 @@ def command_line(
 
 
 def asks_for_port(launcher_args: list[str]) -> bool:
-    return "remote-debugging-port" in dict(_switches(launcher_args))
+    return "remote-debugging-port" in dict(read_switches(launcher_args))
 
 
 def debugging_port(launcher_args: list[str]) -> int | None:
     """The port on which a launcher expects the browser. 0 leaves the choice to us."""
-    asked = dict(_switches(launcher_args)).get("remote-debugging-port")
+    asked = dict(read_switches(launcher_args)).get("remote-debugging-port")
     if asked and not (re.fullmatch(r"[0-9]{1,5}", asked) and int(asked) <= 65535):
         raise BrowserUnavailable(
             f"The launcher asked for the debugging port {asked!r}. Give a number up to 65535, or 0."
@@ -117,7 +121,7 @@ def debugging_port(launcher_args: list[str]) -> int | None:
 
 
 def is_headless(build: Build, command: list[str]) -> bool:
-    return build.headless_shell or "headless" in dict(_switches(command[1:]))
+    return build.headless_shell or "headless" in dict(read_switches(command[1:]))
 
 
 def is_users_extension(url: str) -> bool:
@@ -127,7 +131,7 @@ def is_users_extension(url: str) -> bool:
 
 def folder_of(command: list[str]) -> Path:
     """The profile folder that one of our command lines opens."""
-    switches = dict(_switches(command[1:]))
+    switches = dict(read_switches(command[1:]))
     return Path(switches["user-data-dir"], switches["profile-directory"])
 
 
@@ -155,39 +159,13 @@ def _features(switches: list[tuple[str, str]], folder: Path, *, has_window: bool
     return {flag: features for flag, features in joined.items() if features}
 
 
-def _switches(arguments: list[str]) -> list[tuple[str, str]]:
-    """Read them as Chromium does: one dash or two. Anything else is a page to open, and is left out."""
-    switches = []
-    for argument in map(str.strip, arguments):
-        if argument == "--":
-            break
-        if match := re.fullmatch(r"--?([^-=][^=]*)=?(.*)", argument, re.DOTALL):
-            switches.append((match[1], match[2]))
-    return switches
-
-
-def _refuse_escape(name: str, value: str, directory: Path, unwatched_port: int) -> None:
+def _refuse_other_directory(name: str, value: str, directory: Path) -> None:
     other_directory = name == "user-data-dir" and os.path.realpath(value) != os.path.realpath(directory)
     other_folder = name == "profile-directory" and value and not is_folder_name(value)
     if other_directory or other_folder or name in ("temp-profile", "guest", "profile-email"):
         raise BrowserUnavailable(
             f"The launcher asked for another directory (--{name} {value!r}), but the lease is on "
             f"{str(directory)!r}. Give it the lease's user_data_dir."
-        )
-    local = name == "proxy-server" and re.fullmatch(r"socks5://127\.0\.0\.1:([0-9]+)", value)
-    if local and local[1] != str(unwatched_port):
-        raise BrowserUnavailable(
-            "The launcher asked for a proxy of its own on this machine, as Playwright does for "
-            "client_certificates, but the browser's traffic must pass the gate. Put a client certificate in "
-            "the browser's own store: see docs/guides/tools.md#client-certificates. For a proxy, give the "
-            "launcher the lease's proxy_url, or change the pin with `profilelease set NAME --proxy URL`."
-        )
-    gate = rf"(\w+://)?(127\.0\.0\.1|localhost):{unwatched_port}/?"
-    if name == "proxy-server" and not re.fullmatch(gate, value):
-        # The value is not repeated: it may hold a password.
-        raise BrowserUnavailable(
-            "The launcher asked for a proxy of its own, but a profile's proxy is pinned. Give it the "
-            "lease's proxy_url, or change the pin with `profilelease set NAME --proxy URL`."
         )
 
 

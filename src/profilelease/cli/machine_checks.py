@@ -1,5 +1,6 @@
 """What `doctor` checks when it is given no directory."""
 
+import itertools
 import os
 from collections.abc import Iterator
 
@@ -15,11 +16,28 @@ def each() -> Iterator[Check]:
     from profilelease.fleet.reporting.setup_checks import SetupChecks
 
     settings, failed = Settings.from_environment(), set()
-    for check in SetupChecks(settings):
+    for check in itertools.chain(SetupChecks(settings), [run("proxy", _proxy)]):
         if check.status == "failed":
             failed.add(check.name)
         yield check
     yield from trial_lease.checks(settings, failed)
+
+
+def _proxy() -> Result:
+    import asyncio
+
+    from profilelease.core.parsers.machine_proxies import machine_proxies
+    from profilelease.guard.gate.upstream import check_proxy
+
+    if (found := machine_proxies(os.environ)) is None:
+        return (
+            "ok",
+            "A profile with no pinned proxy connects directly, since http_proxy and its kin are not set.",
+        )
+    proxies = dict.fromkeys([found.plain, found.secure])
+    for proxy in proxies:
+        asyncio.run(check_proxy(proxy, pinned=False))
+    return "ok", f"A profile with no pinned proxy goes through {' and '.join(each.id for each in proxies)}."
 
 
 def _server() -> Result:

@@ -89,9 +89,7 @@ class BaseAcquisition(ABC):
         return f"It has no decision yet. Next: {hints.command('recover', self.lease.profile)}"
 
     def _logged(self, result: Message) -> Message:
-        for problem in filter(
-            None, [*result.get("warnings", ()), result.get("warning"), result.get("proxy_error")]
-        ):
+        for problem in filter(None, [*result.get("warnings", ()), result.get("warning")]):
             _log.warning("%s", problem)
         _log.info("ended %r: %s", self.lease, result.get("outcome") or "released")
         return result

@@ -12,6 +12,7 @@ from profilelease.core import leases, messages
 from profilelease.core.errors import StoreUnavailable
 from profilelease.core.leases import LeaseRequest
 from profilelease.core.names import clip
+from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.phases import Phase
 from profilelease.core.records import Profile
 from profilelease.core.writes.rules import Rule
@@ -83,6 +84,8 @@ class Phases:
             from profilelease.guard.gate.upstream import check_proxy
 
             asyncio.run(check_proxy(proxy))
+        else:
+            machine_proxies(os.environ)  # refuses a variable that it cannot read
 
     def _prepare(self, holder: Holder) -> None:
         with self._preparing(holder):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -13,6 +14,7 @@ from profilelease.core.errors import LeaseLost, StoreUnavailable
 from profilelease.core.incidents import Ending
 from profilelease.core.messages import Message
 from profilelease.core.names import clip
+from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import Rule
@@ -35,6 +37,7 @@ from profilelease.guard.control.remote_worker import RemoteWorker
 from profilelease.guard.control.server import ControlServer
 from profilelease.guard.control.shim_server import ShimServer
 from profilelease.guard.control.viewers import Viewers
+from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.relay.clients import Relay
 from profilelease.guard.shutdown import Shutdown
@@ -75,12 +78,14 @@ class Supervisor:
 
         profile, sealed_files = holder.profile, fleet.sealed_files(holder.profile)
         self._store_writer = store_writer = StoreWriter(holder, self._fell_silent)
+        proxy = fleet.proxy(profile) or machine_proxies(os.environ)
         self._gate = gate = Gate(
-            fleet.proxy(profile),
+            proxy,
             permitted=self._permitted,
             on_unwatched=self._unwatched,
             on_traffic=lambda: cookies.traffic_seen(),
             terms=holder.lease.terms,
+            on_unreachable=self._unreachable,
         )
         self._counter = counter = Counter(store_writer, partial(rules.note_matches, fleet.store))
         self._recorder = recorder = Recorder(holder, store_writer, gate, counter, user_rules)
@@ -90,7 +95,7 @@ class Supervisor:
         warnings = Warnings(store_writer, counter.warn)
         cookies: CookieSaver = CookieSaver(holder.token, sealed_files, warnings, self._uploader)
         self._browser = browser = Browser(
-            Launch(build, holder.directory, profile.key_store or "basic", addresses, headless),
+            Launch(build, holder.directory, profile.key_store or "basic", addresses, headless, bool(proxy)),
             holder,
             store_writer,
             gate,
@@ -113,7 +118,7 @@ class Supervisor:
             recorder,
             counter,
             find_incomplete=self.shutdown.find_incomplete,
-            on_switched=self._start_runtime,
+            on_switched=self._switched,
             end_lease=self._end,
         )
         self._marks = Marks(holder, store_writer, browser, recorder, counter, next_task)
@@ -149,6 +154,10 @@ class Supervisor:
     def _worker_is_awake(self) -> bool:
         return self._remote_worker.is_heard() and Liveness.STOPPED not in map(process.liveness, self._workers)
 
+    def _switched(self) -> None:
+        self._start_runtime()
+        self._gate.failures.begin_task()
+
     def _start_runtime(self) -> None:
         self._stop_at_s = uptime_s() + (self._holder.lease.terms.max_runtime_s or float("inf"))
 
@@ -159,7 +168,7 @@ class Supervisor:
                 **result,
                 "asked": self._asked,
                 "used": self._browser.used or self._gate.used,
-                "proxy_error": self._gate.last_error,
+                "proxy_error": self._gate.failures.latest,
                 "warnings": self._counter.take_warnings(),
             }
         )
@@ -292,6 +301,11 @@ class Supervisor:
     async def _unwatched(self, host: str, port: int, websocket: bool) -> None:
         await self._notice_own_browser()
         await self._recorder.unwatched(host, port, websocket)
+
+    def _unreachable(self, site: Site, why: str) -> None:
+        self._counter.warn(why)
+        detail = {"host": site[0], "port": site[1], "warning": why}
+        spawn(self._store_writer.commit(leases.record_event, "unreachable", detail))
 
     async def _notice_own_browser(self) -> None:
         """Record a browser that the worker launched itself, while its ancestry still proves whose it is."""

@@ -15,7 +15,7 @@ from tests.support.commands import cli, report
 from tests.support.console import Console
 from tests.support.postgres import new_key, postgres  # noqa: F401
 
-NAMES = ["python", "home", "database", "key", "snapshots", "webhook", "browser", "sandbox", "launch"]
+NAMES = ["python", "home", "database", "key", "snapshots", "webhook", "browser", "proxy", "sandbox", "launch"]
 
 
 def troubles():

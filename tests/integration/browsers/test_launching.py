@@ -6,6 +6,7 @@ import apsw
 import pytest
 from msgspec.structs import replace
 
+from profilelease.browsers import own_proxies
 from profilelease.browsers.chromium import Build, command_line, identify_build
 from profilelease.browsers.compatibility import check_launch, key_store_of
 from profilelease.browsers.cookie_db import stored_cookies
@@ -16,7 +17,7 @@ from tests.support.profiles import fingerprint
 BUILD = Build(Path("/chromium"), "chromium", "Chromium", "156.0.1.1", False)
 
 
-def command(*arguments):
+def command(*arguments, **more):
     options = {
         "http_port": 1,
         "unwatched_port": 2,
@@ -24,7 +25,7 @@ def command(*arguments):
         "headless": None,
         "key_store": "basic",
     }
-    return command_line(BUILD, Path("/p"), launcher_args=list(arguments), **options)
+    return command_line(BUILD, Path("/p"), launcher_args=list(arguments), **options, **more)
 
 
 def test_a_launcher_keeps_its_options_but_cannot_undo_ours():
@@ -43,12 +44,37 @@ def test_a_launcher_keeps_its_options_but_cannot_undo_ours():
         "--guest",
         "--temp-profile",
         "--proxy-server=http://u:secret@a.test",
+        "--proxy-pac-url=http://u:secret@a.test/proxy.pac",
+        "--proxy-auto-detect",
+        "--host-resolver-rules=MAP shop.test staging.test",
+        "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE staging.test",
+        "-host-rules=MAP * staging.test",
+        "--testing-fixed-https-port=8443",
     ],
 )
-def test_another_directory_or_proxy_is_refused(flag):
+def test_another_directory_proxy_or_site_is_refused(flag):
     with pytest.raises(BrowserUnavailable) as refusal:
         command(flag)
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("flag", ["--no-proxy-server", "--proxy-bypass-list=<-loopback>;*.test"])
+def test_a_way_past_the_proxy_is_refused_only_if_there_is_one(flag):
+    assert command(flag) == command()
+    with pytest.raises(BrowserUnavailable, match="the lease decides"):
+        command(flag, has_proxy=True)
+
+
+@pytest.mark.parametrize("policy", ['{"ProxySettings": {}}', '// ours\n{"ProxyMode": "direct"}'])
+def test_a_policy_that_sets_the_proxy_is_refused(policy, tmp_path, monkeypatch):
+    monkeypatch.setitem(own_proxies.POLICY_ROOTS, "", [tmp_path])
+    (managed := tmp_path / "policies/managed").mkdir(parents=True)
+    (managed / "other.json").write_text('{"HomepageLocation": "ProxyMode"}')
+    (managed / "sample.json").write_text('{\n  // "ProxyMode": "direct",\n}')
+    assert command()
+    (managed / "ours.json").write_text(policy)
+    with pytest.raises(BrowserUnavailable, match=r"ours\.json"):
+        command()
 
 
 def test_an_upgrade_behind_a_wrapper_is_noticed(tmp_path):

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from profilelease.core.errors import InvalidInput
+from profilelease.core.launch_flags import NO_GATE
 from profilelease.host import machine
 from profilelease.host.scripts import write_script
 
 # Playwright sends `context.request` from the worker's own machine, with the account's cookies and past the gate.
-# A proxy that cannot exist makes that fail, and its name says why.
-NO_PROXY = "socks5://a-remote-lease-sends-only-from-its-browser.invalid:1"
+# A proxy that cannot exist makes that fail.
+NO_PROXY = "socks5://{}:{}".format(*NO_GATE)
 
 
 class Launching:

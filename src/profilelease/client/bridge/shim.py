@@ -1,6 +1,7 @@
 """Stands in for the browser of a remote lease: it joins a launcher's two pipes to the bridge.
 
-The launcher's flags are dropped, because a worker has no say in how the server starts a browser.
+The launcher's flags are dropped, because a worker has no say in how the server starts a browser. One
+whose loss would change where traffic goes refuses the launch.
 Run with `-I -S`. It imports next to nothing, because a launch waits for it.
 """
 
@@ -21,9 +22,21 @@ def _pass_calls(bridge: _socket.socket) -> None:
         return  # the other direction ends too
 
 
+def _refuse_rerouting() -> None:
+    sys.path.append(__file__.rsplit(os.sep, 4)[0])  # without `site`, the package is not on the path
+    from profilelease.core.errors import BrowserUnavailable
+    from profilelease.core.launch_flags import NO_GATE, read_switches, refuse_rerouting
+
+    try:
+        refuse_rerouting(read_switches(sys.argv[1:]), *NO_GATE, has_proxy=True)
+    except BrowserUnavailable as error:
+        sys.exit(f"BrowserUnavailable: {error}")
+
+
 def main() -> None:
     if not any(argument.startswith("--remote-debugging-pipe") for argument in sys.argv):
         sys.exit("This lease's browser runs on a server. Connect to its cdp_url.")
+    _refuse_rerouting()
     port, secret = os.environ["PROFILELEASE_SHIM"].split("/")
     bridge = _socket.socket()
     try:

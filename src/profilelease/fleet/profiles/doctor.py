@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.browsers import native_locks
+from profilelease.browsers import native_locks, own_proxies
 from profilelease.browsers.inspection import inspect, verdict
 from profilelease.browsers.layout import OWN_FOLDER, lock_path
 from profilelease.core import hints, incidents, leases
@@ -127,7 +127,8 @@ def _registered(fleet: Fleet, name: str, directory: Path, fix: bool) -> Checkup:
             holder.commit(leases.record_event, "locks_moved", {"locks": diagnosis.native_locks})
             cleared = _clear(directory, True)
         diagnosis = look(cleared)
-    return _checkup(directory, name, _with(diagnosis, done))
+    pinned = fleet.store.read(name).profile.options.proxy_id is not None
+    return _checkup(directory, name, _with(diagnosis, done), pinned=pinned)
 
 
 def _standing(fleet: Fleet, s: Situation, diagnosis: Diagnosis) -> list[Finding]:
@@ -168,19 +169,20 @@ def _with(diagnosis: Diagnosis, more: list[Finding]) -> Diagnosis:
     return replace(diagnosis, findings=tuple(findings), condition=verdict(findings))
 
 
-def _checkup(directory: Path, name: str | None, diagnosis: Diagnosis) -> Checkup:
+def _checkup(directory: Path, name: str | None, diagnosis: Diagnosis, *, pinned: bool = False) -> Checkup:
     def public(condition: Condition) -> Condition:
         return Condition.UNKNOWN if condition is Condition.MISSING else condition
 
     def legible(text: str) -> str:  # a file name need not be UTF-8
         return os.fsencode(text).decode(errors="replace")
 
+    of_proxies = own_proxies.findings(directory, pinned=pinned) if diagnosis.family == "chromium" else ()
     return Checkup(
         directory=legible(str(directory)),
         verdict=public(diagnosis.condition),
         findings=tuple(
             Finding(each.code, public(each.condition), legible(each.text), legible(each.advice))
-            for each in diagnosis.findings
+            for each in (*diagnosis.findings, *of_proxies)
         ),
         profile=name,
         family=diagnosis.family,

@@ -19,6 +19,7 @@ class Launch:
     key_store: str
     addresses: Addresses
     headless: bool  # unless a launcher's arguments decide
+    has_proxy: bool = False
 
     def prepare(
         self, arguments: list[str] | None, environment: Mapping[str, str], *, sandbox: bool
@@ -39,6 +40,7 @@ class Launch:
             launcher_args=arguments or [],
             key_store=self.key_store,
             sandbox=sandbox,
+            has_proxy=self.has_proxy,
         )
         if (pid := native_locks.holder(self.directory)) is not None:
             raise BrowserUnavailable(

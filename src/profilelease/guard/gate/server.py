@@ -5,16 +5,20 @@ import contextlib
 import enum
 import functools
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from profilelease.core.errors import BrowserUnavailable
+from profilelease.core.parsers.machine_proxies import MachineProxies
 from profilelease.core.parsers.proxy import Proxy
 from profilelease.core.terms import Terms
 from profilelease.guard.gate import socks, upstream
+from profilelease.guard.gate.failures import Failures
+from profilelease.guard.gate.forwarding import Forwarding
+from profilelease.guard.gate.framing import begins_tls
 from profilelease.guard.gate.outgoing import BrowserSocket, Outgoing
 from profilelease.guard.gate.raw_socket import RawSocket
 from profilelease.guard.gate.resends import OpenWrites, Passage, Site
-from profilelease.guard.gate.tunnel import DOWN_CHUNK_BYTES, Tunnel
+from profilelease.guard.gate.tunnel import DOWN_CHUNK_BYTES, UP_CHUNK_BYTES, Tunnel
 from profilelease.host.peers import is_own_user
 
 MAX_CONNECTIONS = 400  # two descriptors each, under the usual limit of 1024
@@ -53,19 +57,20 @@ class _Connection:
 class Gate:
     def __init__(
         self,
-        proxy: Proxy | None,
+        proxy: Proxy | MachineProxies | None,
         *,
         permitted: Callable[[], bool],
         on_unwatched: Callable[[str, int, bool], Awaitable[None]],
         on_traffic: Callable[[], None],
         terms: Terms,
+        on_unreachable: Callable[[Site, str], None] = lambda site, why: None,
     ) -> None:
         """`on_unwatched` gets the host, the port, and whether it is one of the browser's WebSockets."""
         self.watching = False  # the browser's two ports pass nothing until this is set and wake() is called
         # Has this request of the browser's, to that host, got past the recorder?
         self.has_escaped: Callable[[str, Outgoing], bool] = lambda host, request: False
         self.used = False
-        self.last_error: str | None = None  # the pinned proxy's latest failure
+        self.failures = Failures(on_unreachable)
         self._proxy = proxy
         self._terms = terms
         self._permitted = permitted
@@ -192,10 +197,12 @@ class Gate:
         self.used = True
         watched = connection.port is _Port.WATCHED
         with self._writes.connection(site) if watched else contextlib.nullcontext() as carrier:
-            connection.site = await self._connect(connection, site)
+            connection.site, forwarding, early = await self._connect(connection, site, early)
+            self.failures.reached(site)
             if carrier:
                 carrier.reached, carrier.round_trip_s = True, connection.site.round_trip_s
-            await connection.client.write(socks.reply(socks.Reply.SUCCEEDED))
+            if not forwarding:
+                await connection.client.write(socks.reply(socks.Reply.SUCCEEDED))
             if isinstance(connection.client, BrowserSocket):
                 connection.client.on_request = functools.partial(self._check, connection, site)
                 connection.client.inspect(early)
@@ -208,6 +215,7 @@ class Gate:
                 clearance=functools.partial(self._clear, connection),
                 on_traffic=self._on_traffic,
                 carrier=carrier,
+                forwarding=forwarding,
             )
             await tunnel.run(early)
 
@@ -215,16 +223,43 @@ class Gate:
         if self.has_escaped(site[0], request):
             connection.unwatched = site
 
-    async def _connect(self, connection: _Connection, site: Site) -> RawSocket:
+    async def _connect(
+        self, connection: _Connection, site: Site, early: bytes
+    ) -> tuple[RawSocket, Forwarding | None, bytes]:
+        """With a `Forwarding`, the client has had its reply, and has sent its first bytes."""
         clearance = functools.partial(self._clear, connection)
         await clearance()  # a name look-up is traffic too
+        with self._noting_failure(site, replies=True):
+            try:
+                return await upstream.connect(self._proxy, *site, clearance, self._terms), None, early
+            except upstream.NoTunnel as error:
+                if connection.port is _Port.WEBSOCKETS:
+                    raise
+                refusal = error
+        # Only the client's first bytes show whether it speaks plain HTTP, which needs no tunnel.
+        await connection.client.write(socks.reply(socks.Reply.SUCCEEDED))
+        if not (early := early or await connection.client.read(UP_CHUNK_BYTES)):
+            raise EOFError
+        await clearance()
+        with self._noting_failure(site, replies=False):
+            if begins_tls(early):
+                raise refusal
+            sock = await upstream.connect_to_proxy(refusal.proxy, clearance, pinned=refusal.pinned)
+        return sock, Forwarding(refusal.proxy, *site), early
+
+    @contextlib.contextmanager
+    def _noting_failure(self, site: Site, *, replies: bool) -> Iterator[None]:
         try:
-            return await upstream.connect(self._proxy, *site, clearance, self._terms)
+            yield
         except BrowserUnavailable as error:
-            self.last_error = str(error)
-            raise socks.SocksError("the proxy failed", socks.reply(socks.Reply.FAILED)) from None
-        except OSError:
-            raise socks.SocksError("no way to the site", socks.reply(socks.Reply.HOST_UNREACHABLE)) from None
+            self.failures.note(site, str(error), is_proxys=True)
+            code = socks.Reply.FAILED
+        except OSError as error:
+            self.failures.note(site, upstream.explain(*site, error))
+            code = socks.Reply.HOST_UNREACHABLE
+        else:
+            return
+        raise socks.SocksError("no way to the site", socks.reply(code)) if replies else _Dropped
 
     async def _clear(self, connection: _Connection) -> None:
         """Return when this connection may send. After any wait, every condition is checked again."""

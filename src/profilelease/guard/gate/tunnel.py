@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 
+from profilelease.guard.gate.forwarding import Forwarding
 from profilelease.guard.gate.raw_socket import Clearance, RawSocket
 from profilelease.guard.gate.resends import Carrier
 
@@ -29,6 +30,7 @@ class Tunnel:
         clearance: Clearance,
         on_traffic: Callable[[], None],
         carrier: Carrier | None,
+        forwarding: Forwarding | None = None,
     ) -> None:
         """`buffer` is shared by all tunnels, so it is never held across a wait. Browsers get a `carrier`."""
         self._client = client
@@ -37,6 +39,7 @@ class Tunnel:
         self._clearance = clearance
         self._on_traffic = on_traffic
         self._carrier = carrier
+        self._forwarding = forwarding
         self._site_ended = False
         self._failure: OSError | None = None
         self._chunks = 0
@@ -70,7 +73,7 @@ class Tunnel:
             if self._carrier and self._carrier.in_doubt and len(self._doubt_timers) == 1:
                 self._doubt_timers.append(self._loop.call_later(CROSSING_S, self._carrier.end_doubt))
             self._sent_at = math.inf
-            await self._send(data)
+            await self._send(self._forwarding.rewrite(data) if self._forwarding else data)
             self._sent_at = self._loop.time()
             data = b""
             await asyncio.sleep(0)  # a fast stream must not starve the heartbeat

@@ -1,7 +1,6 @@
-"""The way from the gate to a site: through the pinned proxy if there is one, and then no other way."""
+"""The way from the gate to a site: through a proxy if one applies, and then no other way."""
 
 import asyncio
-import base64
 import functools
 import ipaddress
 import itertools
@@ -9,14 +8,16 @@ import re
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.outsiders import GUARDS_ADDRESS, OUTSIDERS_ADDRESS, is_public, leads_to_guards
+from profilelease.core.parsers.machine_proxies import MachineProxies
 from profilelease.core.parsers.proxy import Proxy
 from profilelease.core.terms import Terms
 from profilelease.guard.gate import socks
+from profilelease.guard.gate.forwarding import authority, login_headers
 from profilelease.guard.gate.raw_socket import Clearance, RawSocket, unchecked
 from profilelease.host.sockets import is_own_address
 
@@ -28,15 +29,38 @@ MAX_ROUND_TRIP_S = 0.5  # a proxy's answer also takes the time of a name's look-
 _NEXT_ADDRESS_AFTER_S = 2
 _MAX_HEAD_BYTES = 16 * 1024
 _NOWHERE = "proxy-check.invalid"  # reserved by RFC 6761: it never resolves
+_SOCKS_CAUSES = {
+    2: "its rules forbid that",
+    3: "the network is unreachable",
+    4: "the host is unreachable",
+    5: "the connection was refused",
+    6: "the site did not answer in time",
+}
 
 
 class _BadProxy(Exception):
     """The proxy itself is at fault, whichever site is asked for."""
 
 
-async def check_proxy(proxy: Proxy, timeout_s: float = 10) -> None:
+class _Declined(Exception):
+    """The proxy works, and did not connect to this site."""
+
+    def __init__(self, cause: str, *, by_rule: bool = False) -> None:
+        super().__init__(cause)
+        self.by_rule = by_rule
+
+
+class NoTunnel(OSError):
+    """An HTTP proxy allows no tunnel to that port. It may still take plain requests."""
+
+    def __init__(self, cause: str, proxy: Proxy, *, pinned: bool) -> None:
+        super().__init__(cause)
+        self.proxy, self.pinned = proxy, pinned
+
+
+async def check_proxy(proxy: Proxy, timeout_s: float = 10, *, pinned: bool = True) -> None:
     """Raise BrowserUnavailable if the proxy is down or refuses the password. No site is reached."""
-    with _blaming(proxy):
+    with _blaming(proxy, pinned), suppress(_Declined):
         async with asyncio.timeout(timeout_s):
             sock = await _dial(proxy.host, proxy.port, unchecked)
             try:
@@ -48,53 +72,87 @@ async def check_proxy(proxy: Proxy, timeout_s: float = 10) -> None:
                 sock.close(reset=False)
 
 
-async def connect(proxy: Proxy | None, host: str, port: int, clearance: Clearance, terms: Terms) -> RawSocket:
+async def connect(
+    proxies: Proxy | MachineProxies | None, host: str, port: int, clearance: Clearance, terms: Terms
+) -> RawSocket:
     """Raises BrowserUnavailable if the proxy is at fault, and OSError if the site is.
 
-    A proxy resolves names itself, and from its own network, so the terms do not bind it.
+    A pinned proxy resolves names itself, and from its own network, so the terms do not bind it.
     """
+    proxy = proxies.for_site(host, port) if isinstance(proxies, MachineProxies) else proxies
     if proxy is None:
         return await _dial(host, port, clearance, public_only=terms.public_only, outsider=terms.outsider)
-    with _blaming(proxy):
-        sock = await _dial(proxy.host, proxy.port, clearance)
+    pinned = proxy is proxies
+    if judged := terms.public_only and not pinned:  # the machine's proxy is behind the machine's firewall
+        found = await _addresses(host, port, public_only=True)
+        host = min(found, key=lambda each: each[0] != socket.AF_INET)[1][0]
+    sock = await connect_to_proxy(proxy, clearance, pinned=pinned)
     try:
-        with _blaming(proxy):
-            async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                await _greet(sock, proxy)
-            ask = _ask_socks if proxy.scheme == "socks5" else _ask_http
+        with _blaming(proxy, pinned):
             began_s = time.monotonic()
-            reached = await ask(sock, proxy, host, port, clearance)
+            await (_ask_socks if proxy.scheme == "socks5" else _ask_http)(sock, proxy, host, port, clearance)
             sock.round_trip_s = min(time.monotonic() - began_s, MAX_ROUND_TRIP_S)
-        if not reached:
-            raise ConnectionRefusedError(f"the proxy did not connect to {host}:{port}")
-    except BaseException:
+    except BaseException as error:
         sock.close(reset=True)
-        raise
+        if not isinstance(error, _Declined):
+            raise
+        cause = f"the proxy {proxy.id} {error}"
+        if error.by_rule and port != 443 and not judged:  # a plain request would name the host again
+            raise NoTunnel(cause, proxy, pinned=pinned) from None
+        raise OSError(cause) from None
     return sock
 
 
+async def connect_to_proxy(proxy: Proxy, clearance: Clearance, *, pinned: bool) -> RawSocket:
+    with _blaming(proxy, pinned):
+        sock = await _dial(proxy.host, proxy.port, clearance)
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                await _greet(sock, proxy)
+        except BaseException:
+            sock.close(reset=True)
+            raise
+    return sock
+
+
+def explain(host: str, port: int, error: OSError) -> str:
+    if isinstance(error, socket.gaierror):
+        cause = f"its name does not resolve ({error.strerror})"
+    else:
+        cause = (
+            "it did not answer in time" if isinstance(error, TimeoutError) else error.strerror or str(error)
+        )
+    return f"{authority(host, port)} could not be reached: {cause}."
+
+
 @contextmanager
-def _blaming(proxy: Proxy) -> Iterator[None]:
+def _blaming(proxy: Proxy, pinned: bool) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, socks.SocksError, _BadProxy) as error:
         cause = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
+        which = f"pinned proxy {proxy.id}" if pinned else f"proxy {proxy.id}, from http_proxy or its kin,"
         raise BrowserUnavailable(
-            f"The pinned proxy {proxy.id} cannot be used: {cause}. Nothing was sent without it. "
+            f"The {which} cannot be used: {cause}. Nothing was sent without it. "
             "Try again once it works, or pin another with `profilelease set NAME --proxy URL`."
         ) from None
+
+
+async def _addresses(host: str, port: int, *, public_only: bool) -> list[tuple[int, Any]]:
+    """The very addresses that are dialled are judged, so a name gains nothing by changing its answer."""
+    async with asyncio.timeout(CONNECT_TIMEOUT_S):
+        found = await _resolve(host, port)
+    if allowed := [each for each in found if not public_only or _is_elsewhere(*each)]:
+        return allowed
+    raise PermissionError(
+        "its address is private or the server's own, which only `serve --allow-private` lets a browser reach"
+    )
 
 
 async def _dial(
     host: str, port: int, clearance: Clearance, *, public_only: bool = False, outsider: bool = False
 ) -> RawSocket:
-    async with asyncio.timeout(CONNECT_TIMEOUT_S):
-        found = await _resolve(host, port)
-    # The very addresses that are dialled are judged, so a name gains nothing by changing its answer.
-    allowed = [each for each in found if not public_only or _is_elsewhere(*each)]
-    if not allowed:
-        raise PermissionError(f"{host} has no public address")
-    *others, last = allowed
+    *others, last = await _addresses(host, port, public_only=public_only)
     for family, address in others:
         try:
             return await _dial_address(family, address, clearance, _NEXT_ADDRESS_AFTER_S, outsider=outsider)
@@ -173,25 +231,21 @@ def _tls_context() -> "ssl.SSLContext":
     return context
 
 
-async def _ask_socks(sock: RawSocket, proxy: Proxy, host: str, port: int, clearance: Clearance) -> bool:
+async def _ask_socks(sock: RawSocket, proxy: Proxy, host: str, port: int, clearance: Clearance) -> None:
     await sock.write(socks.request(host, port), clearance)
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT_S):
             start = await sock.read_exactly(5)
-            if start[1] != socks.Reply.SUCCEEDED:
-                return False
+            if (code := start[1]) != socks.Reply.SUCCEEDED:
+                raise _Declined(f"says that {_SOCKS_CAUSES.get(code, f'it failed, with code {code}')}")
             await sock.read_exactly((socks.message_size(start) or 0) - len(start))
     except EOFError:
-        return False
-    return True
+        raise _Declined("hung up") from None
 
 
-async def _ask_http(sock: RawSocket, proxy: Proxy, host: str, port: int, clearance: Clearance) -> bool:
-    target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
-    if proxy.username is not None:
-        secret = base64.b64encode(f"{proxy.username}:{proxy.password or ''}".encode()).decode()
-        lines.append(f"Proxy-Authorization: Basic {secret}")
+async def _ask_http(sock: RawSocket, proxy: Proxy, host: str, port: int, clearance: Clearance) -> None:
+    target = authority(host, port)
+    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}", *login_headers(proxy)]
     await sock.write("\r\n".join([*lines, "", ""]).encode(), clearance)
 
     head = bytearray()
@@ -201,10 +255,14 @@ async def _ask_http(sock: RawSocket, proxy: Proxy, host: str, port: int, clearan
             head += byte
             if len(head) > _MAX_HEAD_BYTES or not b"HTTP/".startswith(head[:5]):
                 raise _BadProxy("it does not speak HTTP")
-    status = re.match(rb"HTTP/\S+ +([0-9]{3})", head)
-    if status and status[1] in (b"401", b"407"):
+    if not (found := re.match(rb"HTTP/\S+ +(([0-9]{3})[ A-Za-z]{0,60})", head)):
+        raise _Declined("hung up")
+    status = int(found[2])
+    if status in (401, 407):
         raise _refused_login(proxy)
-    return status is not None and status[1].startswith(b"2")
+    if status // 100 != 2:
+        cause = f"answered CONNECT with {found[1].decode().strip()}"
+        raise _Declined(cause, by_rule=status in (400, 403, 405, 501))
 
 
 def _refused_login(proxy: Proxy) -> _BadProxy:

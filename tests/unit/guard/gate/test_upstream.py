@@ -73,9 +73,9 @@ def test_a_failing_proxy_is_named_and_never_bypassed(proxy, site, fault, cause):
         check(url)
     with RunningGate(url) as gate, pytest.raises(pysocks.ProxyError):
         gate.connect(*site.getsockname())
-    assert gate.gate.last_error == str(error.value)
-    assert f"ann@127.0.0.1:{proxy.port}" in gate.gate.last_error
-    assert "hunter2" not in gate.gate.last_error
+    assert gate.gate.failures.latest == str(error.value)
+    assert f"ann@127.0.0.1:{proxy.port}" in gate.gate.failures.latest
+    assert "hunter2" not in gate.gate.failures.latest
     site.setblocking(False)
     with pytest.raises(BlockingIOError):
         site.accept()
@@ -91,7 +91,14 @@ def test_a_site_that_is_down_is_not_blamed_on_the_proxy(proxy):
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(pysocks.ProxyError, match="unreachable"):
             gate.connect(*unused.getsockname())
-    assert gate.gate.last_error is None
+    said = (
+        "says that the host is unreachable"
+        if proxy.scheme == "socks5"
+        else "answered CONNECT with 502 Bad Gateway"
+    )
+    assert gate.gate.failures.latest.endswith(
+        f"could not be reached: the proxy {parse_proxy(proxy.url).id} {said}."
+    )
 
 
 def test_an_untrusted_https_proxy_is_refused():
