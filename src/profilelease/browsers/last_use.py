@@ -4,12 +4,12 @@ import contextlib
 import re
 import struct
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import apsw
 
 from profilelease.browsers import cookie_db, databases
 from profilelease.browsers.layout import cookies_path, last_used_folder, read_start
+from profilelease.core.writes.requests import redact
 
 _MAX_SESSION_BYTES = 16 << 20
 _NAVIGATION = struct.Struct("<HB12xI")  # a session file's command: size, kind, tab and index, URL's length
@@ -34,7 +34,7 @@ def cookie_count(directory: Path, family: str) -> int | None:
 
 
 def last_url(directory: Path, family: str, *, deep: bool) -> str | None:
-    """Without its password, query or fragment. The history can be large, so only `deep` reads it."""
+    """Without its secrets or its query. The history can be large, so only `deep` reads it."""
     with contextlib.suppress(*_UNREADABLE):
         if family == "chromium":
             folder = last_used_folder(directory)
@@ -47,9 +47,7 @@ def last_url(directory: Path, family: str, *, deep: bool) -> str | None:
             with databases.reading(history) as connection:
                 url = connection.execute(query).get
         if isinstance(url, str) and url.startswith(("http://", "https://")):
-            parts = urlsplit(url)
-            bare = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.partition(';')[0]}"
-            return "".join(filter(str.isprintable, bare[:2000]))
+            return redact("".join(filter(str.isprintable, url))).partition("?")[0]
     return None
 
 

@@ -2,8 +2,7 @@
 
 import contextlib
 import json
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
@@ -11,27 +10,16 @@ from urllib.parse import parse_qsl, urlsplit
 from msgspec import Struct
 
 from profilelease.core.names import printable
-from profilelease.core.writes import operations
+from profilelease.core.writes import operations, secrets
 from profilelease.core.writes.operations import Body
-from profilelease.core.writes.requests import MAX_URL_CHARS
+from profilelease.core.writes.requests import MAX_URL_CHARS, without_parameters
 
 MAX_FIELDS = 200
 MAX_NAME_CHARS = 200
 MAX_VALUE_CHARS = 2000
-MASK = "••••"
 
 _FILE = "(a file: "
 _TOO_DEEP = "(nested too deeply to show)"
-_SECRET = r"passw|passphrase|passcode|pwd|secret|csrf|xsrf|cvv|cvc|ccv|credential"
-_SECRET_ENDING = r"token|nonce|api_?key|access_?key|private_?key|signature|authorization|session_?id"
-_SECRET_WORDS = frozenset({"pass", "pw", "pin", "otp", "totp", "csc", "ssn"})
-_CARD_FIELD = re.compile(r"(card|cc)(number|num|no)$|securitycode$|verificationcode$")
-_CARD = re.compile(r"(?<![\w.])[2-6](?:[ -]?\d){12,18}(?!\w)")
-_TOKEN = re.compile(r"(?<![\w-])eyJ[\w-]{8,}\.[\w.-]+|\b[sr]k_(?:live|test)_\w+|(?<=\bBearer )\S+")
-# As in XML, in a GraphQL document or in a URL.
-_SECRET_IN_TEXT = re.compile(
-    rf"""(?i)((?:(?:{_SECRET})\w{{0,30}}|{_SECRET_ENDING})["']?(?:\s?[:=]\s?|>))("[^"]*"|'[^']*'|[^\s<&,)]+)"""
-)
 
 
 class Field(Struct, frozen=True):
@@ -54,9 +42,12 @@ def show(url: str, headers: Mapping[str, str], body: Body) -> Shown:
     """`headers` has its names in lower case."""
     address, _, query = url.partition("#")[0].partition("?")
     in_url = [(f"?{name}", value) for name, value in parse_qsl(query, keep_blank_values=True)]
+    path = without_parameters(urlsplit(address).path)
+    if (told := secrets.masked_path(path, only_certain=True)) != secrets.masked_path(path):
+        in_url.insert(0, ("(path)", told))  # what the trail masks may be the account that is paid
     in_body = _body(headers.get("content-type", ""), body.data)
     leaves = (leaf for name, value in (*in_url, *(in_body or ())) for leaf in _leaves(name, value))
-    found = [_masked(name, value) for name, value in islice(leaves, MAX_FIELDS + 1)]
+    found = list(_masked(islice(leaves, MAX_FIELDS + 1)))
     has_file = any(value.startswith(_FILE) for _, value in in_body or ())
     unread = body.data if in_body is None or len(found) > MAX_FIELDS else b""
     too_long = any(len(f.name) > MAX_NAME_CHARS or len(f.value) > MAX_VALUE_CHARS for f in found)
@@ -114,22 +105,15 @@ def _leaves(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, str]]:
         yield name or "(body)", value if isinstance(value, str) else json.dumps(value)
 
 
-def _masked(name: str, value: str) -> Field:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", " ", name).lower().split()
-    joined = "".join(words)
-    shown = _CARD.sub(_without_card, value)
-    is_secret = re.search(rf"{_SECRET}|({_SECRET_ENDING})$", joined) or _SECRET_WORDS.intersection(words[-1:])
-    if value and (is_secret or (_CARD_FIELD.search(joined) and shown == value)):
-        return Field(name, MASK, True)
-    shown = _SECRET_IN_TEXT.sub(rf"\1{MASK}", _TOKEN.sub(MASK, shown))
-    return Field(name, shown, shown != value)
-
-
-def _without_card(found: re.Match[str]) -> str:
-    """Its last four digits tell the person which card it is."""
-    digits = re.sub(r"\D", "", found[0])
-    luhn = sum(sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(digits[::-1]))
-    return found[0] if luhn % 10 else f"{MASK} {digits[-4:]}"
+def _masked(leaves: Iterable[tuple[str, str]]) -> Iterator[Field]:
+    """A form that is sent as a list of objects has each `value` after its `name`."""
+    names: dict[str, str] = {}
+    for name, value in leaves:
+        owner, _, key = name.rpartition(".")
+        if key in ("name", "key"):
+            names[f"{owner}.value"] = value
+        shown = secrets.masked(names.get(name, name)[-MAX_NAME_CHARS:], value)
+        yield Field(name, shown, shown != value)
 
 
 def _cut(text: str, limit: int) -> str:

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from profilelease.core.writes.fields import MASK, MAX_FIELDS, MAX_VALUE_CHARS, show
+from profilelease.core.writes.fields import MAX_FIELDS, MAX_VALUE_CHARS, show
 from profilelease.core.writes.operations import MAX_BODY_BYTES, Body
+from profilelease.core.writes.secrets import MASK
 
 FORM, JSON = "application/x-www-form-urlencoded", "application/json"
 MULTIPART = "multipart/form-data; boundary=b"
