@@ -10,7 +10,7 @@ from profilelease.core.writes.secrets import masked_path
 READS = frozenset({"GET", "HEAD", "OPTIONS"})
 UNWATCHED = "CONNECT"  # the method of traffic that cannot be read; its URL is `host:port`
 MAX_URL_CHARS = 500
-_READ_CHARS = 8192  # of a path; masking makes it shorter, so more is read than is kept
+MAX_PATH_CHARS = 8192  # masking makes a path shorter, so more is read than is kept
 
 
 class Request(NamedTuple):
@@ -38,6 +38,6 @@ def redact(url: str) -> str:
     address, _, query = rest[2:].partition("#")[0].partition("?")
     host, slash, path = address.partition("/")
     keys = "&".join(pair.partition("=")[0] + "=" for pair in query.split("&") if "=" in pair.rstrip("="))
-    path = masked_path(without_parameters(path)[:_READ_CHARS])
+    path = masked_path(without_parameters(path)[:MAX_PATH_CHARS])
     kept = f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
     return printable((f"{kept}?{keys}" if keys else kept)[:MAX_URL_CHARS])

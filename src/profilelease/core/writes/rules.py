@@ -12,7 +12,15 @@ from profilelease.core.errors import InvalidInput
 from profilelease.core.names import printable
 from profilelease.core.writes import operations
 from profilelease.core.writes.ledger import Risk
-from profilelease.core.writes.requests import MAX_URL_CHARS, READS, UNWATCHED, Request, without_parameters
+from profilelease.core.writes.requests import (
+    MAX_PATH_CHARS,
+    MAX_URL_CHARS,
+    READS,
+    UNWATCHED,
+    Request,
+    without_parameters,
+)
+from profilelease.core.writes.secrets import MASKED_KEY, MASKED_SEGMENT, masked_path
 from profilelease.core.writes.words import has_sensitive_query
 
 NO_OPERATION = "-"  # as a rule's operation: only the writes that have none
@@ -46,11 +54,27 @@ class Rule(Struct, frozen=True):
 
 
 def matches(pattern: str, url: str) -> bool:
-    """The scheme, the host, path parameters and the query may each be left out."""
+    """The scheme, the host, path parameters and the query may each be left out.
+
+    A key in the path may be spelt as it is sent or as the trail masks it, in the pattern and in the URL.
+    """
     parts = urlsplit(url)
     starts = (f"{parts.scheme}://{parts.netloc}", parts.netloc, parts.hostname or "", "")
-    ends = (parts.path, without_parameters(parts.path), f"{parts.path}?{parts.query}")
-    return any(_fits(pattern, start + end) for start in starts for end in ends)
+    bare = without_parameters(parts.path)
+    ends = (parts.path, bare, f"{parts.path}?{parts.query}")
+    if any(_fits(pattern, start + end) for start in starts for end in ends):
+        return True
+    if not MASKED_SEGMENT.search(masked := masked_path(bare[:MAX_PATH_CHARS])) or len(bare) > MAX_PATH_CHARS:
+        return False
+    return any(_fits(_with_masks(pattern), start + masked) for start in starts)
+
+
+@functools.lru_cache(maxsize=2048)
+def _with_masks(pattern: str) -> str:
+    """A segment with a wildcard stays, and the host announces no key."""
+    start, path = re.findall(r"^((?:[\w*]*://)?[^/]*)(.*)", pattern, re.DOTALL)[0]
+    pairs = zip(path.split("/"), masked_path(path).split("/"), strict=True)
+    return start + "/".join(own if "*" in own or ANY_ID in own else masked for own, masked in pairs)
 
 
 def matching(risk: Risk, rules: Sequence[Rule], request: Request) -> list[Rule]:
@@ -95,7 +119,8 @@ def _fits(pattern: str, text: str) -> bool:
 @functools.lru_cache(maxsize=2048)
 def _compiled(pattern: str) -> re.Pattern[str]:
     first, *rest = (
-        f"(?:{UUID}|{KEY}|\\d+)".join(map(re.escape, piece.split(ANY_ID))) for piece in pattern.split("*")
+        f"(?:{UUID}|{KEY}|{MASKED_KEY}|\\d+)".join(map(re.escape, piece.split(ANY_ID)))
+        for piece in pattern.split("*")
     )
     # Each piece between two stars takes its first place and keeps it, so a long URL cannot stall the guard.
     middle = "".join(f"(?>.*?{piece})" for piece in rest[:-1])

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 MASK = "••••"
 # Browsers escape braces in a path, so no page can send one of these.
-MASKED_SEGMENT = r"\{secret:[0-9a-f]{8}\}"
+MASKED_KEY = r"\{secret:[0-9a-f]{8}\}"
+MASKED_SEGMENT = re.compile(r"\{(?:secret|hex):[0-9a-f]{8}\}")
 
 _TOKEN = re.compile(
     r"(?<![\w-])eyJ[\w-]{8,}\.[\w.-]+|(?<![A-Za-z0-9])[sr]k_(?:live|test)_\w+|(?<=\bBearer )\S+"
@@ -87,10 +88,6 @@ def is_secret(name: str, value: str) -> bool:
     return not is_switch and any(holds(value) for holds in _tests_for(name))
 
 
-def holds_token(text: str) -> bool:
-    return _TOKEN.search(text) is not None
-
-
 def masked(name: str, value: str) -> str:
     """A field's value, without its secrets."""
     shown = value if _GOODS_NAME.search(_words(name)) else _DIGITS.sub(_without_card, value)
@@ -120,6 +117,7 @@ def _without_named(text: str) -> str:
     return "".join([*kept, text[start:]])
 
 
+@functools.lru_cache(maxsize=4)  # every rule asks about the same path
 def masked_path(path: str, *, only_certain: bool = False) -> str:
     """A key's segment becomes a short digest, so paths that differed still differ, and equal ones stay equal.
 
@@ -127,11 +125,13 @@ def masked_path(path: str, *, only_certain: bool = False) -> str:
     """
     segments, announced = path.split("/"), False
     for place, segment in enumerate(segments):
-        if re.fullmatch(MASKED_SEGMENT, segment):
+        if MASKED_SEGMENT.fullmatch(segment):
             continue
         announced = announced or bool(_ANNOUNCES_KEY.search(segment))
-        is_long_key = not only_certain and is_random(_UUID.sub("", segment), 32)
-        if is_long_key or holds_token(segment) or (announced and is_random(segment)):
+        is_certain = _TOKEN.search(segment) or (announced and is_random(segment))
+        if is_certain or (not only_certain and is_random(_UUID.sub("", segment), 32)):
+            # A site may name its functions by their digests, so no rule may take one for any other.
+            kind = "hex" if not is_certain and re.search("[0-9a-fA-F]{32}", segment) else "secret"
             digest = hashlib.sha256(segment.encode(errors="replace")).hexdigest()
-            segments[place] = f"{{secret:{digest[:8]}}}"
+            segments[place] = f"{{{kind}:{digest[:8]}}}"
     return "/".join(segments)

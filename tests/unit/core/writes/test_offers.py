@@ -12,6 +12,7 @@ from profilelease.core.writes.ledger import Risk, Step, Write
 from profilelease.core.writes.offers import Sighting, offers
 from profilelease.core.writes.requests import UNWATCHED, Request
 from profilelease.core.writes.rules import Rule
+from profilelease.core.writes.secrets import masked_path
 
 SITE = "https://shop.example"
 UUID, OTHER_UUID = "0b9f6c1e-7d2a-4c55-9a31-5e8d2f7a4b60", "ffffffff-7d2a-4c55-9a31-5e8d2f7a4b60"
@@ -164,7 +165,7 @@ def test_ids_of_another_method_or_operation_do_not_open_one():
 )  # fmt: skip
 def test_a_name_is_no_id(name):
     named, keyed = (request(f"/state/{each}", method="PUT") for each in (name, KEY))
-    assert patterns([by_itself(seen(named))]) == [f"/state/{name}"]
+    assert patterns([by_itself(seen(named))]) == [masked_path(f"/state/{name}")]
     assert not is_excused(named, offers([by_itself(seen(keyed))], ()))
 
 

@@ -10,8 +10,11 @@ import pytest
 
 from profilelease.core.writes.classes import Circumstances, describe
 from profilelease.core.writes.fields import show
+from profilelease.core.writes.ledger import Risk
+from profilelease.core.writes.offers import Sighting, offers
 from profilelease.core.writes.operations import Body
 from profilelease.core.writes.requests import Request, redact
+from profilelease.core.writes.rules import Rule, matches
 
 SHOP = "https://shop.example"
 JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJhbm4ifQ.c2lnbmF0dXJl"
@@ -107,3 +110,28 @@ def test_an_approval_shows_a_long_id_that_the_trail_masks_but_no_reset_key():
     assert KEY not in redact(f"{SHOP}/wallets/0x{KEY}/send")
     assert values("", path=f"/wallets/0x{KEY}/send") == [f"/wallets/0x{KEY}/send"]
     assert values("", path=f"/reset/{KEY}") == []
+
+
+def offered(*paths, known=()):
+    writes = (describe(Request("POST", SHOP + path), Circumstances()) for path in paths)
+    return [offer.pattern for offer in offers([Sighting(write, "p") for write in writes], known)]
+
+
+@pytest.mark.parametrize(
+    ("path", "secret"), [("/sessions/{}/ping", KEY), ("/push/{}/ack", JWT), ("/call/{}", KEY)]
+)
+def test_an_offer_holds_no_key_and_still_matches_the_request_that_is_sent(path, secret):
+    one, other, third = (path.format(secret[:-1] + last) for last in "012")
+    [narrow] = offered(one)
+    assert (secret[:-1] in narrow, matches(narrow, SHOP + one), matches(narrow, SHOP + other)) == (
+        False,
+        True,
+        False,
+    )
+    # A digest that nothing announces may name a function, and one of those may pay.
+    assert any(matches(each, SHOP + third) for each in offered(one, other)) == ("call" not in path)
+
+
+@pytest.mark.parametrize("risk", [Risk.HARMLESS, Risk.SENSITIVE])
+def test_a_rule_that_spells_a_key_out_still_covers_the_write_in_the_trail(risk):
+    assert offered(f"/api/{KEY}/track", known=[Rule(risk, f"shop.example/api/{KEY}/*")]) == []
