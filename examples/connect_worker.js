@@ -6,6 +6,7 @@ import { chromium } from "playwright-core";
 
 const [shopUrl, profile, task] = process.argv.slice(2);
 const { PROFILELEASE_SERVER: server, PROFILELEASE_ACCESS_TOKEN: token } = process.env;
+if (!/^(https:|http:\/\/(localhost|127\.0\.0\.1)(:|$))/.test(server)) throw new Error("The token needs https://");
 
 // The lease starts with this connection. A task that is done, or in review, is refused here.
 const query = new URLSearchParams({ profile, task, wait: 60 });

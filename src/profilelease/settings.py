@@ -7,12 +7,19 @@ from typing import NamedTuple
 from profilelease.core.errors import InvalidInput
 
 PREFIX = "PROFILELEASE_"
-# These two are all that a remote worker reads. It has no home.
+# These three are all that a remote worker reads. It has no home.
 SERVER_VARIABLE = f"{PREFIX}SERVER"
 ACCESS_TOKEN_VARIABLE = f"{PREFIX}ACCESS_TOKEN"
+TRUSTED_NETWORK_VARIABLE = f"{PREFIX}TRUSTED_NETWORK"
 
 # YAML turns an unquoted `off` into false.
 _SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0": False}
+
+
+def is_on(variable: str, value: str) -> bool:
+    if (on := _SWITCH.get(value.strip().lower())) is None:
+        raise InvalidInput(f"{variable} is {value!r}. Set it to on or off.")
+    return on
 
 
 class Settings(NamedTuple):
@@ -29,9 +36,7 @@ class Settings(NamedTuple):
 
     @property
     def wants_sandbox(self) -> bool:
-        if (wanted := _SWITCH.get((self.sandbox or "on").strip().lower())) is None:
-            raise InvalidInput(f"PROFILELEASE_SANDBOX is {self.sandbox!r}. Set it to on or off.")
-        return wanted
+        return is_on(f"{PREFIX}SANDBOX", self.sandbox or "on")
 
     @classmethod
     def from_environment(cls) -> "Settings":

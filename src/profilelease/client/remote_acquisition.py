@@ -43,8 +43,6 @@ class RemoteAcquisition(BaseAcquisition):
         self._bridge: Bridge | None = None
         self._launching: Launching | None = None
         self._over, self._telling = socket.socketpair()
-        if not re.match(r"https:|http://(localhost|127\.[\d.]+|\[::1\])(:|$)", self._server):
-            _log.warning("%s has no TLS, so the token and the account travel in the clear.", self._server)
 
     @property
     def ending_fd(self) -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import http.client
+import ipaddress
 import json
 import os
 import re
@@ -18,6 +19,7 @@ from profilelease.core import errors, messages, resumption
 from profilelease.core.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
 from profilelease.core.messages import Message
 from profilelease.core.names import clip
+from profilelease.settings import TRUSTED_NETWORK_VARIABLE, is_on
 
 CONNECT_S = 5.0
 RETRY_S = 0.25
@@ -35,7 +37,21 @@ def check_server(url: str) -> str:
         raise InvalidInput(  # the value is not repeated: it may hold a token
             "PROFILELEASE_SERVER is not a server's address. Write it like https://leases.example, with no path."
         )
+    trusted = is_on(TRUSTED_NETWORK_VARIABLE, os.environ.get(TRUSTED_NETWORK_VARIABLE) or "off")
+    if url.startswith("http:") and not (trusted or _is_loopback(url)):
+        raise InvalidInput(
+            f"{url} has no TLS, so the token and the account would travel in the clear. Use https://, or an SSH "
+            f"tunnel to localhost. If nobody else can listen on that network, set {TRUSTED_NETWORK_VARIABLE}=on."
+        )
     return url.removesuffix("/")
+
+
+def _is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 @functools.cache
