@@ -1,5 +1,8 @@
 """The public errors. A message says what happened, then what to do next."""
 
+import contextlib
+from collections.abc import Iterator
+
 from profilelease.core.checkpoint import Checkpoint
 
 
@@ -8,10 +11,20 @@ class ProfileLeaseError(Exception):
 
     # Could a later delivery succeed with no person's help? A delivery is always safe, so in doubt it could.
     retryable = True
+    # What a worker's token is told instead, if the message names this host's files or processes, or others' work.
+    for_token: str | None = None
 
     # Exceptions pickle as (args, __dict__), so the extra fields must stay optional keywords.
-    def __init__(self, message: str, *, profile: str | None = None, task: str | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        profile: str | None = None,
+        task: str | None = None,
+        for_token: str | None = None,
+    ) -> None:
         super().__init__(message)
+        self.for_token = for_token or self.for_token
         self.profile = profile
         self.task = task
 
@@ -27,9 +40,13 @@ class LeaseLost(ProfileLeaseError):
 class StoreUnavailable(ProfileLeaseError):
     """The database or the snapshot storage cannot be used just now. Worth trying again."""
 
+    for_token = "The server cannot use its store or its disk just now. Its log says why."
+
 
 class BrowserUnavailable(ProfileLeaseError):
     """The browser is missing or was refused, or the pinned proxy is down. Worth trying again."""
+
+    for_token = "The server cannot start the browser, or the profile's proxy is down. Its log says why."
 
 
 class NeedsReview(ProfileLeaseError):
@@ -77,3 +94,13 @@ class InvalidInput(ProfileLeaseError, ValueError):
     """An argument, a setting or a file was refused. Nothing has changed."""
 
     retryable = False
+
+
+@contextlib.contextmanager
+def about_this_host() -> Iterator[None]:
+    """Whatever the block raises is withheld from a worker's token, unless the error says what it may be told."""
+    try:
+        yield
+    except ProfileLeaseError as error:
+        error.for_token = error.for_token or "The server cannot open this profile now. Its log says why."
+        raise

@@ -185,7 +185,12 @@ def excuse_attempt(change: Change) -> None:
 
 
 def needs_login(profile: Profile, task: str | None = None) -> NeedsLogin:
-    return NeedsLogin(" ".join(_advice(profile)), profile=profile.name, task=task)
+    return NeedsLogin(
+        " ".join(_advice(profile)),
+        profile=profile.name,
+        task=task,
+        for_token=f"Profile '{profile.name}' is logged out. Next: {hints.command('open', profile.name)}",
+    )
 
 
 def _advice(profile: Profile) -> Iterator[str]:

@@ -31,6 +31,7 @@ def failure(error: ProfileLeaseError) -> Message:
         "profile": error.profile,
         "task": error.task,
         "checkpoint": getattr(error, "checkpoint", None),
+        "for_token": error.for_token,
     }
 
 
@@ -38,6 +39,7 @@ def raise_if_failed(reply: Message) -> Message:
     if "error" not in reply:
         return reply
     error = getattr(errors, reply["error"])(reply["message"], profile=reply["profile"], task=reply["task"])
+    error.for_token = reply.get("for_token")
     if isinstance(error, AlreadyDone) and reply["checkpoint"]:
         error.checkpoint = Checkpoint(*reply["checkpoint"])
     raise error

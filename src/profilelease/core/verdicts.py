@@ -88,6 +88,7 @@ def unresolved(s: Situation) -> ProfileLeaseError:
         f"{ruling.by} gave the verdict '{ruling.verdict}' first. Leave this lease, and deliver the task again.",
         profile=name,
         task=task.id,
+        for_token=f"A person gave the verdict '{ruling.verdict}' first. Leave this lease, and deliver the task again.",
     )
 
 

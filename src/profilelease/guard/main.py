@@ -9,7 +9,7 @@ import msgspec
 
 from profilelease.core import messages
 from profilelease.core.access import Scope
-from profilelease.core.errors import InvalidInput, ProfileLeaseError
+from profilelease.core.errors import InvalidInput, ProfileLeaseError, about_this_host
 from profilelease.core.leases import LeaseRequest
 from profilelease.core.messages import Message
 from profilelease.core.names import check_name, clip
@@ -80,11 +80,13 @@ def _acquire(parent: ParentSocket, message: Message, deadline: Deadline) -> None
         raise InvalidInput("verify_after needs a task id, by which the task can come back. Give it one.")
     parent.socket.settimeout(terms.ttl_s + terms.grace_s)  # a worker frozen for longer has lost its lease
     wait_s = None if message["wait"] is None else check_seconds("wait", message["wait"])
-    process.check_watchable()
+    with about_this_host():
+        process.check_watchable()
     worker = process.identify(message["pid"])
     if worker is None or os.getppid() != worker.pid:
         return
-    fleet = Fleet()
+    with about_this_host():
+        fleet = Fleet()
     owner = fleet.owner(worker, clip(message["program"]))
     request = LeaseRequest(
         id=new_id(),

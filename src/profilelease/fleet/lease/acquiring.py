@@ -19,6 +19,7 @@ from profilelease.core.errors import (
     ProfileLeaseError,
     StoreUnavailable,
     UnknownProfile,
+    about_this_host,
 )
 from profilelease.core.incidents import Ending
 from profilelease.core.leases import LeaseRequest
@@ -101,8 +102,9 @@ class Search:
             if isinstance(error, NeedsLogin) or self._store.read(known.profile).profile.task == known.id:
                 raise
             # The review is of another task. A queue must keep this one, and not give it up.
+            waits = f"Task '{known.id}' has to wait for its profile."
             raise Busy(
-                f"Task '{known.id}' has to wait for its profile. {error}", profile=known.profile
+                f"{waits} {error}", profile=known.profile, for_token=f"{waits} {error.for_token}"
             ) from None
 
     def _check_scope(self, known: Task | None) -> None:
@@ -123,11 +125,12 @@ class Search:
             # A finished task, or one of another profile, needs no recovery to get its answer.
             with contextlib.suppress(Busy, NeedsReview):
                 leases.check_request(s, self._request, known)
-            report = lapsed_leases.recover(self._fleet, name)
+            with about_this_host():
+                report = lapsed_leases.recover(self._fleet, name)
             self._imminent = report.imminent
             if report.waiting:
-                why = hints.see(name) if self._request.scope else report.waiting  # that describes this host
-                raise Busy(f"Profile '{name}' is quarantined. {why}", profile=name)
+                state = f"Profile '{name}' is quarantined."
+                raise Busy(f"{state} {report.waiting}", profile=name, for_token=f"{state} {hints.see(name)}")
         elif s.profile.removed:
             leases.check_request(s, self._request, known)
         return self._take(self._our_turn(name))
@@ -143,7 +146,7 @@ class Search:
             if self._known_task():  # another worker was given the same id, and was quicker
                 return self._attempt()
         self._imminent |= pool.recovery_imminent
-        raise pool.why_none(with_refusal=not self._request.scope)
+        raise pool.why_none()
 
     def _try_member(self, pool: Pool, name: str) -> Holder | None:
         began_s = uptime_s()
@@ -166,7 +169,10 @@ class Search:
         s = self._store.read(name)
         leases.check_request(s, self._request, self._known_task())
         if moved := self._store.fact("moved_to"):
-            raise ProfileLeaseError(f"This store has moved to {moved}. Set PROFILELEASE_DATABASE to it.")
+            raise ProfileLeaseError(
+                f"This store has moved to {moved}. Set PROFILELEASE_DATABASE to it.",
+                for_token=StoreUnavailable.for_token,
+            )
         if self._place.must_yield(s):
             self._imminent = self._request.purpose is not Purpose.LOGIN  # in a pool, the next may be ours
             raise Busy(
@@ -180,7 +186,8 @@ class Search:
 
     def _grant_and_prepare(self, s: Situation) -> Holder:
         name = s.profile.name
-        preparation = self._preflight(s.profile)
+        with about_this_host():
+            preparation = self._preflight(s.profile)
 
         def grant(now: Situation) -> Change:
             change = leases.grant(now, self._request, self._known_task())
@@ -193,7 +200,8 @@ class Search:
         holder = Holder(self._fleet, self._store.update(name, grant), sent_s)
         try:
             self._place.leave()  # preparing can take long, and the next in line may have another profile
-            preparation(holder)
+            with about_this_host():
+                preparation(holder)
         except BaseException as error:
             self._gave_back = True
             _give_back(self._fleet, holder, error)
@@ -204,7 +212,9 @@ class Search:
 def _give_back(fleet: Fleet, holder: Holder, error: BaseException) -> None:
     holder.close()
     if isinstance(error, prepare.Unsound) and not holder.lease.review:
-        ending = Ending(Cause.FLAGGED, clip(str(error)), browser_was_running=False)
+        # The reason reaches the task's worker, which may be another machine's.
+        why = str(error).replace(str(holder.directory), "its directory")
+        ending = Ending(Cause.FLAGGED, clip(why), browser_was_running=False)
         if recoverer := lapsed_leases.quarantine(fleet, holder.name, holder.token, ending):
             lapsed_leases.finish(recoverer)
     else:
@@ -213,5 +223,6 @@ def _give_back(fleet: Fleet, holder: Holder, error: BaseException) -> None:
             trail_retention.trim_if_due(fleet, holder.name, holder.token)
     if isinstance(error, prepare.Unsound):
         raise NeedsReview(
-            f"Profile '{holder.name}' was not launched. {error} {hints.see(holder.name)}"
+            f"Profile '{holder.name}' was not launched. {error} {hints.see(holder.name)}",
+            for_token=f"Profile '{holder.name}' waits for a person. {hints.see(holder.name)}",
         ) from None

@@ -63,11 +63,8 @@ class Pool:
         with contextlib.suppress(OSError):
             self._note(name).unlink()
 
-    def why_none(self, *, with_refusal: bool) -> ProfileLeaseError:
-        """`Busy`, unless every member is unusable: then waiting for a release is pointless.
-
-        `with_refusal` adds why a member was passed over, which may name this host's files.
-        """
+    def why_none(self) -> ProfileLeaseError:
+        """`Busy`, unless every member is unusable: then waiting for a release is pointless."""
         store, tag = self._fleet.store, self._tag
         if not queries.tag_exists(store, tag):
             return UnknownProfile(f"No profile has the tag '{tag}'. Tag one: profilelease set NAME --tag TAG")
@@ -79,7 +76,7 @@ class Pool:
         members = queries.page_of_profiles(store, tag=tag, limit=min(len(broken) + 1, MAX_CANDIDATES))
         if all(s.profile.name in broken for s in members):
             return self._refusals[members[0].profile.name].error if members else error
-        return Busy(f"{text} '{name}' was passed over: {error}" if with_refusal else text)
+        return Busy(f"{text} '{name}' was passed over: {error}", for_token=text)
 
     def _free_members(self, sweep_every_s: float) -> Iterator[str]:
         yield from self._free()

@@ -62,11 +62,11 @@ def check_approvable(build: Build | None, profile: Profile, request: LeaseReques
     """Only Chromium can hold a write. With Firefox, every payment would leave with nobody asked."""
     needed = request.purpose is Purpose.TASK and (request.terms.approve or profile.options.approve)
     if needed and not (build and build.family == "chromium"):
-        raise InvalidInput(
+        text = (
             f"Profile '{profile.name}' uses Firefox, whose writes cannot be held for approval. Use a Chromium "
-            "profile, or do without approve and without a floor.",
-            profile=profile.name,
+            "profile, or do without approve and without a floor."
         )
+        raise InvalidInput(text, profile=profile.name, for_token=text)
 
 
 def lock_and_update(

@@ -24,21 +24,21 @@ _STATUSES = {
     "StoreUnavailable": 503,
     "BrowserUnavailable": 503,
 }
-# These name the server's folders, its database and its proxies.
-_WITHHELD = {
-    "StoreUnavailable": "The server cannot use its store or its disk just now. Its log says why.",
-    "BrowserUnavailable": "The server cannot start the browser, or the profile's proxy is down. Its log says why.",
-    "ProfileLeaseError": "The server cannot serve this lease. Its log says why.",
-}
+_PROXY_FAILED = "The profile's proxy failed. The server's log says why."
 
 Work = Coroutine[Any, Any, Message]
 
 
 def for_worker(reply: Message) -> Message:
-    if text := _WITHHELD.get(reply.get("error", "")):
-        logging.getLogger("profilelease").warning("A remote worker was refused. %s", reply["message"])
-        return reply | {"message": text}
-    return reply
+    """Without what is for the server's operator alone, which goes to its log."""
+    shown = {name: value for name, value in reply.items() if name != "for_token"}
+    for name, instead in (("message", reply.get("for_token")), ("proxy_error", _PROXY_FAILED)):
+        if instead and reply.get(name) not in (None, instead):
+            logging.getLogger("profilelease").warning("A remote worker was not told this. %s", reply[name])
+            shown[name] = instead
+    if reply.get("refusal"):
+        shown["refusal"] = for_worker(reply["refusal"])
+    return shown
 
 
 async def settled(work: Work) -> Message:
