@@ -1,5 +1,6 @@
 """One round of recoveries and uploads, for `recover`. Nothing depends on anyone making rounds."""
 
+from profilelease.fleet import screenshot_files
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease.acquiring import IMMINENT_S
 from profilelease.fleet.recovery import lapsed_leases
@@ -20,6 +21,7 @@ def make_round(fleet: Fleet, name: str | None = None, *, watching: bool = False)
         return watching or not any(report.imminent for report in latest.values())
 
     clock.wait_until(nothing_imminent, IMMINENT_S)
+    screenshot_files.remove_closed(fleet, name)
     if fleet.shared:
         for each, why in uploads.upload_all(fleet, name, watching=watching).items():
             reports[each] = reports.get(each, Report())._replace(waiting=why)

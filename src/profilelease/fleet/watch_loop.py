@@ -9,7 +9,7 @@ from functools import partial
 
 from profilelease.core.errors import StoreUnavailable
 from profilelease.core.records import Incident
-from profilelease.fleet import rounds
+from profilelease.fleet import rounds, screenshot_files
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.recovery import lapsed_leases
 from profilelease.fleet.recovery.lapsed_leases import Report, Revoked
@@ -65,6 +65,7 @@ def _recover(fleet: Fleet, name: str, revoked: Revoked | None) -> Reports:
 
 
 def _upload(fleet: Fleet) -> Reports:
+    screenshot_files.remove_closed(fleet)  # by another host
     return {name: Report(waiting=why) for name, why in uploads.upload_all(fleet, watching=True).items()}
 
 

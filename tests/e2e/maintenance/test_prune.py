@@ -98,7 +98,9 @@ def test_an_open_incident_keeps_all_that_it_needs(fleet, clock, home):
         holder.commit(progress.flag, "logged out")
     lapsed_leases.finish(lapsed_leases.quarantine(fleet, "p", holder.token, Ending(Cause.TASK_FAILED)))
     choice = {each.id for each in listed("p")[:7]}
-    screenshots = [home / f"screenshots/{slug('p')}-{token}.jpg" for token in (1, holder.token)]
+    screenshots = [
+        home / f"screenshots/{slug('p')}-{each}.jpg" for each in (1, fleet.store.read("p").incident.id)
+    ]
     screenshots[0].parent.mkdir()
     for screenshot in screenshots:
         screenshot.touch()

@@ -1,9 +1,13 @@
 """`list`, `show`, `log` and `review`. They change nothing in the store."""
 
+import os
+from functools import partial
+
 import click
 
 from profilelease.cli.group import PROFILE, cli, json_option, open_fleet
 from profilelease.core import hints
+from profilelease.core.errors import InvalidInput
 from profilelease.core.names import check_name
 
 
@@ -45,17 +49,27 @@ def list_profiles(tag: str | None, as_json: bool) -> None:
 
 @cli.command()
 @click.argument("name", type=PROFILE)
+@click.option(
+    "--screenshot", metavar="FILE", help="Save the incident's screenshot as JPEG, even if it is closed."
+)
 @json_option
-def show(name: str, as_json: bool) -> None:
+def show(name: str, screenshot: str | None, as_json: bool) -> None:
     """Show a profile, its latest incident and what to do next."""
     from profilelease.cli.output import print_json
     from profilelease.cli.report import is_damaged, print_report
+    from profilelease.fleet import screenshot_files
     from profilelease.fleet.reporting import snapshot_views, views
     from profilelease.fleet.rules import offers
 
     fleet = open_fleet()
+    screenshot_files.remove_closed(fleet)
     s = fleet.store.read(name)
-    profile = views.profile_view(fleet, s, views.screenshot_file(fleet, s.incident))
+    profile = views.profile_view(fleet, s, screenshot_files.write(fleet, s.incident))
+    if screenshot:
+        if not (image := s.incident and views.screenshot(fleet, s.incident)):
+            raise InvalidInput(f"Profile '{name}' has no incident with a screenshot. Leave out --screenshot.")
+        with open(screenshot, "wb", opener=partial(os.open, mode=0o600)) as file:
+            file.write(image)
     if as_json:
         return print_json(profile)
     incident = s.incident
@@ -99,14 +113,16 @@ def review(as_json: bool) -> None:
     from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.cli.report import SHOWN_LOGOUTS, awaited, print_logouts
     from profilelease.core.states import State
+    from profilelease.fleet import screenshot_files
     from profilelease.fleet.reporting import console_views, views
     from profilelease.store import queries
 
     fleet = open_fleet()
+    screenshot_files.remove_closed(fleet)
     waiting = [
         (
             s.incident,
-            views.profile_view(fleet, s, views.screenshot_file(fleet, s.incident) if as_json else None),
+            views.profile_view(fleet, s, screenshot_files.write(fleet, s.incident) if as_json else None),
         )
         for state in (State.MANUAL_REVIEW, State.HELD)
         for s in queries.all_profiles(fleet.store, state=state)

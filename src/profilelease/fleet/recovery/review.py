@@ -11,6 +11,7 @@ from profilelease.core.health import Condition, Diagnosis
 from profilelease.core.names import clip
 from profilelease.core.records import Incident, Ruling
 from profilelease.core.states import State
+from profilelease.fleet import screenshot_files
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.holding.holder import LOCK_WAIT_S
 from profilelease.fleet.recovery import lapsed_leases
@@ -25,7 +26,9 @@ def resolve(fleet: Fleet, name: str, ruling: Ruling, incident_id: str | None = N
     incident = verdicts.check_verdict(s, ruling, incident_id)
     if not s.profile.lease:  # one that is verifying has passed the check before launch
         _check_directory(fleet, s, incident)
-    return fleet.store.update(name, lambda now: verdicts.resolve(now, ruling, incident.id)).profile.state
+    change = fleet.store.update(name, lambda now: verdicts.resolve(now, ruling, incident.id))
+    screenshot_files.remove_closed(fleet, name)
+    return change.profile.state
 
 
 def _check_directory(fleet: Fleet, s: Situation, incident: Incident) -> None:

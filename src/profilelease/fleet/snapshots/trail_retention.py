@@ -6,7 +6,8 @@ from typing import NamedTuple
 from profilelease.core import retention
 from profilelease.core.errors import StoreUnavailable
 from profilelease.core.records import Incident, Profile
-from profilelease.fleet.context import Fleet, slug
+from profilelease.fleet import screenshot_files
+from profilelease.fleet.context import Fleet
 from profilelease.store import queries, trimming
 
 EVERY_TOKENS = 17  # a prime: tokens that rise in twos, as in a run of crashes, still meet it
@@ -27,6 +28,7 @@ def open_incidents(fleet: Fleet, profile: Profile) -> list[Incident]:
 
 def trim_if_due(fleet: Fleet, name: str, token: int) -> None:
     """At the end of the lease or recovery with `token`. Most pay nothing."""
+    screenshot_files.remove_closed(fleet, name)
     if token % EVERY_TOKENS == 0:
         with contextlib.suppress(StoreUnavailable, OSError):  # a later turn makes up for it
             trim(fleet, name, retention.HISTORY_DAYS, among_tasks=_RECENT_TASKS)
@@ -55,10 +57,7 @@ def trim(fleet: Fleet, name: str, days: float, *, among_tasks: int = _ALL_TASKS)
     shown |= trimming.incident_tokens(store, name, since=before, most=retention.MOST_SCREENSHOTS)
     below_token = profile.lease.token if profile.lease else profile.token + 1
     screenshots = trimming.screenshots(store, name, below_token=below_token, but=shown)
-    for path in fleet.home.glob(f"screenshots/{slug(name)}-*.jpg"):
-        token = path.stem.rpartition("-")[2]
-        if token.isdecimal() and int(token) < below_token and int(token) not in shown:
-            path.unlink(missing_ok=True)
+    screenshot_files.remove_closed(fleet, name)
     tasks = trimming.unnamed_tasks(
         store, name, before=before, most=retention.MOST_TASKS, among=among_tasks, but=profile.task
     )

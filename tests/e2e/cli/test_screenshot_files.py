@@ -1,0 +1,47 @@
+"""The readable screenshot that `show` writes goes when its incident is closed."""
+
+from pathlib import Path
+
+import pytest
+
+from profilelease.core import leases, progress, verdicts
+from profilelease.core.records import Ruling
+from profilelease.core.states import Verdict
+from profilelease.core.writes.ledger import Step
+from profilelease.fleet.context import Fleet
+from profilelease.host.files import make_private_dir
+from tests.support import histories, stores
+from tests.support.commands import cli, report
+
+
+def crash_and_show(*mark):
+    stores.add("p")
+    with Fleet() as fleet:
+        make_private_dir(fleet.directory(fleet.store.read("p").profile))
+        token = histories.grant(fleet, "p", "t")
+        histories.apply(fleet, "p", token, *mark)
+        histories.apply(fleet, "p", token, leases.save_screenshot, token, fleet.key.seal(b"JPEG"))
+        histories.crash(fleet, "p", token)
+    path = Path(report("show", "p")["incident"]["evidence"]["screenshot"])
+    assert path.read_bytes() == b"JPEG"
+    return path
+
+
+def test_a_verdict_removes_it_and_only_a_request_brings_it_back(tmp_path):
+    path = crash_and_show(progress.begin_step, Step("pay", sensitive=True))
+    cli("resolve", "p", "--as", "done")
+    assert not path.exists()
+
+    cli("show", "p", "--screenshot", tmp_path / "asked.jpg")
+    assert (list(path.parent.iterdir()), (tmp_path / "asked.jpg").read_bytes()) == ([], b"JPEG")
+
+
+@pytest.mark.parametrize("command", ["recover", "review"])
+def test_after_another_hosts_verdict_it_goes_at_the_next_look(command):
+    path = crash_and_show(progress.begin_step, Step("pay", sensitive=True))
+    cli(command)
+    assert path.exists()
+    with Fleet() as fleet:
+        fleet.store.update("p", lambda s: verdicts.resolve(s, Ruling(verdict=Verdict.DONE, by="ann"), None))
+    cli(command)
+    assert not path.exists()
