@@ -74,7 +74,7 @@ def _with_masks(pattern: str) -> str:
     """A segment with a wildcard stays, and the host announces no key."""
     start, path = re.findall(r"^((?:[\w*]*://)?[^/]*)(.*)", pattern, re.DOTALL)[0]
     pairs = zip(path.split("/"), masked_path(path).split("/"), strict=True)
-    return start + "/".join(own if "*" in own or ANY_ID in own else masked for own, masked in pairs)
+    return str(start) + "/".join(own if "*" in own or ANY_ID in own else masked for own, masked in pairs)
 
 
 def matching(risk: Risk, rules: Sequence[Rule], request: Request) -> list[Rule]:
