@@ -154,6 +154,7 @@ def _facts(profile: ProfileView) -> Rows:
     yield "account", profile.account
     yield "tags", ", ".join(profile.tags)
     yield "proxy", profile.proxy_id or "none"
+    yield "User-Agent", profile.user_agent
     yield "browser", profile.browser
     yield from _login(profile)
     if lease := profile.lease:

@@ -20,6 +20,23 @@ class Purpose(StrEnum):
     MAINTENANCE = "upkeep"  # work on the files, with no browser
 
 
+class BrowserKind(Struct, frozen=True, kw_only=True):
+    """What a browser's own User-Agent depends on."""
+
+    brand: str
+    version: str
+    mode: str  # "window", "headless" or "shell"
+    system: str
+
+
+class Identity(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What sites see of a profile's browsers. It is empty until the profile's first visit or task."""
+
+    user_agent: str | None = None
+    languages: tuple[str, ...] = ()
+    own_to: BrowserKind | None = None  # the browser that sent it by itself, if one did
+
+
 class LoginStatus(StrEnum):
     OK = "ok"
     LOGGED_OUT = "logged_out"
@@ -101,6 +118,7 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     login_url: str | None = None  # a URL pattern
     min_gap_s: float = 0.0
     approve: Approve | None = None  # no task's lease has less
+    user_agent: str | None = None  # word for word, in place of its identity's
 
     @property
     def has_check(self) -> bool:
@@ -150,6 +168,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inherited_version: int = 0  # snapshots up to it are of a removed profile that had this name
     brand: str | None = None
     key_store: str | None = None
+    identity: Identity | None = None  # None: an earlier release added it, and no task has run since
     pin_vouches: bool = True  # for keyring cookies: a browser pinned before they came does not
     lease: Lease | None = None  # stays through quarantine: it names the processes to stop
     recoverer: Recoverer | None = None

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from profilelease.core import hints, login_options, logins
+from profilelease.core import hints, identity, login_options, logins
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput
-from profilelease.core.records import Login, Options, Profile
+from profilelease.core.records import Identity, Login, Options, Profile
 from profilelease.core.states import State
 
 MAX_TAGS = 32
@@ -27,7 +27,8 @@ def add(s: Situation, options: Options) -> Change:
         change.profile = Profile(
             name=old.name, token=old.token, version=old.version, inherited_version=inherited
         )
-    change.set(options=options, rested_at=s.now)
+    known = old.identity if old.options.directory == options.directory else None
+    change.set(options=options, identity=known or Identity(), rested_at=s.now)
     change.note("added", proxy_id=options.proxy_id)
     return change
 
@@ -42,6 +43,9 @@ def configure(s: Situation, fields: dict[str, object]) -> Change:
     if fields.get("browser") and not s.profile.pin_vouches:
         change.set(pin_vouches=True)
         changed = list(dict.fromkeys([*changed, "browser"]))
+    if "user_agent" in fields and not new.user_agent and s.profile.identity != Identity():
+        change.set(identity=Identity())  # its next visit or task gives it another
+        changed = list(dict.fromkeys([*changed, "user_agent"]))
     if changed:
         change.set(options=new)
         change.note("changed", fields=changed, proxy_id=new.proxy_id)
@@ -65,6 +69,7 @@ def remove(s: Situation) -> Change:
     _require_available(s, "remove it")
     change = Change(s)
     change.set(removed=True, login=Login(), options=Options(directory=s.profile.options.directory))
+    change.set(identity=identity.known(s.profile))  # its files may return, and their login with them
     change.note("removed")
     return change
 

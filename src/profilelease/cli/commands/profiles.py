@@ -37,6 +37,9 @@ def _options(command: Callable[..., None]) -> Callable[..., None]:
             metavar="sensitive|all|none",
             help="Writes that wait for a person, whatever a task asks.",
         ),
+        click.option(
+            "--user-agent", metavar="TEXT", help="The User-Agent of the browser that its cookies came from."
+        ),
         json_option,
     )
     for option in reversed(options):

@@ -11,7 +11,7 @@ from profilelease.browsers import native_locks, startup_pages
 from profilelease.browsers.builds import find_browser
 from profilelease.browsers.inspection import inspect, wrong_level
 from profilelease.browsers.layout import family_of, is_everyday_chrome, lock_path
-from profilelease.core import login_options, registry
+from profilelease.core import identity, login_options, registry
 from profilelease.core.change import Change
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
@@ -63,6 +63,7 @@ def option_fields(
     login_url: str | None = None,
     min_gap: str | None = None,
     approve: str | None = None,
+    user_agent: str | None = None,
 ) -> dict[str, object]:
     """Fields of `Options` from what a user typed. None leaves a field alone; empty text clears it."""
     fields: dict[str, object] = {}
@@ -99,6 +100,8 @@ def option_fields(
         fields["min_gap_s"] = _gap_s(min_gap)
     if approve is not None:
         fields["approve"] = _floor(approve.lower())
+    if user_agent is not None:
+        fields["user_agent"] = identity.checked_user_agent(user_agent) if user_agent else None
     return fields
 
 

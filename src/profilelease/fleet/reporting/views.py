@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from profilelease.core import leases, logins
+from profilelease.core import identity, leases, logins
 from profilelease.core.change import Situation
 from profilelease.core.health import Condition, Finding
 from profilelease.core.records import (
@@ -133,6 +133,7 @@ class ProfileView(Struct, frozen=True, kw_only=True):
     rests_until: datetime | None
     rest_reason: str | None
     approve: Approve | None
+    user_agent: str | None  # an adopted one has the version that the browser had then
 
 
 class EventView(Struct, frozen=True):
@@ -178,6 +179,7 @@ def profile_view(fleet: Fleet, s: Situation, screenshot: str | None = None) -> P
         rests_until=moment(profile.ready_at) if rests else None,
         rest_reason=profile.rest_reason if rests else None,
         approve=options.approve,
+        user_agent=identity.user_agent_of(profile),
     )
 
 

@@ -16,6 +16,7 @@ from profilelease.guard.browser import early_contexts, network_service
 from profilelease.guard.browser.confinement import Confinement, without_openers
 from profilelease.guard.browser.cookie_saver import CookieSaver
 from profilelease.guard.browser.escapes import EVERY_REQUEST, Escapes
+from profilelease.guard.browser.identity import BrowserIdentity
 from profilelease.guard.browser.launch import Launch
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.browser.screenshots import Screenshots
@@ -177,6 +178,8 @@ class Browser:
         settings = self._holder.fleet.settings
         build, command = self._launch.prepare(arguments, environment, sandbox=settings.wants_sandbox)
         self._recorder.activity.has_window = not chromium.is_headless(build, command)
+        identity = BrowserIdentity(self._holder.profile, build, command, self._store_writer)
+        command = identity.command
         plan = self._cookies.plan(build, command)
         if outsider := self._holder.lease.terms.outsider:
             environment = without_openers(environment, self._folder)
@@ -188,13 +191,17 @@ class Browser:
         self._cookies.session_storage = storage.session_storage.text
         if outsider:
             running.confinement = Confinement(pipe, self.transfers)
-        pipe.on_event = partial(self._event, running, storage)
+        pipe.on_event = partial(self._event, running, storage, identity)
         pipe.on_close = self._gate.drop_watched  # without its pipe, a browser sends all that is paused
         try:
             await self._store_writer.commit(leases.record_browser, running.id, build.brand)
             pipe.notify("Target.setDiscoverTargets", {"discover": True, "filter": _TARGETS_AND_TABS})
             # Side by side, since a browser that is starting is slow to answer each call.
-            preparing = [spawn(self._cookies.put_back(pipe, plan)), spawn(storage.start())]
+            preparing = [
+                spawn(self._cookies.put_back(pipe, plan)),
+                spawn(identity.start(pipe)),
+                spawn(storage.start()),
+            ]
             async with early_contexts.covered(pipe, EVERY_REQUEST):
                 if running.confinement:
                     await running.confinement.start()
@@ -228,7 +235,12 @@ class Browser:
             self._on_crash("its network service died")
 
     def _event(
-        self, running: BrowserProcess, storage: SiteStorage, method: str, params: dict[str, Any]
+        self,
+        running: BrowserProcess,
+        storage: SiteStorage,
+        identity: BrowserIdentity,
+        method: str,
+        params: dict[str, Any],
     ) -> None:
         if running.scratch.takes(method, params):
             return
@@ -236,14 +248,17 @@ class Browser:
             return
         if method == "Fetch.requestPaused":
             self._escapes.paused(params)
-            self._recorder.paused(running.pipe, params)
+            if not identity.takes(params):
+                self._recorder.paused(running.pipe, params)
         elif method in ("Target.targetCreated", "Target.targetInfoChanged"):
             storage.target_seen(params["targetInfo"])
+            identity.target_seen(params["targetInfo"])
             self._screenshots.target_changed(params["targetInfo"])
             self._recorder.activity.has_extensions |= chromium.is_users_extension(params["targetInfo"]["url"])
         elif method == "Target.detachedFromTarget":
             running.pages.detached(params["sessionId"])
         elif method == "Target.targetDestroyed":
+            identity.target_gone(params["targetId"])
             self._screenshots.target_gone(params["targetId"])
             self._recorder.held_writes.page_closed(params["targetId"])
 
