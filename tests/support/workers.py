@@ -38,6 +38,8 @@ from tests.support.needs import need, need_root
 from tests.support.waiting import until
 
 REPLY_S = 120
+# For a profile whose requests are judged by `who`. Otherwise it adopts its first worker's, as its own User-Agent.
+NOBODY = "Chromium"
 _PROGRAM = [sys.executable, "-P", str(Path(__file__).with_name("worker_program.py"))]
 _LAUNCH = """
 context = playwright.chromium.launch_persistent_context(**lease.playwright_options, **options)

@@ -24,6 +24,7 @@ from tests.support import stores
 from tests.support.needs import need
 from tests.support.waiting import until
 from tests.support.workers import (
+    NOBODY,
     Raised,
     decided,
     freeze,
@@ -150,7 +151,7 @@ def write_late(first, fault):
 def test_promises_hold(name, point, variant, browser, crew, worker, shop, tmp_path):
     fault, steps, second = FAULTS[name], variant != "no_steps", worker
     first = crew.worker(in_another_boot(tmp_path) if name == "rebooted" else ())
-    stores.add(PROFILE, browser=need(browser))
+    stores.add(PROFILE, browser=need(browser), user_agent=NOBODY)
     began = time.monotonic()
     cookie = "session" if variant == "session_cookie" else "persistent"
     # A login from an earlier lease leaves an outdated cookie on disk, but takes a third of the time.

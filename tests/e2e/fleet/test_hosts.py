@@ -13,7 +13,7 @@ from tests.support import stores
 from tests.support.hosts import Host
 from tests.support.postgres import shared_server
 from tests.support.waiting import until
-from tests.support.workers import Crew, Raised, stored
+from tests.support.workers import NOBODY, Crew, Raised, stored
 
 BRIEF = {"ttl": 8, "grace": 2}
 CHATTER = "void setInterval(() => fetch('/counter'), 100)"
@@ -59,7 +59,7 @@ def test_the_next_host_goes_on_logged_in_and_alone(fault, request, start, shop):
         request.getfixturevalue("folder")
     (a, old), (b, new) = start("a", s3, clock_ahead_s=skew_s), start("b", s3, clock_ahead_s=-skew_s)
     assert round((old.do("time.time()") - new.do("time.time()")) / 3600) == skew_s / 1800
-    stores.add("p")
+    stores.add("p", user_agent=NOBODY)
     begin(old, shop, "login")
     old.do("page.goto('/login?account=ann&cookie=session')")
     old.evaluate("localStorage.note = 'published'")
@@ -112,7 +112,7 @@ def test_the_next_host_goes_on_logged_in_and_alone(fault, request, start, shop):
 
 def test_traffic_waits_while_a_new_cookie_cannot_leave_the_host(s3, start, shop):
     a, worker = start("a", s3)
-    stores.add("p")
+    stores.add("p", user_agent=NOBODY)
     begin(worker, shop, "a", ttl=170)
     worker.do("page.goto('/login?account=ann')")
     worker.evaluate(CHATTER)
@@ -130,7 +130,7 @@ def test_traffic_waits_while_a_new_cookie_cannot_leave_the_host(s3, start, shop)
 
 def test_a_host_lost_while_paying_leaves_a_picture_for_any_host(folder, start, shop):
     a, worker = start("a")
-    stores.add("p")
+    stores.add("p", user_agent=NOBODY)
     begin(worker, shop, "a", task="t", **BRIEF)
 
     def has_screenshot():  # a screenshot is a best effort, and a busy machine misses some

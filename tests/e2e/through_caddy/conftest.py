@@ -8,6 +8,7 @@ from tests.support import stores
 from tests.support.https_servers import HttpsServer
 from tests.support.needs import need_root
 from tests.support.shared_homes import serving_own_home
+from tests.support.workers import NOBODY
 
 
 @pytest.fixture(scope="package")
@@ -27,5 +28,5 @@ def server(_shared, monkeypatch, quick_browser):
 @pytest.fixture
 def name(server):
     """A new profile. Tests use the name as their task's id, too."""
-    stores.add(name := f"shop-{os.urandom(3).hex()}")
+    stores.add(name := f"shop-{os.urandom(3).hex()}", user_agent=NOBODY)
     return name
