@@ -52,22 +52,11 @@ def adopts(profile: Profile) -> bool:
     return not (profile.identity.user_agent or is_check)
 
 
-def known(profile: Profile) -> Identity | None:
-    """A User-Agent that was set goes before one that was adopted."""
-    if user_agent := profile.options.user_agent:
-        return replace(profile.identity or Identity(), user_agent=user_agent, own_to=None)
-    return profile.identity
-
-
-def user_agent_of(profile: Profile) -> str | None:
-    return (known(profile) or Identity()).user_agent
-
-
 def wanted(profile: Profile, browser: BrowserKind) -> Identity:
     """What this browser is to have. What is left empty stays its own."""
     if profile.identity == Identity():
         profile = replace(profile, identity=_before_first_use(profile, browser))
-    had = known(profile) or Identity()
+    had = profile.identity_in_force
     if not (had.user_agent and had.own_to):
         return had
     versions = {had.own_to.version: browser.version, _reduced(had.own_to): _reduced(browser)}

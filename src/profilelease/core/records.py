@@ -187,6 +187,12 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.state is State.AVAILABLE and self.enabled and not (self.removed or self.login.logged_out)
 
     @property
+    def identity_in_force(self) -> Identity:
+        """A User-Agent that was set goes before one that was adopted."""
+        adopted, given = self.identity or Identity(), self.options.user_agent
+        return Identity(user_agent=given, languages=adopted.languages) if given else adopted
+
+    @property
     def between_tasks(self) -> bool:
         """Has its lease finished one task, and not got another?"""
         return bool(self.lease and self.lease.purpose is Purpose.TASK and self.task is None)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from profilelease.core import hints, identity, login_options, logins
+from profilelease.core import hints, login_options, logins
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput
 from profilelease.core.records import Identity, Login, Options, Profile
@@ -69,7 +69,7 @@ def remove(s: Situation) -> Change:
     _require_available(s, "remove it")
     change = Change(s)
     change.set(removed=True, login=Login(), options=Options(directory=s.profile.options.directory))
-    change.set(identity=identity.known(s.profile))  # its files may return, and their login with them
+    change.set(identity=s.profile.identity_in_force)  # its files may return, and their login with them
     change.note("removed")
     return change
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from profilelease.core import identity, leases, logins
+from profilelease.core import leases, logins
 from profilelease.core.change import Situation
 from profilelease.core.health import Condition, Finding
 from profilelease.core.records import (
@@ -179,7 +179,7 @@ def profile_view(fleet: Fleet, s: Situation, screenshot: str | None = None) -> P
         rests_until=moment(profile.ready_at) if rests else None,
         rest_reason=profile.rest_reason if rests else None,
         approve=options.approve,
-        user_agent=identity.user_agent_of(profile),
+        user_agent=profile.identity_in_force.user_agent,
     )
 
 
