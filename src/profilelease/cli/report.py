@@ -176,8 +176,11 @@ def _login(profile: ProfileView) -> Rows:
             else f"at {local_time(login.checked_at)}"
         )
         yield "login", f"{timeline.LOGIN_WORDS[login.status]} {when}. {login.reason}"
+    elif login.reason:
+        yield "login", f"{timeline.LOGIN_WORDS[login.status]}. {login.reason}"
     yield "attempts", _attempts(profile)
     yield "check", profile.check_url and f"{profile.check_url} shows {profile.logged_in}"
+    yield "check's text", profile.logged_in_text
     yield "login page", profile.login_url
     yield "min gap", profile.min_gap_s and f"{profile.min_gap_s:g} s"
     yield "approval", profile.approve and f"{profile.approve} writes wait for a person"

@@ -25,7 +25,7 @@ def is_repair_due(s: Situation) -> bool:
 
 def is_worth_a_check(profile: Profile) -> bool:
     """For one that nobody has asked for. Without its identity, a browser could end the login that it looks for."""
-    may_hold_login = profile.snapshot is not None
+    may_hold_login = profile.snapshot is not None and profile.identity is not None
     return profile.options.has_check and may_hold_login and profile.login.status is not LoginStatus.OK
 
 

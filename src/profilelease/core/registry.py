@@ -49,6 +49,8 @@ def configure(s: Situation, fields: dict[str, object]) -> Change:
     if changed:
         change.set(options=new)
         change.note("changed", fields=changed, proxy_id=new.proxy_id)
+    if {"check_url", "logged_in", "logged_in_text"} & set(changed) and s.profile.snapshot:
+        logins.doubt_check(change)
     if old.has_check and not new.has_check:  # a wrong check may be all that had it logged out
         logins.assume_repaired(change, "Its check was removed.")
     return change

@@ -28,6 +28,7 @@ NEEDED = {
     ("POST", "/logout"): "viewer",
     ("POST", "/incidents/{incident}/verdict"): "reviewer",
     ("POST", "/incidents/{incident}/harmless"): "reviewer",
+    ("POST", "/profiles/{name}/check"): "reviewer",
     ("POST", "/profiles/{name}/login-link"): "reviewer",
     ("POST", "/api/v1/profiles/{name}/login-link"): "reviewer",
     ("POST", "/verdicts"): "reviewer",

@@ -264,6 +264,17 @@ def test_a_visit_that_no_check_ends_leaves_no_good_status(end, by_link, status, 
     assert play.profile.login.status is status
 
 
+def test_a_new_check_logs_nobody_out_by_inference_until_it_has_passed(play):
+    def outcome(inferred):
+        return logins.weighed(play.profile.login, Finding(OUT, "", inferred)).status
+
+    play.check(OK)
+    stores.configure("a", logged_in="#new")
+    assert (outcome(inferred=True), outcome(inferred=False)) == (UNKNOWN, OUT)
+    play.check(OK)
+    assert outcome(inferred=True) is OUT
+
+
 @pytest.mark.parametrize(
     ("page", "text", "is_shown"),
     [

@@ -29,6 +29,9 @@ def _options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--check-url", metavar="URL", help="A page that shows whether it is logged in."),
         click.option("--logged-in", metavar="CSS", help="An element that this page has only when logged in."),
         click.option(
+            "--logged-in-text", metavar="TEXT", help="Text that it must show too: the account's name."
+        ),
+        click.option(
             "--login-url", metavar="PATTERN", help="A task that fails on this page found it logged out."
         ),
         click.option("--min-gap", metavar="SECONDS", help="How long it rests after each task."),
@@ -120,9 +123,9 @@ def _count(number: int, noun: str) -> str:
 def import_profiles(file: BinaryIO, dry_run: bool, as_json: bool) -> None:
     """Register the profiles of a CSV file, all or none.
 
-    Its columns are name, dir, proxy, account, tags, browser, check_url, logged_in, login_url, min_gap and approve;
-    only name is required. Relative paths start at the file's folder. Rows that are registered already are left
-    alone. '-' reads stdin.
+    Its columns are name, dir, proxy, account, tags, browser, check_url, logged_in, logged_in_text,
+    login_url, min_gap and approve; only name is required. Relative paths start at the file's folder. Rows that
+    are registered already are left alone. '-' reads stdin.
     """
     import os
 
@@ -162,7 +165,21 @@ def set_options(name: str, as_json: bool, **options: Any) -> None:
     if not fields:
         raise click.UsageError("Give at least one option to change.")
     registration.configure(fleet, name, fields)
+    if any(map(fields.get, ("check_url", "logged_in", "logged_in_text"))):
+        _try_check(fleet, name)
     _report(fleet, name, as_json, f"Changed {name}.")
+
+
+def _try_check(fleet: Any, name: str) -> None:
+    from profilelease.cli.login_keeper import LoginKeeper
+    from profilelease.core.login_schedule import is_worth_a_check
+
+    profile = fleet.store.read(name).profile
+    if is_worth_a_check(profile):
+        tell("Trying the check…")
+        tell(LoginKeeper(fleet, ()).now(profile).sentence)
+    elif profile.login.status != "ok":
+        tell(f"The check has not been tried. Once it is logged in: {hints.command('check', name)}")
 
 
 @cli.command()

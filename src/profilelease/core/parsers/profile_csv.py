@@ -21,7 +21,7 @@ from profilelease.core.parsers.proxy import Proxy, parse_proxy
 
 MAX_FILE_BYTES = 10_000_000
 MAX_PROFILES = 50_000
-SETTING_COLUMNS = ("check_url", "logged_in", "login_url", "min_gap", "approve")
+SETTING_COLUMNS = ("check_url", "logged_in", "logged_in_text", "login_url", "min_gap", "approve")
 COLUMNS = ("name", "dir", "proxy", "account", "tags", "browser", *SETTING_COLUMNS)
 
 _REMARKS = ("note", "notes", "comment", "comments", "remark", "remarks", "description")  # not imported
@@ -42,6 +42,7 @@ class Row(Struct, frozen=True):
     browser: str | None = None
     check_url: str | None = None
     logged_in: str | None = None
+    logged_in_text: str | None = None
     login_url: str | None = None
     min_gap: str | None = None
     approve: str | None = None
@@ -186,7 +187,11 @@ def _parse_row(record: _Record, header: list[str]) -> Row:
                 raise refusal(line, column, str(error)) from None
     if "name" not in values:
         raise refusal(line, "name", "It is empty. Every profile needs a name.")
-    for given, missing in (("check_url", "logged_in"), ("logged_in", "check_url")):
+    for given, missing in (
+        ("check_url", "logged_in"),
+        ("logged_in", "check_url"),
+        ("logged_in_text", "check_url"),
+    ):
         if given in values and missing not in values:
             raise refusal(line, missing, f"It is empty, and {given} is of no use without it. Fill it in.")
     return Row(line, **values)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ from profilelease.browsers import native_locks, startup_pages
 from profilelease.browsers.builds import find_browser
 from profilelease.browsers.inspection import inspect, wrong_level
 from profilelease.browsers.layout import family_of, is_everyday_chrome, lock_path
-from profilelease.core import identity, login_options, registry
+from profilelease.core import identity, leases, login_options, logins, registry
 from profilelease.core.change import Change
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
@@ -60,6 +60,7 @@ def option_fields(
     review_rollback: bool | None = None,
     check_url: str | None = None,
     logged_in: str | None = None,
+    logged_in_text: str | None = None,
     login_url: str | None = None,
     min_gap: str | None = None,
     approve: str | None = None,
@@ -89,11 +90,13 @@ def option_fields(
     if review_rollback is not None:
         fields["review_rollback"] = review_rollback
     if "" in (check_url, logged_in):  # one half is of no use alone
-        fields |= {"check_url": None, "logged_in": None}
+        fields |= {"check_url": None, "logged_in": None, "logged_in_text": None}
     if check_url:
         fields["check_url"] = login_options.page_url(check_url)
     if logged_in:
         fields["logged_in"] = login_options.selector(logged_in)
+    if logged_in_text is not None:
+        fields["logged_in_text"] = login_options.page_text(logged_in_text) if logged_in_text else None
     if login_url is not None:
         fields["login_url"] = login_options.page_pattern(login_url) if login_url else None
     if min_gap is not None:
@@ -204,6 +207,7 @@ def first_snapshot(fleet: Fleet, name: str, progress: Progress | None = None) ->
         with maintenance.prepared_lease(fleet, name) as holder:
             condition = inspect(holder.directory, deep=False, own_lock_held=True).condition
             clean = condition is Condition.FREE
+            holder.commit(leases.fenced(logins.doubt_check))
             taken, warning = taking.take_and_judge(holder, "registered", clean=clean, progress=progress)
     except (Busy, StoreUnavailable, InvalidInput) as error:
         return f"Its first snapshot is put off until its first lease. {error}"

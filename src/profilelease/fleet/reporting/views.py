@@ -128,6 +128,7 @@ class ProfileView(Struct, frozen=True, kw_only=True):
     login: LoginView
     check_url: str | None
     logged_in: str | None
+    logged_in_text: str | None
     login_url: str | None
     min_gap_s: float
     rests_until: datetime | None
@@ -174,6 +175,7 @@ def profile_view(fleet: Fleet, s: Situation, screenshot: str | None = None) -> P
         login=_login_view(profile),
         check_url=options.check_url,
         logged_in=options.logged_in,
+        logged_in_text=options.logged_in_text,
         login_url=options.login_url,
         min_gap_s=options.min_gap_s,
         rests_until=moment(profile.ready_at) if rests else None,

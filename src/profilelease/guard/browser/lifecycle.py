@@ -77,6 +77,11 @@ class Browser:
         """Set while the jar on disk is behind the browser."""
         return self._cookies.failure
 
+    @property
+    def session_storage_scripts(self) -> list[str]:
+        """They give a new tab what the others have now."""
+        return list(self._storage.session_storage.scripts().values()) if self._storage else []
+
     async def start(
         self, arguments: list[str] | None = None, environment: Mapping[str, str] = os.environ
     ) -> BrowserProcess:

@@ -93,7 +93,9 @@ class Marks:
     async def check_login(self, *, leave_open: bool) -> Message:
         """Run the profile's check, and record what it found. `leave_open`: the lease ends next."""
         pipe = (await self._browser.start()).pipe
-        found, tab = await login_check.check(pipe, self._holder.profile.options, ())
+        await self._browser.save_login()  # which brings the copy of sessionStorage up to date
+        scripts = self._browser.session_storage_scripts
+        found, tab = await login_check.check(pipe, self._holder.profile.options, scripts)
         await self._browser.wait_for_writes()  # the page may be refreshing its token
         await self._browser.save_cookies()
         if not leave_open:
