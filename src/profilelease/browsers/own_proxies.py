@@ -34,7 +34,6 @@ _POLICIES = (
 # Of an extension's `location`: the browser's own two kinds, and one that runs only while a flag names it.
 _NOT_INSTALLED = (5, 10, 8)
 _PIN = "pin the proxy with `profilelease set NAME --proxy URL`"
-_REMOVE = f"Remove it or turn it off, in a browser that you start on the directory yourself, and {_PIN}."
 
 
 def refuse(build: Build, folder: Path, switches: Switches) -> None:
@@ -49,8 +48,8 @@ def refuse(build: Build, folder: Path, switches: Switches) -> None:
         flag == "disable-extensions" or (flag == "disable-extensions-except" and value)
         for flag, value in switches
     ):
-        for extension in _installed(folder):
-            raise BrowserUnavailable(f"{_would_escape(extension)} {_REMOVE}")
+        for problem, advice in _installed(folder):
+            raise BrowserUnavailable(f"{problem} {advice}")
     roots = next(roots for brand, roots in POLICY_ROOTS.items() if build.brand.startswith(brand))
     for file in (file for root in roots for file in Path(root, "policies/managed").glob("*")):
         if policy := next((name for name in _POLICIES if _has(file, name)), None):
@@ -68,9 +67,9 @@ def refuse_extension(path: str) -> None:
 
 def findings(directory: Path, *, pinned: bool) -> Iterator[Finding]:
     for folder in profile_folders(directory):
-        for extension in _installed(folder):
-            text = f"{_would_escape(extension)} A lease refuses to launch it, and runs without that proxy otherwise."
-            yield Finding("proxy_extension", Condition.FREE, text, _REMOVE)
+        for problem, advice in _installed(folder):
+            text = f"{problem} A lease refuses the launch, or with extensions off goes without that proxy."
+            yield Finding("proxy_extension", Condition.FREE, text, advice)
         mode = lookup(read_settings(folder / "Preferences"), "proxy", "mode")
         if mode in ("fixed_servers", "pac_script", "auto_detect") and not pinned:
             text = f"The settings of {folder.name!r} name a proxy, which a lease does not use."
@@ -83,19 +82,27 @@ def _would_escape(extension: str) -> str:
     )
 
 
-def _installed(folder: Path) -> Iterator[str]:
-    """The paths of those that are turned on, and have the permission."""
+def _installed(folder: Path) -> Iterator[tuple[str, str]]:
+    """For each that is turned on and can set the proxy, what is wrong and what to do."""
     entries: dict[str, dict[str, Any]] = {}
     for file in ("Preferences", "Secure Preferences"):
         found = lookup(read_settings(folder / file), "extensions", "settings")
         for name, entry in found.items() if isinstance(found, dict) else ():
             entries[name] = entries.get(name, {}) | (entry if isinstance(entry, dict) else {})
-    for entry in entries.values():
-        off = entry.get("state") == 0 or entry.get("disable_reasons")
-        if isinstance(entry.get("path"), str) and not off and entry.get("location") not in _NOT_INSTALLED:
-            path = folder / "Extensions" / entry["path"]  # an unpacked one's is absolute
-            if _may_set_proxy(path):
-                yield str(path)
+    for name, entry in entries.items():
+        if entry.get("state") == 0 or entry.get("disable_reasons"):
+            continue
+        path = folder / "Extensions" / str(entry.get("path"))  # an unpacked one's is absolute
+        if entry.get("location") not in _NOT_INSTALLED and _may_set_proxy(path):
+            cure = "Remove it or turn it off, in a browser that you start on the directory yourself"
+            yield _would_escape(str(path)), f"{cure}, and {_PIN}."
+        elif any(lookup(entry, kind, "proxy") for kind in ("preferences", "regular_only_preferences")):
+            # Chromium obeys what an extension has set even when it does not load that extension.
+            yield (
+                f"The extension {str(path)!r} has left a proxy setting behind, which would avoid the gate.",
+                f"Delete {name!r} under extensions.settings in the Preferences and Secure Preferences of "
+                f"{str(folder)!r}, and {_PIN}.",
+            )
 
 
 def _may_set_proxy(extension: Path) -> bool:

@@ -29,7 +29,9 @@ def extension(tmp_path):
     (folder := tmp_path / "vpn").mkdir()
     manifest = {"manifest_version": 3, "name": "VPN", "version": "1", "permissions": ["proxy"]}
     (folder / "manifest.json").write_text(json.dumps(manifest | {"background": {"service_worker": "set.js"}}))
-    (folder / "set.js").write_text("chrome.proxy.settings.set({value: {mode: 'direct'}})")
+    (folder / "set.js").write_text(
+        "chrome.proxy.settings.set({value: {mode: 'direct'}}, () => self.isSet = true)"
+    )
     return folder
 
 
@@ -49,26 +51,26 @@ def test_a_launch_with_an_extension_that_sets_the_proxy_is_refused(chromium, ext
         )
 
 
-def test_so_is_one_on_a_profile_that_has_it_installed_and_doctor_says_so(chromium, extension, tmp_path):
+@pytest.mark.parametrize("installed", [True, False], ids=["installed", "once named by a flag"])
+def test_so_is_one_on_a_profile_that_has_it_and_doctor_says_so(chromium, extension, tmp_path, installed):
     directory = tmp_path / "profile"
     options = {"executable_path": need("chromium"), "ignore_default_args": ["--disable-extensions"]}
     with chromium.launch_persistent_context(
         directory, **options, args=[f"--load-extension={extension}"]
     ) as own:
         until(lambda: own.pages[0].evaluate("true") and own.service_workers, "the extension")
+        until(lambda: own.service_workers[0].evaluate("self.isSet"), "its setting")
 
     def codes():
         return {finding["code"] for finding in report("doctor", str(directory))["findings"]} - {"free"}
 
-    assert codes() == set()  # it ran only because a flag named it
     file = directory / "Default/Preferences"
     preferences = json.loads(file.read_text()) | {
         "proxy": {"mode": "fixed_servers", "server": "proxy.test:1"}
     }
-    (entry,) = [
-        each for each in preferences["extensions"]["settings"].values() if each.get("path") == str(extension)
-    ]
-    entry["location"] = 4  # as after "Load unpacked"
+    for entry in preferences["extensions"]["settings"].values():
+        if installed and entry.get("path") == str(extension):
+            entry |= {"location": 4, "preferences": {}}  # as after "Load unpacked", before it sets anything
     file.write_text(json.dumps(preferences))
     assert codes() == {"proxy_extension", "proxy_setting"}
 
@@ -76,7 +78,7 @@ def test_so_is_one_on_a_profile_that_has_it_installed_and_doctor_says_so(chromiu
         add("shop-1", "--dir", str(directory), "--proxy", proxy.url)
         assert codes() == {"proxy_extension"}
         with profilelease.acquire("shop-1") as lease:
-            with pytest.raises(Error, match="would then avoid the gate"):
+            with pytest.raises(Error, match="avoid the gate"):
                 chromium.connect_over_cdp(lease.cdp_url)
             # Playwright turns extensions off, and with them the setting that this one has stored.
             page = chromium.launch_persistent_context(**lease.playwright_options).new_page()

@@ -72,10 +72,10 @@ def proxy(data):
     """What a pinned proxy answers."""
 
     async def talk(pinned, ask):
-        with suppress(BrowserUnavailable), upstream._blaming(pinned):
+        with suppress(BrowserUnavailable, upstream._Declined), upstream._blaming(pinned, True):
             await upstream._greet(wire := _Replaying(data), pinned)
-            if await ask(wire, pinned, "shop.example", 443, None):
-                assert data.startswith((b"\5", b"HTTP/")), "a site's bytes would go to something else"
+            await ask(wire, pinned, "shop.example", 443, None)
+            assert data.startswith((b"\5", b"HTTP/")), "a site's bytes would go to something else"
 
     for scheme, ask in [("socks5", upstream._ask_socks), ("http", upstream._ask_http)]:
         asyncio.run(talk(parse_proxy(f"{scheme}://ann:secret@127.0.0.1:1"), ask))
