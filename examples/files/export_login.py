@@ -1,8 +1,8 @@
 """Logs in to the example shop with plain Playwright, and saves the login for `profilelease add --cookies`.
 
 python examples/shop.py &
-python examples/files/export_login.py ann state.json
-profilelease add shop-1 --cookies state.json && rm state.json
+user_agent=$(python examples/files/export_login.py ann state.json)
+profilelease add shop-1 --cookies state.json --user-agent "$user_agent" && rm state.json
 """
 
 import argparse
@@ -23,4 +23,5 @@ with sync_playwright() as playwright:
     page.get_by_role("button", name="Log in").click()
     page.locator("#account").wait_for()
     page.evaluate("localStorage.currency = 'EUR'")  # as a site's own script would
-    page.context.storage_state(path=args.file)
+    page.context.storage_state(path=args.file, indexed_db=True)
+    print(page.evaluate("navigator.userAgent"))  # a site may bind the login to it

@@ -28,6 +28,13 @@ FROM_NETSCAPE = [
 # What a file says, and what Chromium is to be given.
 ACCEPTED = [
     ({"expires": -1}, {}),
+    ({"expires": 0}, {}),
+    ({"expiry": 0}, {}),
+    ({"expirationDate": -11644473600}, {}),
+    ({"expires": 1, "session": True}, {}),
+    ({"expires": -1, "expirationDate": LATER}, {"expires": LATER}),
+    ({"sameSite": "Default"}, {}),
+    ({"priority": "High", "partitionKeyOpaque": False}, {"priority": "High"}),
     ({"expires": LATER + 0.5}, {"expires": LATER + 0.5}),
     ({"expires": str(LATER)}, {"expires": LATER}),
     ({"expires": 1e30}, {"expires": NOW + 400 * 86400}),
@@ -50,6 +57,22 @@ ACCEPTED = [
             },
         )
         for site in ("topLevelSite", "sourceOrigin")
+    ),
+    *(  # without the ancestor bit, as Puppeteer's page.cookies() and older extensions write a partition
+        (
+            {"secure": True, "domain": host, "partitionKey": key},
+            {
+                "secure": True,
+                "domain": host,
+                "partitionKey": {"topLevelSite": top, "hasCrossSiteAncestor": cross_site},
+            },
+        )
+        for host, top, cross_site in (
+            ("shop.example", "https://shop.example", False),
+            (".pay.shop.co.uk", "https://shop.co.uk", False),
+            ("bank.co.uk", "https://shop.co.uk", True),
+        )
+        for key in (top, {"topLevelSite": top}, {"sourceOrigin": top})
     ),
     ({"sameSite": "lax"}, {"sameSite": "Lax"}),
     ({"sameSite": "None"}, {}),

@@ -56,10 +56,13 @@ def visit(name, shop, *, launch=False):
 
 def test_the_example_s_export_is_there_for_a_launcher_and_the_site_hears_nothing(shop, tmp_path):
     export = [sys.executable, ROOT / "examples/files/export_login.py", "--shop", shop.url]
-    subprocess.run([*export, "ann", tmp_path / "state.json"], check=True, timeout=120)
+    shop.bind_user_agent = True
+    user_agent = subprocess.check_output(
+        [*export, "ann", tmp_path / "state.json"], text=True, timeout=120
+    ).strip()
     shop.requests.clear()
 
-    done = cli("add", "shop-1", "--cookies", tmp_path / "state.json")
+    done = cli("add", "shop-1", "--cookies", tmp_path / "state.json", "--user-agent", user_agent)
 
     assert (done.stdout, done.stderr) == ("Added shop-1 with 1 cookie and 1 localStorage item.\n", "")
     assert shop.requests == []
@@ -68,25 +71,107 @@ def test_the_example_s_export_is_there_for_a_launcher_and_the_site_hears_nothing
 
 FILLS_EVERY_STORE = """async () => {
     localStorage.currency = 'EUR'
-    await (await navigator.storage.getDirectory()).getFileHandle('token', {create: true})
-    const opening = indexedDB.open('app')
-    opening.onupgradeneeded = () => opening.result.createObjectStore('login').put('ann', 'token')
+    const folder = await (await navigator.storage.getDirectory()).getDirectoryHandle('keys', {create: true})
+    const file = await (await folder.getFileHandle('token', {create: true})).createWritable()
+    await file.write('é of ann')
+    await file.close()
+    const shared = [1n, undefined, NaN, null]
+    const opening = indexedDB.open('app', 3)
+    opening.onupgradeneeded = () => {
+        const [bytes, map] = [new Uint16Array([1, 513]), new Map([[1, new Set(['a'])]])]
+        const login = {since: new Date(5), bytes, map, shared, again: shared, pattern: /a/g}
+        opening.result.createObjectStore('login').put(login, new Date(7))
+        const users = opening.result.createObjectStore('users', {keyPath: ['site', 'id']})
+        users.createIndex('byRole', 'roles', {multiEntry: true})
+        users.put({site: 'shop', id: 1, roles: ['buyer'], v: 'null'})
+    }
     await new Promise(done => opening.onsuccess = done)
 }"""
+READS_A_LOGIN = """async () => {
+    const result = request => new Promise(done => request.onsuccess = () => done(request.result))
+    const app = await result(indexedDB.open('app'))
+    const login = await result(app.transaction('login').objectStore('login').get(new Date(7)))
+    return [app.version, +login.since, [...login.bytes], login.shared.map(String), login.again === login.shared]
+}"""
+ITS_LOGIN = [3, 5, [1, 513], ["1", "undefined", "NaN", "null"], True]
 
 
-def test_what_playwright_exports_is_imported_or_named_in_a_warning(shop, tmp_path, quick_browser):
+def test_all_that_playwright_exports_is_imported(shop, tmp_path, quick_browser):
+    everything = {"indexed_db": True, "opfs": True}
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=need("chromium-headless-shell")).new_page()
         page.goto(f"{shop.url}/login?account=ann")
         page.evaluate(FILLS_EVERY_STORE)
-        page.context.storage_state(path=tmp_path / "state.json", indexed_db=True, opfs=True)
+        exported = page.context.storage_state(path=tmp_path / "state.json", **everything)
 
-    said = cli("add", "p", "--cookies", tmp_path / "state.json").stderr
+        done = cli("add", "p", "--cookies", tmp_path / "state.json", "--user-agent", "Agent/1")
 
-    assert f"The IndexedDB of {shop.url} was left out" in said
-    assert f'The part "opfs" of {shop.url} was left out' in said
-    assert visit("p", shop) == (["ann"], {"currency": "EUR"})
+        assert done.stderr == ""
+        assert "1 localStorage item, 1 IndexedDB database and 2 private files" in done.stdout
+        with profilelease.acquire("p") as lease:
+            page = playwright.chromium.launch_persistent_context(**lease.playwright_options).new_page()
+            page.goto(f"{shop.url}/account")
+            assert page.inner_text("#account") == "ann"
+            assert page.evaluate(READS_A_LOGIN) == ITS_LOGIN
+            assert page.context.storage_state(**everything)["origins"] == exported["origins"]
+
+
+def test_an_older_playwrights_database_is_imported_and_a_bad_one_is_named(shop, tmp_path, quick_browser):
+    shared = {"a": [{"bi": "1"}, {"v": "undefined"}, {"v": "NaN"}, {"v": "null"}], "id": 2}
+    parts = {"since": {"d": "1970-01-01T00:00:00.005Z"}, "bytes": {"ta": {"b": "AQABAg==", "k": "ui16"}}}
+    login = {
+        "o": [{"k": k, "v": v} for k, v in (parts | {"shared": shared, "again": {"ref": 2}}).items()],
+        "id": 1,
+    }
+    good = {"keyEncoded": {"d": "1970-01-01T00:00:00.007Z"}, "valueEncoded": login}
+    databases = [
+        {"name": name, "version": 3, "stores": [{"name": "login", "records": records}]}
+        for name, records in (
+            ("twice", [good, good]),
+            ("app", [good]),
+            ("app", []),
+            ("unknown", [good | {"valueEncoded": {"secret": 1}}]),
+        )
+    ]
+    state = json.dumps({"origins": [{"origin": shop.url, "indexedDB": databases}]})
+
+    done = cli("add", "p", "--cookies", "-", "--user-agent", "Agent/1", input=state)
+
+    assert done.stderr.splitlines() == [
+        f"profilelease: Database {n} of the IndexedDB of {shop.url} was left out: the browser refused it."
+        for n in (1, 3, 4)
+    ]
+    with profilelease.acquire("p") as lease, sync_playwright() as playwright:
+        page = playwright.chromium.launch_persistent_context(**lease.playwright_options).new_page()
+        page.goto(shop.url)
+        assert page.evaluate("indexedDB.databases()") == [{"name": "app", "version": 3}]
+        assert page.evaluate(READS_A_LOGIN) == ITS_LOGIN
+
+
+def test_the_site_gets_cookies_whose_file_leaves_things_unsaid(shop, quick_browser):
+    cookie = {"value": "1", "domain": "localhost"}
+    saved = [
+        cookie | {"name": "default", "sameSite": "Default"},
+        cookie | {"name": "zero", "expires": 0},
+        cookie | {"name": "partitioned", "secure": True, "partitionKey": "http://localhost"},
+    ]
+    cli("add", "p", "--cookies", "-", input=json.dumps(saved))
+    with profilelease.acquire("p") as lease, cdp(lease) as browser:
+        browser.visit(f"http://localhost:{shop.port}/")
+    assert sorted(shop.requests[0].headers["Cookie"].split("; ")) == ["default=1", "partitioned=1", "zero=1"]
+
+
+def test_it_says_what_a_site_may_bind_the_login_to(shop, quick_browser):
+    shop.bind_user_agent = True
+    login = f"{shop.host}\tFALSE\t/\tFALSE\t0\tlogin\t{session_login(shop, 'ann')}\n"
+    robot_test = "shop.example\tFALSE\t/\tTRUE\t0\tcf_clearance\tsecret\n"
+
+    said = cli("add", "p", "--cookies", "-", input=login + robot_test).stderr
+
+    assert "Line 2 is one that Cloudflare may bind to the machine that it came from" in said
+    assert "profilelease set p --user-agent" in said
+    cli("set", "p", "--user-agent", shop.requests[0].headers["User-Agent"])
+    assert visit("p", shop) == (["ann"], {})
 
 
 PUPPETEER_EXPORTS = """
@@ -140,7 +225,8 @@ def test_the_site_sees_the_login_of_each_tool_s_file_as_windows_saves_it(export,
 
     done = cli("add", "p", "--browser", need("chromium-headless-shell"), "--cookies", tmp_path / "file")
 
-    assert (done.stdout, done.stderr) == ("Added p with 1 cookie and 0 localStorage items.\n", "")
+    assert done.stdout == "Added p with 1 cookie and 0 localStorage items.\n"
+    assert "left out" not in done.stderr
     with profilelease.acquire("p") as lease, cdp(lease) as browser:
         (cookie,) = browser.send("Storage.getCookies")["result"]["cookies"]
         browser.visit(f"{shop.url}/account")
@@ -189,7 +275,8 @@ def test_each_cookie_that_is_left_out_is_reported_and_the_rest_are_kept(shop, tm
 
     done = cli("add", "p", "--cookies", tmp_path / "cookies.txt")
 
-    expired, refused = done.stderr.splitlines()
+    expired, refused, replaced, _binding = done.stderr.splitlines()
+    assert "Line 4 was left out: line 5 has the same name" in replaced
     assert "Line 3 was left out: it has expired" in expired
     assert "Line 2 was left out: the browser refused it" in refused
     assert "secret" not in done.stderr

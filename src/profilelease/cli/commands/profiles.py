@@ -104,12 +104,21 @@ def _add_with_cookies(
 
     login = cookie_files.parse_cookie_file(file.read(cookie_files.MAX_FILE_BYTES + 1), time.time())
     imported = import_login.add_with_login(fleet, name, fields, login)
-    for notice in filter(
-        None, [*login.problems, *imported.problems, registration.first_snapshot(fleet, name)]
-    ):
+    notices = [*login.problems, *imported.problems, *cookie_files.bound_to_a_machine(login)]
+    if not fields.get("user_agent"):
+        notices.append(
+            "A site may bind a login to the browser and the machine that it came from, and end it elsewhere. "
+            f"Before the first lease, give that browser's User-Agent: {hints.command('set', name, '--user-agent TEXT')}"
+        )
+    for notice in filter(None, [*notices, registration.first_snapshot(fleet, name)]):
         tell(notice)
-    contents = f"{_count(len(imported.cookies), 'cookie')} and {_count(imported.items, 'localStorage item')}"
-    _report(fleet, name, as_json, f"Added {name} with {contents}.")
+    nouns = {"database": "IndexedDB database", "file": "private file"}
+    *first, last = (
+        _count(len(imported.cookies), "cookie"),
+        _count(imported.items, "localStorage item"),
+        *(_count(number, nouns[kind]) for kind, number in imported.stored.items()),
+    )
+    _report(fleet, name, as_json, f"Added {name} with {', '.join(first)} and {last}.")
 
 
 def _count(number: int, noun: str) -> str:

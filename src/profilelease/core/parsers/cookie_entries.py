@@ -1,7 +1,7 @@
 """One cookie of a file, in the spelling of any tool, and what Chromium is to be given for it.
 
 Chromium refuses a whole batch for one bad cookie, so its rules are checked here, a cookie at a time. One is
-left to it, as it needs the public suffix list: no cookie may cover a domain such as ".co.uk".
+left to it, as it has its own public suffix list: no cookie may cover a domain such as ".co.uk".
 """
 
 import ipaddress
@@ -11,6 +11,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from profilelease.core.sites import same_site
+
 _MAX_COOKIE_BYTES = 4096
 _MAX_PATH_BYTES = 1024
 _MAX_LIFETIME_S = 400 * 24 * 3600  # Chromium's own cap
@@ -19,7 +21,14 @@ NOT_UTF8 = re.compile("[\ud800-\udfff]")
 _HOST = re.compile(r"([a-z0-9_-]+\.)*[a-z_-][a-z0-9_-]*")
 _ORIGIN = re.compile(r"(?P<scheme>https?)://(?P<host>\[[^\]]*\]|[^:/]*)(?::(?P<port>[0-9]{1,5}))?/?")
 _WITH_PORT = re.compile(r"([^:]+|\[.*\]):[0-9]{1,5}")  # as wget writes it
-_SAME_SITE = {"strict": "Strict", "lax": "Lax", "none": "None", "no_restriction": "None", "unspecified": None}
+_SAME_SITE = {
+    "strict": "Strict",
+    "lax": "Lax",
+    "none": "None",
+    "no_restriction": "None",  # extensions
+    "unspecified": None,
+    "default": None,  # Puppeteer
+}
 
 
 class Unusable(Exception):
@@ -41,11 +50,14 @@ class SavedCookie(Struct, frozen=True, rename="camel"):
     expires: float | None = None  # Playwright and Puppeteer
     expiration_date: float | None = None  # extensions
     expiry: float | None = None  # Selenium
+    session: bool | None = None
     http_only: bool = False
     secure: bool = False
     same_site: str | None = None
     partition_key: str | _Partition | None = None
-    has_cross_site_ancestor: bool = field(default=True, name="_crHasCrossSiteAncestor")
+    partition_key_opaque: bool | None = None
+    has_cross_site_ancestor: bool | None = field(default=None, name="_crHasCrossSiteAncestor")
+    priority: str | None = None
 
 
 def as_cdp(cookie: SavedCookie, now: float) -> dict[str, Any]:
@@ -61,30 +73,37 @@ def as_cdp(cookie: SavedCookie, now: float) -> dict[str, Any]:
         "httpOnly": cookie.http_only,
     }
     spellings = (cookie.expires, cookie.expiration_date, cookie.expiry)
-    expires = next((each for each in spellings if each is not None), -1)
-    if expires != -1:  # else a session cookie
+    # For a session cookie, tools write -1, 0 or the year 1601.
+    expires = next((each for each in spellings if not (each is None or each <= 0)), None)
+    if expires and not cookie.session:
         require(not math.isnan(expires), "its expiry is not a number of seconds")
         require(expires > now, "it has expired")
         params["expires"] = min(expires, now + _MAX_LIFETIME_S)
     if cookie.same_site:
         require(cookie.same_site.lower() in _SAME_SITE, "its sameSite is not Strict, Lax or None")
-        same_site = _SAME_SITE[cookie.same_site.lower()]
+        policy = _SAME_SITE[cookie.same_site.lower()]
         # Other browsers write "None" for "not given". Chromium would drop such a cookie unless it is Secure.
-        if same_site and (same_site != "None" or cookie.secure):
-            params["sameSite"] = same_site
-    if partition := _partition(cookie):
+        if policy and (policy != "None" or cookie.secure):
+            params["sameSite"] = policy
+    if (priority := (cookie.priority or "").title()) in ("Low", "High"):
+        params["priority"] = priority
+    require(not cookie.partition_key_opaque, "its partition ended with the frame that it was set in")
+    if partition := _partition(cookie, domain.removeprefix(".")):
         require(cookie.secure, "a partitioned cookie must be Secure")
         params["partitionKey"] = partition
     return params
 
 
-def _partition(cookie: SavedCookie) -> dict[str, Any] | None:
+def _partition(cookie: SavedCookie, host: str) -> dict[str, Any] | None:
     key = cookie.partition_key
     if not isinstance(key, _Partition):
         key = _Partition(key, has_cross_site_ancestor=cookie.has_cross_site_ancestor)
     if not (site := key.top_level_site or key.source_origin):
         return None
-    return {"topLevelSite": origin_of(site), "hasCrossSiteAncestor": key.has_cross_site_ancestor is not False}
+    top, cross_site = origin_of(site), key.has_cross_site_ancestor
+    if cross_site is None:  # a cookie in its own site's partition was most likely set by that site's own page
+        cross_site = not same_site(top, f"//{host}")
+    return {"topLevelSite": top, "hasCrossSiteAncestor": cross_site}
 
 
 def _check_text(cookie: SavedCookie) -> None:

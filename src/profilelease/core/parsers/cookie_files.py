@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -24,23 +24,21 @@ from profilelease.core.parsers.cookie_entries import (
 )
 
 MAX_FILE_BYTES = 20_000_000
-MAX_ENTRIES = 50_000  # cookies, origins and localStorage items together
+MAX_ENTRIES = 50_000  # cookies, origins and what those store, together
+MAX_RECORDS = 50_000  # of all IndexedDB databases
 MAX_ORIGINS = 500  # the browser opens a page for each
 MAX_PROBLEMS = 100
 
 _MAX_LINES = 4 * MAX_ENTRIES  # with comments and blank ones
 _HTTP_ONLY = "#HttpOnly_"
+_JSON = re.compile(r'\s*+(\{|\[\s*[]{"])')  # "[" alone may start an IPv6 host
+_JSON_AFTER_COMMENTS = re.compile(r"(?:\s*+(?:#|//)[^\r\n]*+|\s*+/\*(?:[^*]|\*(?!/))*+\*/)++" + _JSON.pattern)
 _PART_NAME = re.compile(r"_?[a-z]+([A-Z_][a-z]*){0,4}")  # a word or a few, and so no secret
 # Other fields tell the same, or it is the old browser's own bookkeeping.
-_NOT_NEEDED = ("size", "session", "id", "storeId", "sourceScheme", "sourcePort")
-_NOTHING: tuple[object, ...] = (
-    None,
-    False,
-    "",
-    [],
-    {},
-    "Medium",
-)  # the last is every cookie's default priority
+_NOT_NEEDED = ("size", "id", "storeId", "sourceScheme", "sourcePort")
+_NOTHING: tuple[object, ...] = (None, False, "", [], {})
+# By cookie name. Their makers tie them to a device, so no setting of ours carries them over.
+_BOUND_TO_A_MACHINE = {"cf_clearance": "Cloudflare", "__Secure-1PSIDTS": "Google"}
 _FORMATS = (
     "Give a Playwright storage_state file, a JSON array of cookies (from Cookie-Editor, Puppeteer or Selenium) "
     "or a Netscape cookies.txt (from curl or wget), saved as UTF-8."
@@ -49,16 +47,27 @@ _FORMATS = (
 _T = TypeVar("_T")
 
 
+class Stored(Struct, frozen=True):
+    """An IndexedDB database, or an entry of an origin's private file system."""
+
+    kind: Literal["database", "file"]
+    place: str
+    json: str  # as Playwright wrote it
+
+
 class CookieImport(Struct, frozen=True):
     cookies: list[dict[str, Any]] = []  # parameters of CDP's Storage.setCookies
     places: list[str] = []  # where each cookie is in the file
     local_storage: dict[str, dict[str, str]] = {}  # by origin
+    stored: dict[str, list[Stored]] = {}  # by origin
     problems: list[str] = []  # what was left out, and why
 
+    @property
+    def origins(self) -> list[str]:
+        return list(self.local_storage | self.stored)
+
     def __repr__(self) -> str:
-        return (
-            f"CookieImport({len(self.cookies)} cookies, {len(self.local_storage)} origins, {self.problems})"
-        )
+        return f"CookieImport({len(self.cookies)} cookies, {len(self.origins)} origins, {self.problems})"
 
     def __rich_repr__(self) -> list[tuple[str, Any]]:  # the inherited one lists every field
         return [("problems", self.problems)]
@@ -69,10 +78,27 @@ class _Item(Struct, frozen=True):
     value: str
 
 
+class _ObjectStore(Struct, frozen=True):
+    name: str
+    records: list[dict[str, Any]] = []
+
+
+class _Database(Struct, frozen=True):
+    name: str
+    version: int
+    stores: list[_ObjectStore]
+
+
+class _File(Struct, frozen=True):
+    path: str
+    type: str
+
+
 class _Origin(Struct, frozen=True):
     origin: str
     items: list[Any] = field(default=[], name="localStorage")
     databases: list[Any] = field(default=[], name="indexedDB")
+    files: list[Any] = field(default=[], name="opfs")
 
 
 class _State(Struct, frozen=True):
@@ -94,20 +120,31 @@ def parse_cookie_file(data: bytes, now: float) -> CookieImport:
         raise _unreadable("it is saved as UTF-16, which is what > writes in Windows PowerShell")
     text = data.decode("utf-8-sig", "surrogateescape")  # a bad byte spoils only its own entry
     reader = _Reader(now)
-    if re.match(r'\s*+(\{|\[\s*[]{"])', text):  # "[" alone may start an IPv6 host
+    if _JSON.match(text):
         reader.read_json(_load(text))
+    elif _JSON_AFTER_COMMENTS.match(text):
+        raise _unreadable("it has a comment before its JSON, and JSON allows none")
     else:
         reader.read_netscape(text)
 
     found = reader.found
-    if not found.cookies and not found.local_storage:
+    if not found.cookies and not found.origins:
         raise InvalidInput(" ".join(["The file has no usable cookie.", *found.problems[:1], _FORMATS]))
-    if len(found.local_storage) > MAX_ORIGINS:
-        raise InvalidInput(
-            f"The file has the localStorage of over {MAX_ORIGINS} origins. Export fewer sites."
-        )
+    if len(found.origins) > MAX_ORIGINS:
+        raise InvalidInput(f"The file has the storage of over {MAX_ORIGINS} origins. Export fewer sites.")
     found.problems[:] = abridged(found.problems)
     return found
+
+
+def bound_to_a_machine(found: CookieImport) -> list[str]:
+    """A notice for the first cookie of each maker that is known to do that."""
+    notices: dict[str, str] = {}
+    for cookie, place in zip(found.cookies, found.places, strict=True):
+        if maker := _BOUND_TO_A_MACHINE.get(cookie["name"]):
+            notices.setdefault(
+                maker, f"{place} is one that {maker} may bind to the machine that it came from."
+            )
+    return list(notices.values())
 
 
 def abridged(problems: list[str]) -> list[str]:
@@ -119,7 +156,7 @@ class _Reader:
     def __init__(self, now: float) -> None:
         self.now = now
         self.found = CookieImport()
-        self.entries = 0
+        self.entries = self.records = 0
         self.unknown: set[tuple[str, str]] = set()
 
     @contextmanager
@@ -184,8 +221,26 @@ class _Reader:
                 item = _convert(raw, _Item)
                 require(not NOT_UTF8.search(item.name + item.value), "it is not UTF-8 text")
                 self.found.local_storage.setdefault(origin, {})[item.name] = item.value
-        if saved.databases:
-            self.found.problems.append(f"The IndexedDB of {origin} was left out: it cannot be imported.")
+        for number, raw in enumerate(saved.databases, start=1):
+            with self.entry(place := f"Database {number} of the IndexedDB of {origin}"):
+                records = self.records + sum(len(store.records) for store in _convert(raw, _Database).stores)
+                require(records <= MAX_RECORDS, f"with it, the file has more than {MAX_RECORDS:,} records")
+                self.store(origin, Stored("database", place, _as_json(raw)))
+                self.records = records
+        for number, raw in enumerate(saved.files, start=1):
+            with self.entry(place := f"Entry {number} of the private files of {origin}"):
+                require(_convert(raw, _File).type in ("file", "directory"), "it is no file or directory")
+                self.store(origin, Stored("file", place, _as_json(raw)))
+
+    def store(self, origin: str, stored: Stored) -> None:
+        self.found.stored.setdefault(origin, []).append(stored)
+
+
+def _as_json(raw: object) -> str:
+    try:
+        return json.dumps(raw, allow_nan=False)
+    except (ValueError, RecursionError):
+        raise Unusable("it is nested too deeply, or has a number that JSON lacks") from None
 
 
 def _load(text: str) -> Any:

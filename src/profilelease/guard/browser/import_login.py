@@ -10,6 +10,7 @@ import os
 import shutil
 import socket
 import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,11 +23,12 @@ from profilelease.core.cookies import Cookie, Jar
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput
 from profilelease.core.parsers.cookie_files import CookieImport, abridged
-from profilelease.core.records import Profile
+from profilelease.core.records import Identity, Profile
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.copies import directory_marker
 from profilelease.fleet.lease import prepare
 from profilelease.fleet.profiles import registration
+from profilelease.guard.browser import import_storage
 from profilelease.guard.browser.cookie_saver import set_cookies
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_pipe import CdpError, Pipe
@@ -47,6 +49,7 @@ _STORE_ITEMS = """((origin, items) => location.origin !== origin ? 0 : items.fil
 class Imported(NamedTuple):
     cookies: tuple[Cookie, ...]
     items: int  # of localStorage
+    stored: Counter[str]  # by kind
     problems: list[str]  # what the browser refused
 
 
@@ -77,6 +80,7 @@ def add_with_login(fleet: Fleet, name: str, fields: dict[str, object], login: Co
             path.rename(directory / path.name)
         draft.rmdir()
         change.set(key_store="basic")  # on macOS, the files would not show it
+        change.set(identity=Identity())  # not that of a removed profile, whose login this is not
         registration.files_are_here(fleet, change)
         registration.register(fleet, [change])
     finally:
@@ -98,7 +102,7 @@ def _draft(settings: Settings, build: Build, draft: Path, lock: FileLock, login:
     draft.mkdir(mode=0o700)
     try:
         imported = asyncio.run(_run_browser(settings, build, draft, lock, login))
-        if not (imported.cookies or imported.items):
+        if not (imported.cookies or imported.items or imported.stored):
             raise InvalidInput(
                 f"The file has no usable cookie. {imported.problems[0]} Export the login again."
             )
@@ -148,20 +152,25 @@ async def _import(pipe: Pipe, login: CookieImport) -> Imported:
     held, problems = await _import_cookies(pipe, login)
     page = (await pipe.call("Target.createTarget", {"url": "about:blank"}))["targetId"]
     session = (await pipe.call("Target.attachToTarget", {"targetId": page, "flatten": True}))["sessionId"]
-    total = 0
-    for origin, items in login.local_storage.items():
+    items, written = 0, Counter[str]()
+    for origin in login.origins:
         await pipe.call("Page.navigate", {"url": f"{origin}/"}, session=session)
-        script = f"{_STORE_ITEMS}({json.dumps(origin)}, {json.dumps(list(items.items()))})"
+        wanted = login.local_storage.get(origin, {})
+        script = f"{_STORE_ITEMS}({json.dumps(origin)}, {json.dumps(list(wanted.items()))})"
         reply = await pipe.call("Runtime.evaluate", {"expression": script}, session=session)
-        total += (stored := reply["result"].get("value", 0))
-        if stored < len(items):
+        items += (taken := reply["result"].get("value", 0))
+        if taken < len(wanted):
             problems.append(
-                f"The browser refused {len(items) - stored} of the {len(items)} localStorage items of {origin}."
+                f"The browser refused {len(wanted) - taken} of the {len(wanted)} localStorage items of {origin}."
             )
-    await pipe.call(
-        "Page.navigate", {"url": "about:blank"}, session=session
-    )  # the last page hands its items over
-    return Imported(held, total, abridged(problems))
+        for stored in login.stored.get(origin, ()):
+            if await import_storage.write(pipe, session, origin, stored):
+                written[stored.kind] += 1
+            else:
+                problems.append(f"{stored.place} was left out: the browser refused it.")
+    # The last page hands its items over as it is left.
+    await pipe.call("Page.navigate", {"url": "about:blank"}, session=session)
+    return Imported(held, items, written, abridged(problems))
 
 
 async def _import_cookies(pipe: Pipe, login: CookieImport) -> tuple[tuple[Cookie, ...], list[str]]:
@@ -179,6 +188,10 @@ async def _import_cookies(pipe: Pipe, login: CookieImport) -> tuple[tuple[Cookie
         for c, place in wanted.values()
         if _essence(c) not in kept
     ]
+    for cookie, place in zip(login.cookies, login.places, strict=True):
+        later, its_place = wanted[cookies.key_of(cookie)]
+        if later["value"] != cookie["value"]:
+            problems.append(f"{place} was left out: {its_place.lower()} has the same name, host and path.")
     return held, problems
 
 

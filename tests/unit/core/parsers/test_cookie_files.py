@@ -9,6 +9,7 @@ from profilelease.core.parsers.cookie_files import (
     MAX_ENTRIES,
     MAX_FILE_BYTES,
     MAX_PROBLEMS,
+    MAX_RECORDS,
     parse_cookie_file,
 )
 from tests.support.cookie_samples import (
@@ -25,6 +26,7 @@ REFUSED = [
     ({"sameSite": "SECRET"}, "sameSite"),
     ({"partitionKey": "https://top.example"}, "must be Secure"),
     ({"partitionKey": "SECRET", "secure": True}, "its origin"),
+    ({"partitionKeyOpaque": True, "secure": True}, "its partition ended"),
     ({"value": "SECRET\ud800"}, "not UTF-8"),
     ({"expires": float("nan")}, "not a number"),
 ]
@@ -120,7 +122,7 @@ def test_local_storage_is_kept_by_origin():
     assert [problem.partition(" was left out")[0] for problem in found.problems] == [
         "Item 2 of the localStorage of https://shop.example",
         "Item 3 of the localStorage of https://shop.example",
-        "The IndexedDB of https://shop.example",
+        "Database 1 of the IndexedDB of https://shop.example",
         "Origin 3",
     ]
 
@@ -138,6 +140,8 @@ def test_local_storage_is_kept_by_origin():
         (lambda: json.dumps([GOOD, {"value": "SECRET"}]).encode(), "entry 2 .*`name`.*Puppeteer.*wget"),
         (lambda: json.dumps([GOOD, GOOD | {"expiry": "SECRET"}]).encode(), "entry 2 .*expiry"),
         (lambda: b'{"cookies":\n["SECRET', "broken at line 2, column 2"),
+        (lambda: b"# SECRET\r\n// export\n" + json.dumps([GOOD]).encode(), "a comment before its JSON"),
+        (lambda: b'/* SECRET *\n */ {"cookies": []}', "a comment before its JSON"),
         (lambda: b'{"cookies": "SECRET"}', "not a list"),
         (lambda: b'{"cookies":' + b"[" * 100_000, "nested too deeply"),
         (lambda: b"x\n" * (MAX_ENTRIES + 1), "more than 50,000 entries"),
@@ -149,6 +153,23 @@ def test_a_file_with_nothing_to_use_is_refused(make, cause):
     with pytest.raises(InvalidInput, match=cause) as refusal:
         parse_cookie_file(make(), NOW)
     assert "SECRET" not in str(refusal.value)
+
+
+def test_a_database_that_is_too_large_costs_no_other():
+    def database(records):
+        return {"name": "SECRET", "version": 1, "stores": [{"name": "s", "records": [{}] * records}]}
+
+    origin = {
+        "origin": "https://shop.example",
+        "indexedDB": [database(1), database(MAX_RECORDS), database(1)],
+    }
+    found = parse_state(origins=[origin])
+    assert [stored.place[:10] for stored in found.stored["https://shop.example"]] == [
+        "Database 1",
+        "Database 3",
+    ]
+    assert "Database 2 of the IndexedDB of https://shop.example was left out: with it" in repr(found)
+    assert "SECRET" not in repr(found)
 
 
 def test_problems_are_bounded():
@@ -173,9 +194,9 @@ def test_no_cookie_costs_its_neighbour(changes):
 
 
 def test_each_part_that_is_not_imported_is_named_once():
-    origin = {"origin": "https://shop.example", "opfs": [{}], "sessionStorage": [{}], "empty": []}
+    origin = {"origin": "https://shop.example", "sessionStorage": [{}], "empty": []}
     state = {
-        "cookies": [GOOD | {"priority": "High", "size": 8}] * 2,
+        "cookies": [GOOD | {"firstPartyDomain": "a.example", "size": 8}] * 2,
         "origins": [origin],
         "credentials": [{"privateKey": "SECRET"}],
         "SECRET123": 1,
@@ -184,7 +205,6 @@ def test_each_part_that_is_not_imported_is_named_once():
     assert [problem.removesuffix(" was left out: it cannot be imported.") for problem in problems] == [
         "An unknown part of the file",
         'The part "credentials" of the file',
-        'The part "priority" of its cookies',
-        'The part "opfs" of https://shop.example',
+        'The part "firstPartyDomain" of its cookies',
         'The part "sessionStorage" of https://shop.example',
     ]
