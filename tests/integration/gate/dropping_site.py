@@ -93,6 +93,9 @@ class DroppingSite(socketserver.ThreadingTCPServer):
                 b"HTTP/1.1 204 No Content\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\n" + headers + b"\r\n"
             )
             return True
+        if how == "408":
+            sock.sendall(b"HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\n\r\n")
+            return True
         if how == "close":
             return False
         if how == "hasty":  # promises to keep the connection, and closes it without a close_notify

@@ -58,6 +58,14 @@ def test_a_payment_cut_off_halfway_is_not_repeated(browser, site, how, size):
     assert (site.orders, browser.seen) == (1, ["sent", "failed"])
 
 
+@pytest.mark.parametrize("site", ["http"], indirect=True)
+@pytest.mark.parametrize(("protected", "orders"), [(None, 2), (True, 1)])
+def test_a_plain_payment_that_is_answered_408_is_not_repeated(browser, site, protected, orders):
+    browser.visit(site.url, protected=protected)
+    browser.pay("408")
+    assert site.orders == orders
+
+
 def test_a_dropped_form_is_not_repeated(browser, site):
     browser.visit(site.url)
     browser.page.set_content('<form method="post" action="/pay/close"><button>Pay</button></form>')

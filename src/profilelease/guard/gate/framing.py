@@ -4,6 +4,7 @@ import re
 
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _INTERIM = re.compile(rb"\s*HTTP/\S+ +1")  # such as 100 Continue
+_TIMED_OUT = re.compile(rb"HTTP/1\.[01] 408\b")
 _STATUS_BYTES = 20
 _METHOD = re.compile(rb"(\S+) \S+ HTTP/1\.1(?:\r\n|\Z)")
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d{1,18})(?:\r\n|\Z)", re.IGNORECASE)
@@ -47,6 +48,10 @@ class HttpRequests:
             else:
                 self._lost = True
         self._body_left_bytes -= len(data)
+
+
+def begins_408(data: memoryview) -> bool:
+    return bool(_TIMED_OUT.match(data))
 
 
 def unfinished_head(data: bytes) -> bytes | None:

@@ -27,6 +27,7 @@ from profilelease.guard.gate.framing import (
     BrowserRecords,
     HttpRequests,
     TlsRecords,
+    begins_408,
     begins_tls,
     unfinished_head,
 )
@@ -252,6 +253,8 @@ class Carrier:
 
         A TLS close_notify is an ending too, so its last byte is kept back while a write is at risk.
         """
+        if self._records is None and not self.heard and begins_408(data) and self.at_risk:
+            return memoryview(self.spoiler())  # Chromium takes this answer for an ending, and resends
         self.heard = True
         self.end_doubt()  # nothing follows an ending
         if self._head is not None and self._records is None and self._traffic.writes:
