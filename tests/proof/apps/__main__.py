@@ -35,6 +35,7 @@ def main():
     parser.add_argument("--random-kills", type=int, default=6, help="in each set-up, besides those at edges")
     parser.add_argument("--short", action="store_true", help="only a few kills, as in `make test`")
     parser.add_argument("--unattended", action="store_true", help="a pool whose logins the site ends")
+    parser.add_argument("--wary", action="store_true", help="its site binds sessions, and tests for robots")
     parser.add_argument("--accounts", type=int, default=20, help="in the unattended pool")
     parser.add_argument("--tasks", type=int, default=300, help="for the unattended pool")
     parser.add_argument("--browser", default="chromium-headless-shell")
@@ -58,10 +59,10 @@ def main():
 
 
 @contextlib.contextmanager
-def running(application, problems):
+def running(application, problems, wary=False):
     folder = Path(tempfile.mkdtemp(prefix="apps"))  # short, as sockets are put in it
     print(f"\n{application.name}, in {folder}, which is kept if something is wrong")
-    with application.running(folder):
+    with application.running(folder, wary):
         yield
     if not problems():
         shutil.rmtree(folder, ignore_errors=True)
@@ -80,7 +81,7 @@ def leave_pools_alone(options):
 
 def leave_pool_alone(application, options):
     dice = random.Random(f"{options.seed} {application.name}")
-    with running(application, lambda: run.problems):
+    with running(application, lambda: run.problems, options.wary):
         run = unattended.Unattended(
             application, options.browser, dice, accounts=options.accounts, tasks=options.tasks
         )

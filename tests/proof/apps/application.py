@@ -8,6 +8,7 @@ from pathlib import Path
 from tests.proof.apps.caddy import caddy
 from tests.proof.apps.processes import free_port
 from tests.proof.apps.relay import Relay
+from tests.proof.apps.wall import Wall
 
 INSTALLED = Path(__file__).parents[3] / ".tools/apps"
 PASSWORD = "only-on-loopback-7"
@@ -29,17 +30,19 @@ class Application:
     private_page: str | None = None
     logged_in: str
     login_page: str
+    session_cookie: str  # the start of its name
     harmless_operations: tuple[tuple[str, str], ...] = ()  # the pattern and the operation of each rule
 
     @contextlib.contextmanager
-    def running(self, folder):
-        """Start from an empty database. Browsers need `folder` as their HOME."""
+    def running(self, folder, wary=False):
+        """Start from an empty database. Browsers need `folder` as their HOME. A `wary` one has a `wall`."""
         self.folder, self.port = folder, free_port()
         self.url = f"https://{self.name}.localhost:{free_port()}"
         with (
             self.serve(),
             Relay(self.port, self.is_action) as self.relay,
-            caddy(folder, self.url, self.relay.port),
+            Wall(self.relay.port, self) if wary else contextlib.nullcontext() as self.wall,
+            caddy(folder, self.url, (self.wall or self.relay).port),
         ):
             yield self
 

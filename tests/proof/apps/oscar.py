@@ -92,6 +92,7 @@ class Oscar(Application):
     action = b"action=place_order"
     preparation = r"POST \S*/(basket/add/\d+|checkout/shipping-address)/"
     private_page, logged_in, login_page = "/accounts/orders/", "#logout_link", "/accounts/login/"
+    session_cookie = "sessionid"
 
     def serve(self):
         (self.folder / "settings.py").write_text(SETTINGS)

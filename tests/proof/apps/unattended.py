@@ -18,7 +18,8 @@ from tests.support.commands import PROFILELEASE
 from tests.support.waiting import until
 
 WORKERS = 2
-CHECK_EVERY_S = 300
+CHECK_EVERY_S = 15  # for each account of the pool
+CALM_S, ROBOT_TESTS_S = 30, 10  # a wary site's spells
 KILLS, LOGOUTS = 0.2, 0.15  # the shares of deliveries during which each happens
 MAX_KILLS_OF_A_TASK = 2  # a task that crashes every time is meant to reach a person
 ELEMENT_MS = 20_000  # what a page that has lost its login costs the job
@@ -33,13 +34,17 @@ COLUMNS = (
     "Moved to another member",
     "Settled by the task",
     "Reached a person",
+    "Checks that met a robot test",
+    "Healthy logins lost",
+    "Gave up",
 )
 
 
 def job(application, lease, page, ref, guided):
     """It sets no checkpoint, since what it prepares is lost with the site's session."""
     page.set_default_timeout(ELEMENT_MS)
-    page.goto(application.private_page)
+    while page.goto(application.private_page).status == 202:  # a robot test, which passes with time
+        page.wait_for_timeout(1000)
     if not page.locator(application.logged_in).count():
         raise RuntimeError("This is not the account's page.")
     if lease.doubt:
@@ -60,6 +65,7 @@ class Unattended:
         self.counts, self.problems = Counter(Tasks=tasks), []
         self._open, self._due = set(self.refs), queue.SimpleQueue()
         self._kills, self._members = Counter(), {ref: set() for ref in self.refs}
+        self._ended = Counter()  # by the site, for each account
         self._job_s, self._progress_at = 1.0, None
         self._lock = threading.Lock()
 
@@ -79,12 +85,44 @@ class Unattended:
             for pattern, operation in application.harmless_operations:
                 first.cli("rules", "add", "harmless", pattern, "--method", "POST", "--operation", operation)
             with self._keeping_logins(log_in) as results:
-                until(lambda: _repairs(results) >= len(self.accounts), "the first logins", STALL_S)
-                self._work()
-            self.counts["Logged in again"] = _repairs(results) - len(self.accounts)
+                until(
+                    lambda: len(_repairs(_read(results))) == len(self.accounts), "the first logins", STALL_S
+                )
+                with self._testing_robots():
+                    self._work()
+            checks = _read(results)
+            self.counts["Logged in again"] = _repairs(checks).total() - len(self.accounts)
             for account in self.accounts:  # none was lost
-                first.cli("check", account.name, "--", *log_in)
+                checks += json.loads(first.cli("check", account.name, "--json", "--", *log_in).stdout)
+            if application.wall:
+                checks += self._check_during_robot_tests(log_in)
             self._judge()
+            self._judge_logins(checks)
+
+    @contextlib.contextmanager
+    def _testing_robots(self):
+        wall, over = self.application.wall, threading.Event()
+
+        def alternate():
+            while wall and not over.wait(CALM_S):
+                wall.tests_robots = True
+                over.wait(ROBOT_TESTS_S)
+                wall.tests_robots = False
+
+        (spells := threading.Thread(target=alternate)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            spells.join()
+
+    def _check_during_robot_tests(self, log_in):
+        """Whatever the timing was so far, each healthy account meets one, with the login command at hand."""
+        self.application.wall.tests_robots = True
+        checks = json.loads(self.accounts[0].cli("check", "--json", "--", *log_in, code=None).stdout)
+        if wrong := [each for each in checks if each["status"] != "unknown"]:
+            self.problems.append(f"A robot test was taken for an answer: {wrong}")
+        return checks
 
     def _join_pool(self, account):
         application = self.application
@@ -101,7 +139,7 @@ class Unattended:
     @contextlib.contextmanager
     def _keeping_logins(self, log_in):
         results = self.application.folder / "checks.jsonl"
-        command = [*PROFILELEASE, "check", "--json", "--every", str(CHECK_EVERY_S)]
+        command = [*PROFILELEASE, "check", "--json", "--every", str(CHECK_EVERY_S * len(self.accounts))]
         with results.open("w") as output, results.with_suffix(".log").open("w") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": log}
             keeper = psutil.Popen([*command, "--", *log_in], env=self.accounts[0].environment, **streams)
@@ -127,7 +165,8 @@ class Unattended:
             with contextlib.suppress(queue.Empty):
                 ref = self._due.get(timeout=1)
                 delivery = self._deliver(worker, ref)
-                if delivery.outcome in ("done", "AlreadyDone", "NeedsReview"):
+                looks_again = "robot test" in delivery.text  # it met one as it settled its doubt
+                if delivery.outcome in ("done", "AlreadyDone", "NeedsReview") and not looks_again:
                     self._close(ref, delivery)
                 else:
                     threading.Timer(1, self._due.put, [ref]).start()
@@ -147,6 +186,8 @@ class Unattended:
                 delivery.listen_until(delivery.edges["granted"] + after_s)
                 self.application.end_login(user)
                 self._count("Logins ended")
+                with self._lock:
+                    self._ended[user] += 1
             if fault == "kill" and kills and self._kills[ref] < MAX_KILLS_OF_A_TASK:
                 delivery.listen_until(delivery.edges["granted"] + after_s)
                 if delivery.outcome is None:
@@ -186,6 +227,25 @@ class Unattended:
         if waiting := self.accounts[0].report("review"):
             self.problems.append(f"Reviews are waiting: {waiting}")
 
+    def _judge_logins(self, checks):
+        """Each account needs one first login, and one for each that the site was told to end."""
+        wall = self.application.wall
+        needless = _repairs(checks) - self._ended - Counter(account.name for account in self.accounts)
+        gave_up = {each["profile"] for each in checks if "attempts to log in" in each["reason"]}
+        self.counts["Checks that met a robot test"] = sum("robot test" in each["reason"] for each in checks)
+        self.counts["Healthy logins lost"] = lost = max(needless.total(), len(wall.ended) if wall else 0)
+        self.counts["Gave up"] = len(gave_up)
+        if lost or gave_up:
+            self.problems.append(
+                f"{lost} healthy logins were lost ({needless}), and {gave_up or 'none'} gave up."
+            )
+        if wall and len(wall.user_agents) < len(self.accounts):
+            self.problems.append("The site has not bound each account's session, so this run shows nothing.")
 
-def _repairs(results):
-    return sum(json.loads(line)["repaired"] for line in results.read_text().split("\n")[:-1])
+
+def _read(results):
+    return [json.loads(line) for line in results.read_text().split("\n")[:-1]]
+
+
+def _repairs(checks):
+    return Counter(each["profile"] for each in checks if each["repaired"])

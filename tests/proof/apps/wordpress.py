@@ -40,6 +40,7 @@ class WordPress(Application):
     action = b"action=replyto-comment"
     harmless = r"POST \S*/wp-admin/admin-ajax\.php\S* (heartbeat|query-attachments|wp-remove-post-lock)"
     private_page, logged_in, login_page = "/wp-admin/edit.php", "#wp-admin-bar-logout", "/wp-login.php"
+    session_cookie = "wordpress_logged_in_"
     harmless_operations = (
         ("/wp-admin/admin-ajax.php", "heartbeat"),
         ("/wp-admin/admin-ajax.php", "wp-remove-post-lock"),
