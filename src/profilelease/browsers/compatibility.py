@@ -62,6 +62,10 @@ def check_launch(
     conflict = _build_conflict(directory, family, build, brand)
     if conflict is None and family == "chromium":
         conflict = _cookie_conflict(directory, build, key_store, chosen)
+    if (
+        conflict is None and brand is None and _is_from_a_mac(directory)
+    ):  # later, our own browsers have had it
+        conflict = "its cookies are encrypted with a key that is not here, as those from a Mac are"
     if conflict:
         raise BrowserUnavailable(
             f"Refusing to open {str(directory)!r} with {build.brand} {build.version}, which could lose its "
@@ -125,6 +129,14 @@ def _cookie_conflict(directory: Path, build: Build, key_store: str, chosen: bool
     if made_with == "keyring" and not chosen:  # not even a recorded brand tells who wrote them since
         return "each brand has its own key in the keyring, and nothing tells which one encrypted its cookies"
     return None
+
+
+def _is_from_a_mac(directory: Path) -> bool:
+    paths = map(layout.cookies_path, layout.profile_folders(directory))
+    return not machine.is_macos() and any(
+        b"v10" in summary.prefixes and cookie_db.has_another_key(path)
+        for path, summary in zip(paths, _summaries(directory), strict=True)
+    )
 
 
 def _evident_key_store(directory: Path, summaries: list[cookie_db.Summary]) -> str | None:

@@ -1,6 +1,7 @@
-"""Chromium's `Cookies` file. Values are never decrypted."""
+"""Chromium's `Cookies` file. No value is ever read out of it."""
 
 import contextlib
+import hashlib
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -100,6 +101,40 @@ def summarise(path: Path) -> Summary:
             query = "SELECT DISTINCT substr(CAST(encrypted_value AS BLOB), 1, 3) FROM cookies LIMIT 16"
             prefixes = frozenset(row[0] for row in connection.execute(query) if row[0])
         return Summary(count, schema, prefixes)
+
+
+def has_another_key(path: Path) -> bool:
+    """Are its "v10" cookies encrypted with another key than Linux's fixed one, as they are on macOS?
+
+    Only each one's last block is decrypted, to see whether its padding is sound.
+    """
+    query = """SELECT substr(CAST(encrypted_value AS BLOB), 4) AS sealed FROM cookies
+        WHERE substr(CAST(encrypted_value AS BLOB), 1, 3) = CAST('v10' AS BLOB)
+        AND length(sealed) > 0 AND length(sealed) % 16 = 0 LIMIT 16"""
+    with databases.reading(path) as connection:
+        values = [row[0] for row in connection.execute(query)]
+    return sum(map(_opens_with_the_fixed_key, values)) < len(values) / 2
+
+
+def _opens_with_the_fixed_key(sealed: bytes) -> bool:
+    from Cryptodome.Cipher import AES
+
+    chain = b" " * 16 + sealed
+    key = hashlib.pbkdf2_hmac("sha1", b"peanuts", b"saltysalt", 1, 16)
+    last = AES.new(key, AES.MODE_CBC, chain[-32:-16]).decrypt(chain[-16:])
+    return 0 < last[-1] <= 16 and last.endswith(last[-1:] * last[-1])
+
+
+def keep_session_cookies(folder: Path) -> None:
+    """Have the next browser load those that the last one left. Best effort, and no browser may run."""
+    with (
+        contextlib.suppress(apsw.Error),
+        contextlib.closing(
+            apsw.Connection(str(cookies_path(folder)), apsw.SQLITE_OPEN_READWRITE)
+        ) as connection,
+    ):
+        connection.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
+        connection.execute("UPDATE cookies SET is_persistent = 1 WHERE NOT has_expires")
 
 
 def _has_kept_session_cookies(path: Path) -> bool:

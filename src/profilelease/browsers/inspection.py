@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from profilelease.browsers import last_use, layout, native_locks, soundness
+from profilelease.browsers import forgetting, last_use, layout, native_locks, soundness
 from profilelease.core.health import Condition, Diagnosis, Finding
 from profilelease.host import filesystems, process
 from profilelease.host.locks import flock_is_held
@@ -60,6 +60,8 @@ def _inspect(directory: Path, deep: bool, own_lock_held: bool) -> Diagnosis:
         findings.append(Finding("free", Condition.FREE, text if family else "No browser has used it yet."))
     if deep and family == "chromium":
         findings += _linked_folders(directory)
+    if deep:
+        findings += forgetting.findings(directory, family)
     return Diagnosis(
         condition=verdict(findings),
         findings=tuple(findings),

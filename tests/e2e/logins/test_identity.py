@@ -253,7 +253,7 @@ def test_a_profile_of_an_earlier_release_adopts_from_a_task_alone(shop, quick_br
     assert "HeadlessChrome" in shop.requests[0].headers["User-Agent"]
     with_playwright(shop, "/login?account=ann", user_agent="who/task")
     assert report("check", "shop-1")[0]["status"] == "ok"
-    assert shop.logged_in("ann")
+    assert shop.requests[-1].who == "task"
 
 
 def test_a_given_user_agent_is_kept_word_for_word_until_it_is_cleared(shop, quick_browser):

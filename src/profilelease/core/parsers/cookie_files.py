@@ -32,7 +32,9 @@ MAX_PROBLEMS = 100
 _MAX_LINES = 4 * MAX_ENTRIES  # with comments and blank ones
 _HTTP_ONLY = "#HttpOnly_"
 _JSON = re.compile(r'\s*+(\{|\[\s*[]{"])')  # "[" alone may start an IPv6 host
-_JSON_AFTER_COMMENTS = re.compile(r"(?:\s*+(?:#|//)[^\r\n]*+|\s*+/\*(?:[^*]|\*(?!/))*+\*/)++" + _JSON.pattern)
+_JSON_AFTER_COMMENTS = re.compile(
+    r"(?:\s*+(?:#|//|```)[^\r\n]*+|\s*+/\*(?:[^*]|\*(?!/))*+\*/)++" + _JSON.pattern
+)
 _PART_NAME = re.compile(r"_?[a-z]+([A-Z_][a-z]*){0,4}")  # a word or a few, and so no secret
 # Other fields tell the same, or it is the old browser's own bookkeeping.
 _NOT_NEEDED = ("size", "id", "storeId", "sourceScheme", "sourcePort")
@@ -123,7 +125,7 @@ def parse_cookie_file(data: bytes, now: float) -> CookieImport:
     if _JSON.match(text):
         reader.read_json(_load(text))
     elif _JSON_AFTER_COMMENTS.match(text):
-        raise _unreadable("it has a comment before its JSON, and JSON allows none")
+        raise _unreadable("it has a comment or other text before its JSON")
     else:
         reader.read_netscape(text)
 

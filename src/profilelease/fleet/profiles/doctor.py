@@ -17,6 +17,7 @@ from profilelease.core.copies import Marker
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.health import Condition, Diagnosis, Finding
 from profilelease.core.processes import Liveness
+from profilelease.core.records import Profile
 from profilelease.core.states import State
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.copies import directory_marker
@@ -127,8 +128,25 @@ def _registered(fleet: Fleet, name: str, directory: Path, fix: bool) -> Checkup:
             holder.commit(leases.record_event, "locks_moved", {"locks": diagnosis.native_locks})
             cleared = _clear(directory, True)
         diagnosis = look(cleared)
-    pinned = fleet.store.read(name).profile.options.proxy_id is not None
-    return _checkup(directory, name, _with(diagnosis, done), pinned=pinned)
+    profile = fleet.store.read(name).profile
+    diagnosis = _with(diagnosis, [*done, *_identity_doubts(profile, diagnosis)])
+    return _checkup(directory, name, diagnosis, pinned=profile.options.proxy_id is not None)
+
+
+def _identity_doubts(profile: Profile, diagnosis: Diagnosis) -> list[Finding]:
+    """Where a site that binds a login to its User-Agent would end it."""
+    if diagnosis.family == "firefox":
+        text = "Its User-Agent is not applied, because its workers launch Firefox themselves."
+        advice = "Set general.useragent.override in them."
+        return (
+            [Finding("user_agent_unused", Condition.FREE, text, advice)] if profile.options.user_agent else []
+        )
+    if profile.identity_in_force.user_agent or not diagnosis.cookie_count:
+        return []
+    text = "It has cookies, but no User-Agent yet. A site may end a login whose User-Agent changes."
+    command = hints.command("set", profile.name, "--user-agent TEXT")
+    advice = f"Unless its next task has the login's, give that first: {command}"
+    return [Finding("user_agent_unknown", Condition.FREE, text, advice)]
 
 
 def _standing(fleet: Fleet, s: Situation, diagnosis: Diagnosis) -> list[Finding]:
