@@ -41,6 +41,8 @@ _QUIET_FEATURES = (
     "OptimizationHints",
     "Translate",
 )
+# While a service worker starts, this fetches its page ahead of need, in a request that `Fetch` does not show.
+_UNSEEN_FEATURES = ("ServiceWorkerAutoPreload",)
 # The address bar's popups are web pages, loaded at each start. With no window, that is a process for nothing.
 ADDRESS_BAR_FEATURES = ("WebUIOmniboxAimPopup", "WebUIOmniboxPopup")
 # A launcher's flags that would undo ours. Those whose loss would change where traffic goes are refused first.
@@ -150,7 +152,7 @@ def _features(switches: list[tuple[str, str]], folder: Path, *, has_window: bool
     """Chromium reads only the last of a repeated flag, so the lists are joined."""
     needed = storage_formats.features_needed(folder)
     unneeded = sorted({*storage_formats.FEATURES} - {*map(storage_formats.name_of, needed)})
-    unneeded += () if has_window else ADDRESS_BAR_FEATURES
+    unneeded += _UNSEEN_FEATURES if has_window else (*_UNSEEN_FEATURES, *ADDRESS_BAR_FEATURES)
     joined = {}
     for flag, ours in {"enable-features": needed, "disable-features": [*_QUIET_FEATURES, *unneeded]}.items():
         theirs = [item for name, value in switches if name == flag for item in value.split(",") if item]

@@ -89,3 +89,20 @@ def test_what_pages_load_from_other_hosts_is_no_escape(browser, worker, shop):
         worker.fail()
 
     assert decided("shop-1").outcome == "retry"
+
+
+def test_a_page_that_starts_its_service_worker_is_no_escape(worker, shop, quick_browser):
+    shop.serve("/worker.js", "onfetch = event => { event.request.url }", "text/javascript")
+    stores.add("shop-1")
+    worker.acquire("shop-1", task="order-1").launch(shop)
+    worker.do("page.goto('/')")
+    register = "navigator.serviceWorker.register('/worker.js').then(() => navigator.serviceWorker.ready).then(() => 1)"
+    worker.do("page.evaluate(register)", register=register)
+    worker.finish()
+
+    worker.acquire("shop-1", task="order-2").launch(shop)
+    worker.do("page.goto('/')")
+    assert worker.do("page.evaluate('!!navigator.serviceWorker.controller')")
+    worker.fail()
+
+    assert decided("shop-1").outcome == "retry"
