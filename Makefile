@@ -8,7 +8,7 @@ PYTEST = $(VENV) pytest -n 2 --dist worksteal -ra
 QUICK = tests/unit tests/formats $(addprefix tests/integration/,fleet host store/test_store.py \
 	web/test_access.py web/test_counting.py web/test_timeline.py)
 
-.PHONY: help demo quick test lint bench matrix tools chaos apps container wine pin
+.PHONY: help demo quick test lint bench matrix tools chaos generated apps container wine pin
 
 help:
 	@echo "make demo   hurt real workers, and watch their profiles recover"
@@ -19,6 +19,7 @@ help:
 	@echo "make matrix install on other Pythons and as other users, and recover a crash on each"
 	@echo "make tools  install each browser tool in the manual, and kill it while it pays"
 	@echo "make chaos  run workers under random faults"
+	@echo "make generated  run generated sites and workers, and judge each by its site"
 	@echo "make apps   kill workers on four real web applications"
 	@echo "make container  build the server's image, and order through it"
 	@echo "make wine   work through a server from a Windows Python"
@@ -57,6 +58,10 @@ tools:
 chaos:
 	@$(SETUP) test
 	$(VENV) python -m tests.proof.chaos $(ARGS)
+
+generated:
+	@$(SETUP) test
+	$(VENV) python -m tests.proof.generated $(ARGS)
 
 apps:
 	@$(SETUP) apps

@@ -39,24 +39,27 @@ _processes = multiprocessing.get_context("forkserver")  # a fork costs no import
 _processes.set_forkserver_preload([__name__, "__main__"])
 
 
-def run(case):
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
-        _OnChromium(case, home).set_up() as trial,
-    ):
-        return trial.run()
+def run(case, *, outbox=None, browser="chromium-headless-shell"):
+    """`outbox` is the source of another service worker than outbox.js."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        trial = _OnChromium(case, home, need(browser))
+        if outbox:
+            trial.site.scripts["/outbox.js"] = outbox
+        with trial.set_up():
+            return trial.run()
 
 
 class _OnChromium(Trial):
-    def __init__(self, case, home):
+    def __init__(self, case, home, browser):
         super().__init__(case)
-        self._home = Path(home)
+        self._home, self._browser = Path(home), browser
         self._network = _Network(self.site, reuses=case.connections == "reused")
         self._worker = None
 
     @contextlib.contextmanager
     def set_up(self):
         options = {"proxy": f"socks5://127.0.0.1:{self._network.server_address[1]}", "login_url": LOGIN_PAGE}
+        options["browser"] = self._browser
         if self.case.in_review == "login_check":
             options |= {"check_url": ORDERS_PAGE, "logged_in": "input"}
         with self._network, Fleet(Settings(self._home)) as self._fleet:
@@ -65,7 +68,7 @@ class _OnChromium(Trial):
             )
             threading.Thread(target=self._network.serve_forever, args=[0.2]).start()
             try:
-                yield self
+                yield
             finally:
                 self._network.shutdown()
                 self.close_connections(None)
@@ -125,7 +128,7 @@ class _OnChromium(Trial):
 def _work(job, case, home, runner):
     for name in [name for name in os.environ if name.startswith("PROFILELEASE_")]:
         del os.environ[name]
-    os.environ.update(PROFILELEASE_HOME=str(home), PROFILELEASE_BROWSER=need("chromium-headless-shell"))
+    os.environ["PROFILELEASE_HOME"] = str(home)
     logging.disable()  # its warnings are those of a site that fails on purpose
     runner.send(job(case, _World(runner)))
 

@@ -66,6 +66,7 @@ class Site:
         self.heard_noise = False
         self.progress = Progress(0, False)
         self.log = []
+        self.scripts = dict(_SCRIPTS)
         self.order_url = _ORDER_HOSTS[case.host] + _ORDER_PATHS[case.path]
         self.order_host = urlsplit(self.order_url).hostname
         self._case, self._on_order = case, on_order
@@ -87,6 +88,8 @@ class Site:
 
     def connects(self, host):
         with self._turn:
+            if not host.endswith(".localhost"):  # the browser's vendor
+                return False
             if host == self._noise_host:
                 return self._case.noise_fault != "unreachable"
             if not (self._down and host == self.order_host):
@@ -134,8 +137,9 @@ class Site:
         self.note(f"site: a try meets {fault or 'no fault'}")
 
     def _read(self, path):
-        if path in _SCRIPTS:
-            return Answer(200, _SCRIPTS[path], kind="text/javascript")
+        self.note(f"site: GET {path}")
+        if path in self.scripts:
+            return Answer(200, self.scripts[path], kind="text/javascript")
         if SHOP + path not in (ORDER_PAGE, ORDERS_PAGE):
             return Answer(200, DECLINED if SHOP + path == LOGIN_PAGE else "Thank you")
         plan = self._plan()

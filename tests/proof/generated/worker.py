@@ -34,11 +34,11 @@ class Tab:
     def open(self, url):
         """Returns how many orders the page shows. It never guesses, so the check is a true one."""
         for _ in range(5):
-            if "errorText" not in self.send("Page.navigate", url=url):
+            if "errorText" not in (shown := self.send("Page.navigate", url=url)):
                 shown = self.send("Runtime.evaluate", expression=READY, awaitPromise=True)["result"]
                 if "value" in shown:
                     return shown["value"]
-        raise BrowserFailed(f"{url} does not open")
+        raise BrowserFailed(f"{url} does not open: {shown}")
 
     def click(self):
         for kind in ("mousePressed", "mouseReleased"):
@@ -108,13 +108,13 @@ class Job:
 
     def _wait_for_try(self, tries):
         for _ in range(10):
-            if self._world.reach("waiting").tries > tries:
-                return
+            was_tried = self._world.reach("waiting").tries > tries
             time.sleep(PAUSE_S)
+            if was_tried:
+                return
 
     def _sees_failure(self, tries):
         self._wait_for_try(tries)
-        time.sleep(PAUSE_S)
         progress = self._world.reach("waiting")
         return progress.tries > tries and progress.failed
 
