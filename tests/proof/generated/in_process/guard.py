@@ -114,6 +114,7 @@ _STAND_INS = [
         for name in ("CookieSaver", "CookieUploader", "Screenshots")
     ),
     (lifecycle, "SiteStorage", _idle(lifecycle.SiteStorage, session_storage=SimpleNamespace(text=None))),
+    (lifecycle, "BrowserIdentity", _idle(lifecycle.BrowserIdentity)),
     (chromium, "is_headless", lambda *_: True),
     (network_service, "died_alone", _nothing_later),
     (Heartbeat, "start", _nothing),  # no case lasts as long as its `ttl`
