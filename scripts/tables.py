@@ -5,7 +5,7 @@ from pathlib import Path
 
 from profilelease.core import decision, login_check, phases, states
 from profilelease.core.terms import Terms
-from profilelease.core.writes import classes, operations, telemetry, words
+from profilelease.core.writes import classes, operations, outcomes, telemetry, words
 
 PAGES = sorted(Path(__file__).parent.parent.glob("docs/**/*.md"))
 
@@ -42,6 +42,13 @@ def tables():
         "reasons": table(
             ["Reason", "Why it is safe", "It never excuses"],
             [(f"{sentence(r.name)} (`{key}`)", *r[1:]) for key, r in classes.REASONS.items()],
+        ),
+        "outcomes": table(
+            ["Outcome", "When", "In a sensitive step", "Anywhere else"],
+            [
+                (sentence(key.replace("_", " ")), row.when, row.in_a_sensitive_step, row.anywhere_else)
+                for key, row in outcomes.OUTCOMES.items()
+            ],
         ),
         "words": listed(words.SENSITIVE_WORDS),
         "verbs": listed(words.READ_VERBS),

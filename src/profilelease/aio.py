@@ -1,11 +1,13 @@
 """`acquire` and `Lease` for asyncio. The errors and `Checkpoint` are those of `profilelease`."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Literal, NoReturn
 
 from profilelease.client import lease as blocking
-from profilelease.client import local_queue, threads
+from profilelease.client import local_queue, once, threads
 from profilelease.client.acquisition import start
 from profilelease.client.base_acquisition import BaseAcquisition
 from profilelease.core.denial import Denial
@@ -39,6 +41,30 @@ class Lease(blocking.LeaseDetails):
         )
         async with threads.leaving(lambda error: lease._end_step(name, error)):
             yield
+
+    async def once(
+        self,
+        name: str,
+        action: Callable[[], object],
+        *,
+        check: Callable[[], Awaitable[bool] | bool],
+        prepare: Callable[[], object] | None = None,
+        within: float = 10,
+    ) -> None:
+        """Do `action` exactly once for this task, in a sensitive step, however often the task is delivered.
+
+        `check` looks at the site, and says whether the effect is there. It is asked for up to `within` seconds
+        after the action, and before it in a later attempt. `prepare` may run again. What they return is awaited.
+        """
+
+        async def work(function: once.Work) -> Any:
+            return await result if inspect.isawaitable(result := function()) else result
+
+        runner = once.Runner(threads.call, work, asyncio.sleep)
+        try:
+            await once.once(self._lease, runner, name, action, check, prepare, within)
+        finally:
+            self.doubt = self._lease.doubt
 
     async def finished(self, name: str) -> bool:
         """Did this task, in any attempt, finish that step?"""

@@ -16,6 +16,7 @@ from profilelease.host.locks import posix_lock_holder
 SINGLETONS = ("SingletonCookie", "SingletonSocket", "SingletonLock")
 # Early in a start only one of these is locked.
 _LOCKED_FILES = ("Local Storage/leveldb/LOCK", "Session Storage/LOCK", "History")
+_WRITTEN_AT_START = ("Local Storage/leveldb/LOG", "Session Storage/LOG")
 _BROWSER_NAME = re.compile("chrom|msedge|brave|vivaldi|opera", re.IGNORECASE)
 _KEPT_SETS = 20
 
@@ -39,6 +40,16 @@ def find_holder(directory: Path) -> tuple[int, Path] | None:
             return pid, path
     pid = _starting_browser(directory)
     return None if pid is None else (pid, directory / "SingletonLock")
+
+
+def started_since(directory: Path, since_ns: int) -> bool:
+    """Has a browser started on the directory since then? Each start writes one of these."""
+    logs = [folder / name for folder in profile_folders(directory) for name in _WRITTEN_AT_START]
+    for path in (directory / ".parentlock", directory / "Last Version", *logs):
+        with contextlib.suppress(OSError):
+            if path.stat().st_mtime_ns > since_ns:
+                return True
+    return False
 
 
 def links(directory: Path, names: tuple[str, ...] = SINGLETONS) -> dict[str, str]:

@@ -106,6 +106,24 @@ class Lease(LeaseDetails):
             raise
         self._end_step(name, None)
 
+    def once(
+        self,
+        name: str,
+        action: Callable[[], object],
+        *,
+        check: Callable[[], bool],
+        prepare: Callable[[], object] | None = None,
+        within: float = 10,
+    ) -> None:
+        """Do `action` exactly once for this task, in a sensitive step, however often the task is delivered.
+
+        `check` looks at the site, and says whether the effect is there. It is asked for up to `within` seconds
+        after the action, and before it in a later attempt. `prepare` may run again.
+        """
+        from profilelease.client import once
+
+        once.blocking(self, name, action, check, prepare, within)
+
     def finished(self, name: str) -> bool:
         """Did this task finish that step? Starting over forgets those that are not sensitive."""
         return unicodedata.normalize("NFC", name) in self._call("getLease", {})["finished"]

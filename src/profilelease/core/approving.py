@@ -19,7 +19,8 @@ def _waiting(change: Change, approval_id: str) -> Approval | None:
 
 
 @fenced
-def ask(change: Change, approval: Approval, sealed: bytes) -> None:
+def ask(change: Change, approval: Approval, sealed: bytes, waited_s: float = 0.0) -> None:
+    """`waited_s` is the time that its write has spent on an earlier question, which is out of date."""
     lease, task = change.profile.lease, change.own_task
     assert lease
     approval = replace(
@@ -27,7 +28,7 @@ def ask(change: Change, approval: Approval, sealed: bytes) -> None:
         profile=change.profile.name,
         task=task.id if task and task.named else None,
         asked_at=change.now,
-        expires_at=change.now + lease.terms.approve_within_s,
+        expires_at=change.now + lease.terms.approve_within_s - waited_s,
     )
     change.set_lease(approvals=(*lease.approvals, approval))
     change.asked = (approval, sealed)

@@ -1,5 +1,6 @@
 """How a rule talks to the store: it is given a `Situation` and returns a `Change`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -8,7 +9,9 @@ from msgspec.structs import replace
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.records import Event, Incident, Profile, Purpose, Snapshot, Task
 from profilelease.core.states import ALLOWED, State
+from profilelease.core.writes import replays
 from profilelease.core.writes.approvals import Approval, ApprovalStatus
+from profilelease.core.writes.ledger import Write
 
 
 class Situation(Struct, frozen=True):
@@ -101,6 +104,11 @@ class Change:
         closed = replace(approval, status=status, by=by, note=note, closed_at=self.now)
         self.closed_approvals.append(closed)
         self.note("approval", id=closed.id, write=closed.write.label, status=status, by=by, note=note)
+
+    def remember(self, writes: Sequence[Write]) -> None:
+        """Their pages may not have seen them succeed, and could send them again in any later lease."""
+        if any(write.replayable for write in writes):
+            self.set(replayable=replays.remember(self.profile.replayable, writes, self.now))
 
     def keep_gap(self) -> None:
         """A task has had its turn, and `--min-gap` may ask for a pause before the next."""

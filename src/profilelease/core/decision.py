@@ -1,6 +1,7 @@
 """The decision: a pure function from evidence to an outcome and its reason."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from profilelease.core.health import Condition
@@ -37,13 +38,19 @@ def _sensitive_doubt(e: Evidence) -> Iterator[str]:
     for name in e.unfinished_steps:
         yield f"the sensitive step '{name}' is unfinished"
     if steps := [name for name in e.recent_sensitive_steps if name not in e.unfinished_steps]:
-        yield f"the sensitive step '{steps[-1]}' came after the last checkpoint"
+        yield f"the sensitive step '{steps[-1]}' has run, and the task could not skip it"
     sensitive = [w for w in e.writes if w.risk is Risk.SENSITIVE]
-    yield from _about([w for w in sensitive if w.unanswered], "a sensitive write is unanswered")
-    forms = [w for w in e.writes if w.form and w.unanswered and w.risk is not Risk.SENSITIVE]
-    yield from _about(forms, "a form submission is unanswered")
+    forms = [w for w in e.writes if w.form and w.risk is not Risk.SENSITIVE]
+    for writes, kind in ((sensitive, "a sensitive write"), (forms, "a form submission")):
+        unknown = [w for w in writes if w.unanswered]
+        yield from _about([w for w in unknown if w.status is None], f"{kind} is unanswered")
+        yield from _about([w for w in unknown if w.status], f"{kind} met an error, and may have taken effect")
     recent = [w for w in sensitive if not w.unanswered and not w.accounted]
-    yield from _about(recent, "a sensitive write came after the last checkpoint")
+    yield from _about(recent, f"a sensitive write {_sent(e)}")
+
+
+def _sent(e: Evidence) -> str:
+    return "was sent" if e.checkpoint is None else "came after the last checkpoint"
 
 
 def _done(e: Evidence) -> Iterator[str]:
@@ -53,11 +60,17 @@ def _done(e: Evidence) -> Iterator[str]:
 
 def _doubt(e: Evidence) -> Iterator[str]:
     recent = [w for w in e.writes if not w.accounted]
-    yield from _about([w for w in recent if w.risk is Risk.PLAIN], "a write came after the last checkpoint")
+    yield from _about([w for w in recent if w.risk is Risk.PLAIN], f"a write {_sent(e)}")
     unwatched = [w for w in recent if w.risk is Risk.UNWATCHED]
-    yield from _about(unwatched, "unwatched traffic came after the last checkpoint")
-    late = [w for w in e.writes if w.accounted and not (w.unanswered and w.needs_answer)]
-    yield from _about(late, "a write was unanswered at the last checkpoint")
+    yield from _about(unwatched, f"unwatched traffic {_sent(e)}")
+    if e.own_browser:
+        yield "unwatched traffic may have come from a browser that the guard did not launch"
+    late = [w for w in e.writes if w.accounted and not _is_named_above(w)]
+    yield from _about(late, "a write was unanswered when its work was called finished")
+
+
+def _is_named_above(write: Write) -> bool:
+    return write.unanswered and (write.form or write.risk is Risk.SENSITIVE)
 
 
 def _resumable(e: Evidence) -> Iterator[str]:
@@ -70,13 +83,14 @@ def _resumable(e: Evidence) -> Iterator[str]:
 
 def _reached_network(e: Evidence) -> Iterator[str]:
     if e.reached_network:
-        yield "the browser reached the network"
+        yield "nothing that the task sent is in doubt, and it has no progress to resume from"
 
 
 def _about(writes: Sequence[Write], text: str) -> Iterator[str]:
     if writes:
         more = f" and {len(writes) - 1} more" if len(writes) > 1 else ""
-        yield f"{text} ({writes[-1].label}{more})"
+        likeliest = max(reversed(writes), key=lambda w: (w.weighty, w.own))
+        yield f"{text} ({likeliest.label}{more})"
 
 
 class Row(NamedTuple):
@@ -91,8 +105,8 @@ TABLE = (
         "browser holds the directory"),
     Row(_not_sound, _REVIEW, "The directory is missing, damaged or cannot be judged; the proxy differed; the "
         "worker flagged it; a review was already open; or site storage went back under `--review-rollback`"),
-    Row(_sensitive_doubt, _REVIEW, "A sensitive step is unfinished, a sensitive write is in doubt, or a "
-        "form submission is unanswered"),
+    Row(_sensitive_doubt, _REVIEW, "A sensitive step is unfinished, a sensitive write is in doubt, or the "
+        "outcome of a form submission is unknown"),
     Row(_done, Outcome.AVAILABLE, "The task is recorded as done"),
     Row(_doubt, _REVIEW, "Any other write, or unwatched traffic, is in doubt"),
     Row(_resumable, Outcome.RESUME_PENDING, "There is a checkpoint or a finished sensitive step"),
@@ -107,11 +121,13 @@ class Decision(NamedTuple):
 
 
 def decide(evidence: Evidence) -> Decision:
-    """The first row that holds decides. The reason lists all that hold."""
-    holding = [(row.outcome, text) for row in TABLE for text in row.holds(evidence)]
+    """The first row that holds decides. The reason lists what else would have led to the same."""
+    rows = takewhile(lambda row: not (evidence.done and row.holds is _doubt), TABLE)
+    holding = [(row.outcome, text) for row in rows for text in row.holds(evidence)]
     if not holding:
         return Decision(Outcome.AVAILABLE, _sentence([OTHERWISE]))
-    outcome, reasons = holding[0][0], [text for _, text in holding]
+    outcome = holding[0][0]
+    reasons = [text for each, text in holding if each is outcome]
     if outcome is Outcome.RESUME_PENDING and evidence.abandoned:
         return abandon(evidence, reasons)
     return Decision(outcome, _sentence(reasons))

@@ -128,7 +128,7 @@ def _with_task(evidence: Evidence, task: Task | None, proxy_id: str | None) -> E
     if not task.named:
         abandoned = "the task has no id, so nobody can resume it"
     elif task.attempts_since_checkpoint >= decision.MAX_ATTEMPTS_WITHOUT_PROGRESS:
-        abandoned = f"{task.attempts_since_checkpoint} attempts made no new checkpoint"
+        abandoned = f"{task.attempts_since_checkpoint} attempts made no progress"
     return replace(
         evidence,
         proxy_differed=task.proxy_id != proxy_id and task.status is Status.OPEN,
@@ -166,6 +166,10 @@ def decide(change: Change, seen: Evidence) -> None:
         open_review=lease.review,
         logged_out=change.profile.login.logged_out,
     )
+    # Whatever such a browser sends may avoid the gate, so no checkpoint accounts for it.
+    own_browser = seen.own_browser and change.own_task and not lease.terms.repeatable
+    evidence = replace(evidence, own_browser=bool(own_browser))
+    change.remember(evidence.writes)
     if profile.between_tasks:
         evidence = replace(evidence, done=True)
     if incident.cause is Cause.FLAGGED and not evidence.flags:

@@ -322,7 +322,10 @@ def record_lock(change: Change, directory_lock: DirectoryLock, key_store: str) -
 @fenced
 def record_browser(change: Change, browser: ProcessId, brand: str | None) -> None:
     """`brand` is None for a browser that the worker launched itself."""
-    change.set_lease(browser=browser)
+    change.set_lease(
+        browser=browser,
+        own_browser=brand is None or bool(change.profile.lease and change.profile.lease.own_browser),
+    )
     change.set(brand=brand or change.profile.brand)
     change.note("browser_started", pid=browser.pid, by="guard" if brand else "worker")
 

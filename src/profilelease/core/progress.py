@@ -1,5 +1,6 @@
 """A task's marks: steps, checkpoints, writes, flags and its end. Each is a fenced commit."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,13 +13,13 @@ from profilelease.core.errors import InvalidInput, NeedsReview, StepAlreadyDone
 from profilelease.core.leases import fenced
 from profilelease.core.records import Status, StoredCheckpoint, Task
 from profilelease.core.states import Cause
-from profilelease.core.writes import ledger
-from profilelease.core.writes.ledger import Excuse, Ledger, Step, Write
+from profilelease.core.writes import ledger, outcomes
+from profilelease.core.writes.ledger import Excuse, Ledger, Step, Write, WriteOutcome
 from profilelease.core.writes.refusals import REPEATS, Refusal
 
 MAX_CHECKPOINT_BYTES = 1_000_000
 MAX_STEPS = 10_000
-LEFT_A_DOUBT = "the task ended normally, but left a doubt"
+LEFT_A_DOUBT = "It ended normally, but left a doubt."
 
 
 def open_task(change: Change) -> Task:
@@ -67,24 +68,34 @@ def begin_step(change: Change, step: Step) -> None:
 
 
 @fenced
-def end_step(change: Change, name: str, ok: bool) -> None:
+def end_step(change: Change, name: str, ok: bool, confirmed: bool = False) -> None:
     task = open_task(change)
     step = next((step for step in reversed(task.ledger.running) if step.name == name), None)
     if step is None:
         raise InvalidInput(f"Step '{name}' is not running. Begin it first.")
-    excused = _give_word(change, ledger.end(task.ledger, step, ok, resumable=task.named))
+    excused = _give_word(change, ledger.end(task.ledger, step, ok, resumable=task.named, confirmed=confirmed))
     if ok and step.sensitive:
         change.set_task(attempts_since_checkpoint=0)
-    change.note("step_finished" if ok else "step_failed", name=name, sensitive=step.sensitive, **excused)
+    seen: dict[str, Any] = {"confirmed": True} if confirmed else {}
+    change.note(
+        "step_finished" if ok else "step_failed", name=name, sensitive=step.sensitive, **excused, **seen
+    )
 
 
 def _give_word(change: Change, book: Ledger) -> dict[str, Any]:
     """Set the task's ledger. Returns, for the trail, the writes that this excuses."""
     assert change.task
     left = {write.id for write in book.writes}
-    excused = [write.id for write in change.task.ledger.writes if write.id not in left]
+    excused = [write for write in change.task.ledger.writes if write.id not in left]
+    change.remember([write for write in excused if write.outcome is None])
     change.set_task(ledger=book)
-    return {"excuse": Excuse.WORKERS_WORD, "writes": excused} if excused else {}
+    return {"excuse": Excuse.WORKERS_WORD, "writes": [write.id for write in excused]} if excused else {}
+
+
+@fenced
+def unseen_by_page(change: Change, write: Write) -> None:
+    """It was refused, or its page has lost the answer."""
+    change.remember([write])
 
 
 @fenced
@@ -125,31 +136,47 @@ def first_request(change: Change, url: str | None) -> None:
 def request(change: Change, write: Write) -> None:
     if task := change.own_task:
         change.set_task(ledger=ledger.record(task.ledger, replace(write, at=change.now)))
-    change.note("write", **msgspec.to_builtins(write))
+    change.note("write", **msgspec.to_builtins(replace(write, replayable=None)))
 
 
 @fenced
-def answer(change: Change, write_id: str, status: int | None) -> None:
-    excused: dict[str, Any] = {}
-    if task := change.own_task:
-        if status is not None and write_id in [w.id for w in task.ledger.writes if w.accounted]:
-            excused = {"excuse": Excuse.WORKERS_WORD, "writes": [write_id]}  # it lacked only this answer
-        change.set_task(ledger=ledger.answer(task.ledger, write_id, status))
-    change.note("answer", id=write_id, status=status, **excused)
+def answer(change: Change, write_id: str, status: int | None, outcome: WriteOutcome | None = None) -> None:
+    """The status tells the `outcome`, unless its redirects have led to the login page."""
+    _end_write(change, write_id, status, outcome or outcomes.of_answer(status))
 
 
 @fenced
-def never_sent(change: Change, write_id: str) -> None:
+def never_sent(change: Change, write_id: str, preflight_status: int | None = None) -> None:
+    _end_write(change, write_id, preflight_status, WriteOutcome.NEVER_SENT)
+
+
+def _end_write(change: Change, write_id: str, status: int | None, outcome: WriteOutcome) -> None:
+    excuse = Excuse.NEVER_SENT if outcome is WriteOutcome.NEVER_SENT else None
+    if (task := change.own_task) and (write := ledger.find(task.ledger, write_id)):
+        book = ledger.answer(task.ledger, write_id, status, outcome)
+        change.set_task(ledger=book)
+        if not ledger.find(book, write_id):
+            excuse = excuse or Excuse.WORKERS_WORD  # it lacked only this answer
+        if outcome is not WriteOutcome.ACCEPTED and status not in outcomes.SENDS_BODY_ON:
+            change.remember([replace(write, outcome=outcome)])
+    excused: dict[str, Any] = {"excuse": excuse, "writes": [write_id]} if excuse else {}
+    change.note("answer", id=write_id, status=status, outcome=outcome, **excused)
+
+
+@fenced
+def made_up_for(change: Change, write_ids: list[str]) -> None:
+    """Their site has accepted a later write with the same `Idempotency-Key`."""
     if task := change.own_task:
-        change.set_task(ledger=ledger.drop(task.ledger, write_id))
-    change.note("answer", id=write_id, status=None, excuse=Excuse.NEVER_SENT, writes=[write_id])
+        change.set_task(ledger=functools.reduce(ledger.drop, write_ids, task.ledger))
+    change.note("made_up_for", excuse=Excuse.MADE_UP_FOR, writes=write_ids)
 
 
 @fenced
 def cut(change: Change, write: Write) -> None:
     if task := change.own_task:
         change.set_task(ledger=ledger.cut(task.ledger, replace(write, at=change.now)))
-    change.note("answer", id=write.id, status=None, cut=True)
+    change.remember([write])
+    change.note("answer", id=write.id, status=None, outcome=WriteOutcome.UNKNOWN, cut=True)
 
 
 class Count(NamedTuple):
@@ -182,11 +209,15 @@ def finish(change: Change) -> None:
 
 
 def record_done(change: Change) -> None:
-    """The worker says that the task is done. That counts as a last checkpoint."""
+    """The worker says that the task is done. That counts as a last checkpoint, and holds if no doubt is left."""
     if (task := change.own_task) and not verification.is_under_way(change):
         excused = _give_word(change, ledger.checkpoint(task.ledger))
-        change.set_task(status=Status.DONE)
-        change.note("done", **excused)
+        assert change.task
+        if ledger.is_whole(change.task.ledger):
+            change.set_task(status=Status.DONE)
+            change.note("done", **excused)
+        else:
+            change.note("ended_incomplete", **excused)
 
 
 @fenced
@@ -203,9 +234,6 @@ def leftover_doubt(task: Task | None) -> Cause | None:
     """Why even a normal end has to pass through quarantine, if it does."""
     if task is None:
         return None
-    book = task.ledger
-    if book.flags:
+    if task.ledger.flags:
         return Cause.FLAGGED
-    if book.unfinished or any(w.unanswered and w.needs_answer for w in book.writes):
-        return Cause.TASK_FAILED
-    return None
+    return None if ledger.is_whole(task.ledger) else Cause.TASK_FAILED

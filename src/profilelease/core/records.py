@@ -10,7 +10,7 @@ from profilelease.core.processes import ProcessId
 from profilelease.core.states import Cause, Outcome, State, Verdict
 from profilelease.core.terms import Approve, Terms
 from profilelease.core.writes.approvals import Approval
-from profilelease.core.writes.ledger import Ledger, Write
+from profilelease.core.writes.ledger import Ledger, Replayable, Write
 
 
 class Purpose(StrEnum):
@@ -68,6 +68,7 @@ class Lease(Struct, frozen=True, kw_only=True):
     renewed_at: float
     directory_lock: DirectoryLock | None = field(default=None, name="seat")
     browser: ProcessId | None = None
+    own_browser: bool = False  # the worker has launched one itself
     last_url: str | None = None
     reached_network: bool = False  # a visit has no task to remember it
     screenshot_stored_at: float | None = field(default=None, name="pictured_at")
@@ -179,6 +180,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ready_at: float = 0.0  # it rests until then
     rest_reason: str | None = None
     login: Login = Login()
+    replayable: tuple[Replayable, ...] = ()  # writes that its sites may send again by themselves
     copy: Copy | None = None
     snapshot: Snapshot | None = None
 
@@ -255,6 +257,7 @@ class Evidence(Struct, frozen=True, kw_only=True):
     last_url: str | None = None
     screenshot_age_s: float | None = None
     storage_went_back_s: float | None = None
+    own_browser: bool = False  # one that the guard did not launch has used the directory
 
     browser_was_running: bool | None = None
     proxy_id: str | None = None

@@ -8,12 +8,12 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core import decision, logins
+from profilelease.core import logins
 from profilelease.core.records import Event, Incident, LoginStatus
 from profilelease.core.states import CAUSES, STATE_AFTER, State
-from profilelease.core.writes import offers
+from profilelease.core.writes import offers, outcomes
 from profilelease.core.writes.classes import REASONS
-from profilelease.core.writes.ledger import Excuse, Write
+from profilelease.core.writes.ledger import Excuse, Write, WriteOutcome
 from profilelease.core.writes.refusals import REFUSALS
 from profilelease.core.writes.requests import UNWATCHED
 
@@ -29,6 +29,7 @@ TOLD = {
     "step_refused": ("Refused to repeat the step", "name"),
     "repeat_refused": ("Refused to repeat a write", "url"),
     "flagged": ("Flagged", "reason"),
+    "ended_incomplete": ("Ended normally, and not recorded as done", ""),
     "done": ("Recorded as done", ""),
     "refused": ("Refused the old owner's late", "write"),
     "taken_over": ("Another recoverer took over", ""),
@@ -114,12 +115,8 @@ def path(incident: Incident, events: Sequence[Event]) -> list[State]:
     return [state for state, _ in groupby(states)]
 
 
-def reasons(incident: Incident) -> tuple[list[str], list[str]]:
-    """The reason in its parts: those that led to the outcome, and those that merely hold too."""
-    others = (row for row in decision.TABLE if row.outcome is not incident.outcome)
-    beside = {text for row in others for text in row.holds(incident.evidence)}
-    parts = incident.reason.removesuffix(".").split("; ") if incident.reason else []
-    return [part for part in parts if part not in beside], [part for part in parts if part in beside]
+def reasons(incident: Incident) -> list[str]:
+    return incident.reason.removesuffix(".").split("; ") if incident.reason else []
 
 
 def write_of(event: Event) -> Write | None:
@@ -143,6 +140,8 @@ def gist(kind: str, detail: dict[str, Any]) -> str:
         if kind == "write":
             return f"{offers.label(write)}: {write.risk}, {write.why}; id={write.id}"
         return f"{offers.label(write)}: {_count_remark(detail, write)}; times={detail['times']}"
+    if kind == "answer" and "outcome" in detail:
+        return f"the write {outcomes.in_words(WriteOutcome(detail['outcome']), detail['status'])}; id={detail['id']}"
     if kind in _GISTS:
         return _GISTS[kind](detail)
     return " ".join(
@@ -156,6 +155,8 @@ def about(write: Write) -> str:
     """What became of a write that was recorded before it left, and why it has its class."""
     if write.method == UNWATCHED:
         return f"unwatched traffic, {write.why}"
+    if write.outcome and write.status is not None:
+        return f"it {outcomes.in_words(write.outcome, write.status)}, {write.why}"
     unanswered = "cut off to stop a resend" if write.cut else "no answer seen"
     return f"{unanswered if write.status is None else f'answered {write.status}'}, {write.why}"
 
@@ -163,7 +164,7 @@ def about(write: Write) -> str:
 def tell(incident: Incident, events: Sequence[Event]) -> list[Entry]:
     evidence = incident.evidence
     doubted = {write.id: write for write in evidence.writes}
-    answers = {e.detail["id"]: e.detail["status"] for e in events if e.kind == "answer"}
+    answers = {e.detail["id"]: e.detail for e in events if e.kind == "answer"}
     excuses = {each: Excuse(e.detail["excuse"]) for e in events for each in e.detail.get("writes", ())}
     began = {e.detail["name"]: e for e in events if e.kind == "step_began"}  # the latest of each name
     in_trail = {e.detail["id"] for e in events if e.kind == "write"}
@@ -181,7 +182,10 @@ def tell(incident: Incident, events: Sequence[Event]) -> list[Entry]:
         elif write and write.id in doubted:
             entries.append(_doubted(doubted[write.id]))
         elif write:
-            entries.append(_settled(replace(write, status=answers.get(write.id)), excuses.get(write.id)))
+            answer = answers.get(write.id, {})
+            outcome = WriteOutcome(answer["outcome"]) if "outcome" in answer else None
+            write = replace(write, status=answer.get("status"), outcome=outcome)
+            entries.append(_settled(write, excuses.get(write.id)))
         elif event.kind == "quarantined":
             entries.append(Entry(event.at, event.kind, CAUSES[detail["cause"]], remark=detail["why"]))
         elif event.kind in _GISTS:
@@ -196,7 +200,7 @@ def tell(incident: Incident, events: Sequence[Event]) -> list[Entry]:
             if latest and entry.subject in evidence.unfinished_steps:
                 entry = replace(entry, remark="sensitive, never finished", doubtful=True)
             elif latest and entry.subject in evidence.recent_sensitive_steps:
-                entry = replace(entry, remark="sensitive, with no checkpoint after it", doubtful=True)
+                entry = replace(entry, remark="sensitive, and its task could not skip it", doubtful=True)
             entries.append(entry)
     return _without_repeats(sorted(entries, key=lambda entry: entry.at))
 
@@ -207,7 +211,9 @@ def _entry(write: Write, kind: str, remark: str) -> Entry:
 
 
 def _doubted(write: Write) -> Entry:
-    markable = replace(write, id="", at=0, unprompted=False) if offers.is_ordinary(write) else None
+    markable = (
+        replace(write, id="", at=0, unprompted=False, replayable=None) if offers.is_ordinary(write) else None
+    )
     return replace(_entry(write, "write", about(write)), doubtful=True, markable=markable)
 
 
@@ -230,6 +236,8 @@ def _remark(detail: dict[str, Any]) -> str:
         return f"by {detail['by']}{tick}" + (
             f", with the note “{detail['note']}”" if detail.get("note") else ""
         )
+    if detail.get("confirmed"):
+        return "sensitive, and confirmed at the site"
     return "sensitive" if detail.get("sensitive") else ""
 
 

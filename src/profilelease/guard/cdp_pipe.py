@@ -22,6 +22,7 @@ CALL_TIMEOUT_S = 30.0
 _REPLY = re.compile(rb'\{"id":(\d+)')
 _ATTACHED = b'{"method":"Target.attachedToTarget"'
 _DETACHED = b'{"method":"Target.detachedFromTarget"'
+_NAVIGATED = b'{"method":"Page.frameNavigated"'
 _RUN = "Runtime.runIfWaitingForDebugger"
 _NOTHING = msgspec.Raw(b"{}")
 
@@ -68,6 +69,7 @@ class Pipe(asyncio.Protocol):
         self._own_calls: dict[int, asyncio.Future[bytes]] = {}
         self._relayed: dict[int, tuple[Client, int, bytes]] = {}  # -> its client, id and session
         self._owners: dict[bytes, Client] = {}
+        self._targets: dict[bytes, str] = {}  # by the clients' sessions
         self._on_browser: set[bytes] = set()  # the clients' sessions whose target is the browser itself
         self._on_gone: dict[bytes, Callable[[], None]] = {}  # by session
         self._setting_up: dict[bytes, _SettingUp] = {}  # by session
@@ -140,15 +142,23 @@ class Pipe(asyncio.Protocol):
     def is_on_browser(self, client: Client, call: Call) -> bool:
         return (call.sessionId.encode() if call.sessionId else client.root) in self._on_browser
 
+    def target_of(self, client: Client, call: Call) -> str:
+        """Empty for the browser's own session."""
+        return self._targets.get(call.sessionId.encode() if call.sessionId else client.root, "")
+
     async def admit_to(self, target: str, client: Client, on_gone: Callable[[], None]) -> None:
         """As a client of that target alone."""
         attached = await self.call("Target.attachToTarget", {"targetId": target, "flatten": True})
         client.root = attached["sessionId"].encode()
         self._owners[client.root], self._on_gone[client.root] = client, on_gone
+        self._targets[client.root] = target
 
     def dismiss(self, client: Client) -> None:
         self._owners = {session: owner for session, owner in self._owners.items() if owner is not client}
         self._relayed = {n: entry for n, entry in self._relayed.items() if entry[0] is not client}
+        self._targets = {
+            session: target for session, target in self._targets.items() if session in self._owners
+        }
         self._on_browser.intersection_update(self._owners)
         for session in self._setting_up.keys() - self._owners.keys():
             self._set_up(session)
@@ -220,6 +230,8 @@ class Pipe(asyncio.Protocol):
         elif owner := self._owners.get(tail[1]):
             if message.startswith((_ATTACHED, _DETACHED)):
                 self._track(owner, decode(message)["params"], message.startswith(_ATTACHED))
+            elif message.startswith(_NAVIGATED):  # the guard's own Page.enable would keep dialogs open
+                self.on_event("Page.frameNavigated", decode(message)["params"])
             owner.send(_as_seen_by(owner, message, tail))
         elif tail[1] in self._collected:
             self._collected[tail[1]].append(decode(message))
@@ -227,7 +239,10 @@ class Pipe(asyncio.Protocol):
     def _track(self, client: Client, params: dict[str, Any], attached: bool) -> None:
         session = params["sessionId"].encode()
         if attached:
-            self._owners[session] = client
+            self._owners[session], self._targets[session] = (
+                client,
+                params.get("targetInfo", {}).get("targetId", ""),
+            )
             if params.get("targetInfo", {}).get("type") == "browser":
                 self._on_browser.add(session)
             if params.get("waitingForDebugger"):
@@ -235,6 +250,7 @@ class Pipe(asyncio.Protocol):
         else:
             self._set_up(session)
             self._owners.pop(session, None)
+            self._targets.pop(session, None)
             self._on_browser.discard(session)
             # Calls on a session that has gone are never answered. Leave the recent ones, whose errors may follow.
             if len(self._relayed) > MAX_CALLS_IN_FLIGHT // 100:

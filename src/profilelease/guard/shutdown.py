@@ -21,7 +21,7 @@ from profilelease.guard.lost_guard import result
 from profilelease.guard.store_writer import StoreWriter
 from profilelease.guard.tasks import spawn
 from profilelease.guard.writes.counter import Counter
-from profilelease.guard.writes.open_writes import OpenWrites
+from profilelease.guard.writes.recorder import Recorder
 from profilelease.host import filesystems
 from profilelease.host.clock import uptime_s
 from profilelease.store import queries
@@ -40,12 +40,12 @@ class Shutdown:
         store_writer: StoreWriter,
         browser: Browser,
         gate: Gate,
-        open_writes: OpenWrites,
+        recorder: Recorder,
         counter: Counter,
         tell: Callable[[Message], None],
     ) -> None:
         self._holder, self._store_writer, self._browser = holder, store_writer, browser
-        self._gate, self._open_writes, self._counter, self._tell = gate, open_writes, counter, tell
+        self._gate, self._recorder, self._counter, self._tell = gate, recorder, counter, tell
         self._unresolved: ProfileLeaseError | None = None  # the task came to verify, and did not
         self._incomplete = False  # the worker ended normally, although its work cannot be whole
 
@@ -101,15 +101,15 @@ class Shutdown:
     def find_incomplete(self) -> str | None:
         """The worker says that its task is done. Returns why that cannot be so, and remembers to tell it."""
         holder, logged_out = self._holder, self._holder.profile.login.logged_out
-        why = "It found the profile logged out." if logged_out else self._counter.last_failure
+        why = "It found the profile logged out." if logged_out else self._recorder.why_unfinished()
         self._incomplete = bool(why and holder.task and not holder.doubt)
         return why if self._incomplete else None
 
     async def _record_as_done(self) -> Ending | None:
         holder, counter = self._holder, self._counter
-        await self._browser.wait_for_writes()
+        await self._browser.finish_task(last=True)
         self._gate.shut()
-        self._open_writes.refuse_waiting()
+        self._recorder.open_writes.refuse_waiting()
         await counter.flush()
         if why := self.find_incomplete():
             if holder.lease.terms.approve and why == counter.last_failure:
@@ -119,6 +119,7 @@ class Shutdown:
         if holder.doubt:
             self._unresolved = verdicts.unresolved(finished.before)
         elif cause := progress.leftover_doubt(holder.task):
+            self._incomplete = bool(holder.task and holder.task.status is not Status.DONE)
             return self._ending(cause, progress.LEFT_A_DOUBT)
         return None
 

@@ -107,9 +107,7 @@ class Supervisor:
             on_crash=partial(self._end, Cause.BROWSER_CRASHED),
             warn=counter.warn,
         )
-        self.shutdown = Shutdown(
-            holder, store_writer, browser, gate, recorder.open_writes, counter, self._tell
-        )
+        self.shutdown = Shutdown(holder, store_writer, browser, gate, recorder, counter, self._tell)
         next_task = NextTask(
             holder,
             store_writer,
@@ -221,7 +219,7 @@ class Supervisor:
                 self._end(Cause.RUNTIME_EXCEEDED, f"max_runtime is {holder.lease.terms.max_runtime_s:g} s")
             elif uptime_s() >= heartbeat.expiry_s and (suspecting is None or suspecting.done()):
                 suspecting = spawn(asyncio.to_thread(self._fleet.store.update, holder.name, leases.suspect))
-            elif not self._browser.used and uptime_s() % 1 < TICK_S:
+            elif not self._browser.running and uptime_s() % 1 < TICK_S:
                 spawn(self._notice_own_browser())
             await asyncio.sleep(TICK_S)
 

@@ -50,7 +50,13 @@ def test_every_write_has_its_operation_and_its_reason(fleet):
         (e.operation, e.times, e.remark, e.doubtful, bool(e.markable)) for e in entries if e.operation
     ] == [
         ("heartbeat", 7, "excused: a harmless rule", False, False),
-        ("draft", 1, "answered 200, an ordinary write; excused: the worker's word", False, False),
+        (
+            "draft",
+            1,
+            "it was accepted (answered 200), an ordinary write; excused: the worker's word",
+            False,
+            False,
+        ),
         ("poll", 1, "an ordinary write; excused: never sent", False, False),
         ("like", 3, "refused and never sent, because the lease is read-only", False, False),
         ("reply", 1, "no answer seen, an ordinary write", True, True),

@@ -43,7 +43,11 @@ def _label(view: "ApprovalView") -> str:
 
 
 def _warning(view: "ApprovalView") -> str:
-    return ", ".join(["repeat"] * bool(view.repeats) + ["incomplete"] * view.incomplete)
+    return ", ".join(
+        ["repeat"] * bool(view.repeats)
+        + ["incomplete"] * view.incomplete
+        + ["other writes"] * bool(view.sent_before)
+    )
 
 
 def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
@@ -82,6 +86,10 @@ def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
     print_line("Its fields:" if contents.fields else "It has no fields that can be shown.")
     for field in contents.fields:
         print_line(f"  | {field.name} = {field.value}")
+    if view.sent_before:
+        print_line("Since its page was loaded, the worker has also sent this to the site:", bold=True)
+    for line in view.sent_before:
+        print_line(f"  | {line}")
     if view.incomplete:
         print_line("This is incomplete: the request holds more than is shown here.", bold=True)
     if warning := repeat_warning(view):

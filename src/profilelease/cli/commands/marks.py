@@ -1,6 +1,9 @@
 """The marks for shell scripts under `run`."""
 
+import contextlib
 import json
+import shlex
+from functools import partial
 
 import click
 
@@ -82,3 +85,41 @@ def step(name: str, sensitive: bool, repeatable: bool, command: list[str]) -> No
         tell(f"Step '{name}' is already finished, and is skipped.")
     except _Failed as failure:
         raise SystemExit(failure.args[0]) from None
+
+
+@cli.command(cls=WithProgram)
+@click.argument("name")
+@click.option(
+    "--check", metavar="LINE", required=True, help="Exits 0 if the effect is at the site, and 1 if not."
+)
+@click.option("--prepare", metavar="LINE", help="What comes before the command, and may run again.")
+@click.option(
+    "--within", metavar="SECONDS", type=float, default=10, help="How long the effect may take to show."
+)
+def once(name: str, check: str, prepare: str | None, within: float, command: list[str]) -> None:
+    """Under `run`: run a command exactly once, and confirm its effect. Each LINE is split as a shell would."""
+    from profilelease.host.children import Program
+
+    def run(words: list[str], allowed: tuple[int, ...] = (0,)) -> bool:
+        if (code := Program(words).wait()) not in allowed:
+            raise _Failed(code)
+        return code == 0
+
+    look, before = _words("--check", check), prepare and _words("--prepare", prepare)
+    try:
+        current().once(
+            name,
+            partial(run, command),
+            check=partial(run, look, (0, 1)),
+            prepare=partial(run, before) if before else None,
+            within=within,
+        )
+    except _Failed as failure:
+        raise SystemExit(failure.args[0]) from None
+
+
+def _words(flag: str, line: str) -> list[str]:
+    with contextlib.suppress(ValueError):
+        if words := shlex.split(line):
+            return words
+    raise InvalidInput(f"{flag} is empty, or has a quote that is not closed. Give it a command.")

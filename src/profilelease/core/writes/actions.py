@@ -3,7 +3,7 @@
 _PASSIVE = frozenset(
     {
         "Accessibility.getFullAXTree",
-        "Browser.close",  # the gate shuts before any page hears of it
+        "Browser.close",
         "Browser.getVersion",
         "Browser.getWindowForTarget",
         "DOM.describeNode",
@@ -45,6 +45,11 @@ _PASSIVE = frozenset(
         "Target.setDiscoverTargets",
     }
 )
+
+NAVIGATIONS = frozenset({"Page.navigate", "Page.navigateToHistoryEntry", "Page.reload"})
+TYPING = frozenset({"Input.dispatchKeyEvent", "Input.imeSetComposition", "Input.insertText"})
+# Playwright's own HTTP client asks for these on each call, and then sends the request itself.
+COOKIE_READS = frozenset({"Network.getAllCookies", "Storage.getCookies"})
 
 
 def is_action(method: str) -> bool:

@@ -1,5 +1,7 @@
 """Which writes wait for a person, and the record of one that does."""
 
+from collections import Counter
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -7,10 +9,11 @@ from msgspec import Struct
 from profilelease.core.terms import Approve
 from profilelease.core.writes import refusals
 from profilelease.core.writes.classes import Circumstances, classify
-from profilelease.core.writes.ledger import Risk, Write
+from profilelease.core.writes.ledger import Excuse, Risk, Write
 from profilelease.core.writes.requests import Request
 
 MAX_WAITING = 20  # of one lease, at once
+MAX_SENT_BEFORE = 20  # that a question lists
 MAX_APPROVALS_IN_A_ROW = 3  # that one mark waits for: a card's token, then its charge
 MAX_UNANSWERED_IN_A_ROW = 100  # a page that withdraws each write must not page people without end
 
@@ -39,6 +42,7 @@ class Approval(Struct, frozen=True, kw_only=True, omit_defaults=True):
     digest: str  # keyed, and the same for a repeat
     incomplete: bool = False  # a person cannot be shown all that it sends
     repeats: Repeat | None = None
+    sent_before: tuple[str, ...] = ()  # by the worker, to the same site, since this write's page was loaded
 
     profile: str = ""
     task: str | None = None
@@ -65,7 +69,21 @@ class Approval(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 def unexcused(request: Request, c: Circumstances) -> tuple[Request, Circumstances]:
     """That a write may be sent again does not say that anybody wants it sent once."""
-    return request._replace(beacon=False), Circumstances(c.rules, [s for s in c.steps if s.sensitive])
+    steps = [step for step in c.steps if step.sensitive]
+    return request._replace(beacon=False), Circumstances(c.rules, steps, third_party=c.third_party)
+
+
+def may_change_the_order(write: Write) -> bool:
+    """Should a person who is asked about another write to its site know of it? A harmless one can fill a cart."""
+    noise = write.excuse in (Excuse.TELEMETRY, Excuse.GRAPHQL_QUERY, Excuse.BEACON, Excuse.IDLE)
+    return not (noise or write.unprompted)
+
+
+def listed(labels: Sequence[str]) -> tuple[str, ...]:
+    """The latest, each once with its number."""
+    lines = [label if times == 1 else f"{label}, {times} times" for label, times in Counter(labels).items()]
+    earlier = len(lines) - MAX_SENT_BEFORE
+    return (f"{earlier} earlier ones", *lines[earlier:]) if earlier > 0 else tuple(lines)
 
 
 def is_needed(level: Approve | None, request: Request, c: Circumstances) -> bool:

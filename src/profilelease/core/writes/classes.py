@@ -31,8 +31,9 @@ REASONS = {
     ),
     Excuse.BEACON: Reason(
         "a beacon",
-        "A page cannot read a beacon's answer, so it uses one only to report.",
-        "One with a sensitive word or rule, or inside a sensitive step.",
+        "A page cannot read a beacon's answer, so it uses one mostly to report.",
+        "One to its tab's own site once input has reached its page, since a click can save that way. One with a "
+        "sensitive word or rule, or inside a sensitive step.",
     ),
     Excuse.GRAPHQL_QUERY: Reason(
         "a GraphQL query",
@@ -56,14 +57,19 @@ REASONS = {
         "the worker's word",
         "A checkpoint and a clean end account for all before them, and a finished sensitive step for all "
         "that it sent, open and abandoned writes included. That work is not run again.",
-        "An ordinary step's writes, until a checkpoint. An unanswered form submission, or an unanswered write "
-        "with a sensitive word or rule. A write that the gate cut to stop a resend. The open writes of a "
-        "sensitive step none of whose writes was answered. A finished step of a task without an id.",
+        "An ordinary step's writes, until a checkpoint. A finished step of a task without an id. Unless its step "
+        "is confirmed: a weighty write whose outcome is unknown, a write that the gate cut to stop a resend, and "
+        "a sensitive step's own write that has no answer and nothing to vouch for it.",
     ),
     Excuse.NEVER_SENT: Reason(
         "never sent",
         "The guard refused it, or the gate can show that no byte of it left.",
         "A failure that is known only from Chromium's error code.",
+    ),
+    Excuse.MADE_UP_FOR: Reason(
+        "made up for",
+        "The site has accepted a later write with the same `Idempotency-Key`, so it acted once.",
+        "A write with another key, or with none.",
     ),
 }
 
@@ -73,6 +79,8 @@ class Circumstances(NamedTuple):
     steps: Sequence[Step] = ()
     repeatable: bool = False
     idle: bool = False  # nobody can have caused it since the checkpoint
+    third_party: bool = False  # it goes to another site than its tab's, without `Authorization`
+    touched: bool = False  # input has reached its page
 
 
 class Class(NamedTuple):
@@ -106,6 +114,10 @@ def _is_repeatable(request: Request, c: Circumstances) -> bool:
     return c.repeatable or any(step.repeatable for step in c.steps)
 
 
+def _is_report(request: Request, c: Circumstances) -> bool:
+    return request.beacon and (c.third_party or not c.touched)
+
+
 def _is_idle(request: Request, c: Circumstances) -> bool:
     return c.idle and not request.form and (request.websocket or not request.unwatched)
 
@@ -119,7 +131,7 @@ CLASSES = (
     Class(_harmless_rules, _HARMLESS, "matches a harmless rule", Excuse.RULE),
     Class(_is_repeatable, _HARMLESS, "sent by a repeatable step or task", Excuse.REPEATABLE),
     Class(lambda r, c: has_sensitive_word(r), _SENSITIVE, "has a sensitive word in its URL or operation"),
-    Class(lambda r, c: r.beacon, _HARMLESS, "a beacon", Excuse.BEACON),
+    Class(_is_report, _HARMLESS, "a beacon", Excuse.BEACON),
     Class(lambda r, c: r.content.graphql_query, _HARMLESS, "a GraphQL query", Excuse.GRAPHQL_QUERY),
     Class(_is_idle, _HARMLESS, "sent with nothing done since the checkpoint", Excuse.IDLE),
     Class(lambda r, c: r.unwatched, Risk.UNWATCHED, "not visible to us"),
@@ -142,15 +154,17 @@ def deciding_rules(request: Request, c: Circumstances, why: str) -> list[Rule]:
     return next((find(request, c) for find in finders if find is row.holds), [])
 
 
-def _risk_outside_steps(request: Request, rules: Sequence[Rule]) -> Risk:
+def _risk_outside_steps(request: Request, c: Circumstances) -> Risk:
     """No broad rule makes a sensitive word safe to leave unanswered."""
-    return Risk.SENSITIVE if has_sensitive_word(request) else classify(request, Circumstances(rules)).risk
+    alone = Circumstances(c.rules, third_party=c.third_party, touched=c.touched)
+    return Risk.SENSITIVE if has_sensitive_word(request) else classify(request, alone).risk
 
 
 def describe(request: Request, c: Circumstances, write_id: str = "") -> Write:
     """All that may be kept of a write, with its class."""
     _, risk, why, excuse = classify(request, c)
     steps = () if excuse else _sensitive_steps(request, c)
+    repeated = excuse is Excuse.REPEATABLE and not c.idle
     return Write(
         id=write_id,
         method=clip(request.method[:20]),
@@ -160,9 +174,10 @@ def describe(request: Request, c: Circumstances, write_id: str = "") -> Write:
         opaque=request.content.opaque,
         form=request.form,
         websocket=request.websocket,
+        third_party=c.third_party,
         risk=Risk.UNWATCHED if request.unwatched and not excuse else risk,
         why=why,
         excuse=excuse,
         steps=steps,
-        own_risk=_risk_outside_steps(request, c.rules) if steps else None,
+        own_risk=_risk_outside_steps(request, c) if steps or repeated else None,
     )

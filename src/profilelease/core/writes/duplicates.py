@@ -1,87 +1,176 @@
 """Telling a second click on "Pay" from a page that merely sends something like it again."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from profilelease.core.writes.ledger import Write
+from profilelease.core.sites import same_site
+from profilelease.core.writes.ledger import Risk, Write
 from profilelease.core.writes.operations import Body, boundary_of
 from profilelease.core.writes.requests import Request
 
 MAX_REMEMBERED = 10_000
 
+_BROWSERS_MULTIPART = re.compile(r"multipart/form-data; boundary=----WebKitFormBoundary[A-Za-z0-9]{16}")
+
 
 class Moment(NamedTuple):
-    """How much the worker had done by then."""
+    """How much had happened in the browser by then."""
 
-    actions: int = 0  # inputs, scripts, navigations and unknown commands
+    actions: int = 0  # the worker's inputs, scripts, navigations and unknown commands
     inputs: int = 0
+    loads: int = 0  # of a page, in any tab
+
+
+class Submission(NamedTuple):
+    """From where a write was sent, and when."""
+
+    frame: str
+    moment: Moment
+    sender: tuple[str, str] = ("", "")  # its Origin and its Referer
+    after_input: bool = False  # lately, and since the last load of a page
 
 
 class Fingerprint(NamedTuple):
-    """Digests of one request, from the loosest to the strictest."""
+    """Digests of one request. A multipart boundary is in none of them, as it changes with each click."""
 
-    address: bytes  # the method and the URL: the `message` of one without a body
-    message: bytes  # the method, the URL and the body, less its multipart boundary
-    headers: bytes  # less that boundary
+    purpose: bytes  # the method, the path and the operations
+    address: bytes  # the method and the URL
+    body: bytes
+    headers: bytes
     boundary: bytes
+    idempotency_key: str
+    query: bool  # of GraphQL, which only reads
+    comparable: bool  # it is no query, and its body was seen whole or is a form's
+    exact: bool  # whatever has the same digests says the very same to its site
+
+    @property
+    def message(self) -> tuple[bytes, bytes]:
+        return self.address, self.body
+
+    def is_identical(self, other: "Fingerprint") -> bool:
+        return self.exact and other.exact and (self.message, self.headers) == (other.message, other.headers)
+
+    def shares_key(self, other: "Fingerprint") -> bool:
+        """Then their site acts on one of them at most."""
+        return bool(self.idempotency_key) and self.idempotency_key == other.idempotency_key
 
 
-class _Earlier(NamedTuple):
+def _digest(*parts: bytes) -> bytes:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(b"%d:" % len(part))
+        digest.update(part)
+    return digest.digest()
+
+
+NO_BODY = _digest(b"")
+
+
+def fingerprint_of(request: Request, headers: Mapping[str, str], body: Body) -> Fingerprint:
+    kind, pieces, boundary, exact = headers.get("content-type", ""), [body.data], b"", body.whole
+    if kind.lower().startswith("multipart/") and (boundary := boundary_of(kind)):
+        pieces = (b"\r\n" + body.data).split(b"\r\n--" + boundary)
+        # A site may find other parts than we do behind a boundary that a page has chosen.
+        exact &= bool(_BROWSERS_MULTIPART.fullmatch(kind)) and not any(boundary in each for each in pieces)
+        headers = {**headers, "content-type": kind.replace(boundary.decode(), "")}
+    return Fingerprint(
+        _digest(ascii((request.method, urlsplit(request.url).path, request.content.operations)).encode()),
+        _digest(ascii((request.method, request.url)).encode()),
+        _digest(*pieces),
+        _digest(ascii(sorted(headers.items())).encode()),
+        boundary,
+        headers.get("idempotency-key", ""),
+        query=request.content.graphql_query and not request.form,
+        comparable=request.form or (body.whole and not request.content.graphql_query),
+        exact=exact,
+    )
+
+
+class Attempt(NamedTuple):
+    """One write, with all that is needed to compare it with another."""
+
     write: Write
     fingerprint: Fingerprint
-    moment: Moment
-
-
-def fingerprint_of(request: Request, headers: Mapping[str, str], body: Body) -> Fingerprint | None:
-    """None if it is identical to no other: a query, or a body that was only partly seen and is no form's."""
-    if not request.form and (request.content.graphql_query or not body.whole):
-        return None
-    boundary = boundary_of(headers.get("content-type", ""))
-
-    def digest(text: object, data: bytes = b"") -> bytes:
-        return hashlib.sha256((ascii(text).encode() + data).replace(boundary, b"")).digest()
-
-    address = (request.method, request.url)
-    return Fingerprint(digest(address), digest(address, body.data), digest(sorted(headers.items())), boundary)
+    submission: Submission
+    preflight: bool = False  # the browser only asks whether it may send it, so its body is not known
 
 
 class Unanswered:
-    """The sensitive writes that have no answer, whether or not the browser still waits for one."""
+    """The writes whose site may have acted and has not said so, whether or not the browser still waits."""
 
-    def __init__(self) -> None:
-        self._by_message: dict[bytes, dict[str, _Earlier]] = {}
-        self._messages: dict[str, bytes] = {}  # by the write's id
+    def __init__(self, *, for_task: bool) -> None:
+        """A person who has seen an error may try again as they like."""
+        self._for_task = for_task
+        self._attempts: dict[str, Attempt] = {}  # by the write's id
+        self._by_message: dict[tuple[bytes, bytes], set[str]] = {}
+        self._weighty: dict[bytes, set[str]] = {}  # by purpose
+        self._over: dict[
+            str, bool
+        ] = {}  # those that the browser is done with: by an error, and not by their page's wish?
 
     @property
     def full(self) -> bool:
-        return len(self._messages) >= MAX_REMEMBERED
+        return len(self._attempts) >= MAX_REMEMBERED
 
-    def is_duplicate(self, write: Write, new: Fingerprint, now: Moment) -> bool:
-        return any(_repeats(old, write, new, now) for old in self._by_message.get(new.message, {}).values())
+    def is_duplicate(self, new: Attempt) -> bool:
+        ids = self._by_message.get(new.fingerprint.message, set())
+        if new.write.weighty and not new.fingerprint.query:
+            ids = ids | self._weighty.get(new.fingerprint.purpose, set())
+        return any(self._repeats(self._attempts[each], new) for each in ids)
 
-    def add(self, write: Write, new: Fingerprint, now: Moment) -> None:
-        self._by_message.setdefault(new.message, {})[write.id] = _Earlier(write, new, now)
-        self._messages[write.id] = new.message
+    def add(self, new: Attempt) -> None:
+        write = new.write
+        if new.fingerprint.query or not (write.weighty or write.risk is Risk.SENSITIVE):
+            return
+        self._attempts[write.id] = new
+        self._by_message.setdefault(new.fingerprint.message, set()).add(write.id)
+        if write.weighty and write.own:
+            self._weighty.setdefault(new.fingerprint.purpose, set()).add(write.id)
+
+    def ended_unknown(self, write: Write) -> None:
+        if write.status is not None and not self._for_task:
+            self.answered(write.id)
+        elif write.id in self._attempts:
+            self._over[write.id] = self._for_task and (write.status is not None or write.failed)
 
     def answered(self, write_id: str) -> None:
         """The page has its answer, so the attempts that it gave up on before no longer count."""
-        twins = self._by_message.get(self._messages.get(write_id, b""), {})
-        for old in [old for old in twins.values() if not old.write.needs_answer]:
-            self.forget(old.write.id)
-        self.forget(write_id)
+        if attempt := self._attempts.get(write_id):
+            for twin in list(self._by_message[attempt.fingerprint.message]):
+                if twin == write_id or not self._attempts[twin].write.needs_answer:
+                    self.forget(twin)
 
     def forget(self, write_id: str) -> None:
-        if (message := self._messages.pop(write_id, None)) is not None:
-            del self._by_message[message][write_id]
-            if not self._by_message[message]:
-                del self._by_message[message]
+        if (attempt := self._attempts.pop(write_id, None)) is None:
+            return
+        self._over.pop(write_id, None)
+        message, purpose = attempt.fingerprint.message, attempt.fingerprint.purpose
+        self._by_message[message].remove(write_id)
+        if not self._by_message[message]:
+            del self._by_message[message]
+        self._weighty.get(purpose, set()).discard(write_id)
+        if not self._weighty.get(purpose):
+            self._weighty.pop(purpose, None)
 
-
-def _repeats(old: _Earlier, write: Write, new: Fingerprint, now: Moment) -> bool:
-    if now.inputs > old.moment.inputs:
-        return True
-    # Pages repeat their reads by themselves, and a script that waits cannot be told from one that acts.
-    if not write.needs_answer or new.headers != old.fingerprint.headers:
-        return False
-    return now.actions > old.moment.actions or new.boundary == old.fingerprint.boundary
+    def _repeats(self, old: Attempt, new: Attempt) -> bool:
+        over, was, now = old.write.id in self._over, old.submission.moment, new.submission.moment
+        if over and old.fingerprint.shares_key(new.fingerprint):
+            return False
+        if self._for_task and old.write.weighty and old.write.own and new.write.weighty:
+            # The body need not match, since a page that is loaded anew has a new token.
+            loaded_anew = now.loads > was.loads and (over or new.submission.frame == old.submission.frame)
+            if (self._over.get(old.write.id) or loaded_anew) and same_site(old.write.url, new.write.url):
+                return True
+        if old.fingerprint.message != new.fingerprint.message or not new.fingerprint.comparable:
+            return False
+        # A page that tries a click's write again after an error may be ordering again.
+        retried = self._over.get(old.write.id) and old.write.own and old.submission.after_input
+        if now.inputs > was.inputs or retried:
+            return True
+        # Pages repeat their reads by themselves, and a script that waits cannot be told from one that acts.
+        if not new.write.weighty or new.fingerprint.headers != old.fingerprint.headers:
+            return False
+        return now.actions > was.actions or new.fingerprint.boundary == old.fingerprint.boundary

@@ -6,6 +6,9 @@ from enum import StrEnum
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from profilelease.core.sites import same_site
+from profilelease.core.writes.requests import UNWATCHED
+
 MAX_WRITES = 200  # the trail has them all; past this many, the ledger keeps one of each sort
 MAX_FLAGS = 20
 
@@ -17,6 +20,9 @@ class Risk(StrEnum):
     HARMLESS = "harmless"
 
 
+_NO_WORK = (Risk.HARMLESS, Risk.UNWATCHED)
+
+
 class Excuse(StrEnum):
     RULE = "rule"
     REPEATABLE = "repeatable"
@@ -26,6 +32,26 @@ class Excuse(StrEnum):
     IDLE = "idle"
     WORKERS_WORD = "workers_word"
     NEVER_SENT = "never_sent"
+    MADE_UP_FOR = "made_up_for"
+
+
+class WriteOutcome(StrEnum):
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    UNKNOWN = "unknown"
+    NEVER_SENT = "never_sent"
+
+
+class Replayable(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is remembered of a write that its site may send again by itself."""
+
+    digest: str  # keyed, of its method, URL and body
+    task: str | None = None
+    weighty: bool = False
+    in_step: bool = False
+    after_input: bool = False
+    beside_worker: bool = False  # its browser had a service worker
+    until: float = 0.0
 
 
 class Step(Struct, frozen=True):
@@ -45,27 +71,48 @@ class Write(Struct, frozen=True, kw_only=True, omit_defaults=True):
     form: bool = False
     websocket: bool = False
     unprompted: bool = False  # the worker had done nothing for a while
+    third_party: bool = False  # it goes to another site than its tab's, without `Authorization`
+    leaving: bool = False  # its page sent it as it was closed
 
     risk: Risk
     why: str
     excuse: Excuse | None = None
     steps: tuple[str, ...] = ()  # the sensitive steps that sent it, until they finish
-    own_risk: Risk | None = None  # its class without them
+    own_risk: Risk | None = None  # its class without them, and without a repeatable step or task
+    replayable: Replayable | None = None
 
     status: int | None = None  # the site's answer
+    outcome: WriteOutcome | None = None  # earlier releases stored none, and took any status for an answer
     failed: bool = False  # the browser gave up, so no answer will come
     cut: bool = False  # by the gate, to stop a resend
-    unconfirmed: bool = False  # its step finished without any answer from the site
+    unconfirmed: bool = False  # its step finished with nothing to vouch for it
+    outlived: tuple[str, ...] = ()  # the sensitive steps that finished while it had no answer
+    confirmed: bool = False  # the worker has seen its step's effect at the site
     accounted: bool = field(default=False, name="before_checkpoint")  # the worker's word has been given
 
     @property
     def unanswered(self) -> bool:
-        return self.status is None and self.risk is not Risk.UNWATCHED
+        return (
+            self.status is None or self.outcome is WriteOutcome.UNKNOWN
+        ) and self.risk is not Risk.UNWATCHED
+
+    @property
+    def weighty(self) -> bool:
+        """Is it a form submission, or has it a sensitive word or rule?"""
+        return self.form or (self.own_risk or self.risk) is Risk.SENSITIVE
+
+    @property
+    def own(self) -> bool:
+        """Could it be the task's work, as opposed to noise?"""
+        if self.leaving or self.risk is Risk.UNWATCHED or (self.own_risk or self.risk) in _NO_WORK:
+            return False
+        return self.weighty or not self.third_party
 
     @property
     def needs_answer(self) -> bool:
         """Is the worker's word not enough for it?"""
-        return self.form or self.cut or self.unconfirmed or (self.own_risk or self.risk) is Risk.SENSITIVE
+        cut = self.cut and not self.third_party
+        return (self.weighty or self.unconfirmed or cut) and not (self.confirmed or self.leaving)
 
     @property
     def operation(self) -> str | None:
@@ -73,6 +120,8 @@ class Write(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def label(self) -> str:
+        if self.method == UNWATCHED and " " in self.url:  # it has no host, and these words in its place
+            return self.url
         return f"{self.method} {self.url}" + (f" ({self.operation})" if self.operation else "")
 
 
@@ -104,7 +153,7 @@ def begin(ledger: Ledger, step: Step) -> Ledger:
     )
 
 
-def end(ledger: Ledger, step: Step, ok: bool, *, resumable: bool = True) -> Ledger:
+def end(ledger: Ledger, step: Step, ok: bool, *, resumable: bool = True, confirmed: bool = False) -> Ledger:
     """A finished sensitive step accounts for all that it sent, if the task can come back and skip it."""
     running = list(ledger.running)
     running.remove(step)
@@ -114,14 +163,21 @@ def end(ledger: Ledger, step: Step, ok: bool, *, resumable: bool = True) -> Ledg
     ledger = replace(ledger, finished={**ledger.finished, step.name: step.sensitive})
     if not step.sensitive:
         return ledger
-    answered = {w.own_risk for w in ledger.writes if step.name in w.steps and w.status is not None}
+    accepted = [
+        w for w in ledger.writes if step.name in w.steps and w.own and w.outcome is WriteOutcome.ACCEPTED
+    ]
 
     def after(write: Write) -> Write:
         steps = _without(step.name, write.steps)
-        # Noise that was answered says nothing about a write that could be the step's real one.
-        confirmed = bool(answered - {Risk.HARMLESS}) or write.own_risk in answered
-        unconfirmed = write.unconfirmed or (write.unanswered and not confirmed)
-        return replace(write, steps=steps, unconfirmed=unconfirmed, accounted=resumable and not steps)
+        write = replace(write, steps=steps, accounted=resumable and not steps)
+        if confirmed or write.confirmed:
+            return replace(write, confirmed=True, unconfirmed=False)
+        if not (write.own and write.unanswered):
+            return write
+        # An error's answer has been weighed already, by what finishes a step.
+        vouched = write.status is not None or any(same_site(write.url, each.url) for each in accepted)
+        unconfirmed = write.unconfirmed or not vouched
+        return replace(write, unconfirmed=unconfirmed, outlived=(*write.outlived, step.name))
 
     return replace(
         ledger,
@@ -139,13 +195,24 @@ def record(ledger: Ledger, write: Write) -> Ledger:
     return replace(ledger, writes=_trim((*ledger.writes, write)), reached_network=True, ever_wrote=True)
 
 
-def answer(ledger: Ledger, write_id: str, status: int | None) -> Ledger:
-    writes = ledger.writes
-    for index in reversed(range(len(writes))):  # what is open is recent
-        if writes[index].id == write_id:
-            answered = _still_doubted([replace(writes[index], status=status, failed=status is None)])
-            return replace(ledger, writes=_trim(writes[:index] + answered + writes[index + 1 :]))
-    return ledger
+def find(ledger: Ledger, write_id: str) -> Write | None:
+    return next((w for w in reversed(ledger.writes) if w.id == write_id), None)  # what is open is recent
+
+
+def answer(ledger: Ledger, write_id: str, status: int | None, outcome: WriteOutcome) -> Ledger:
+    """A step that finished while its write had no answer is unfinished again if that write fails."""
+    if (old := find(ledger, write_id)) is None:
+        return ledger
+    new = replace(old, status=status, outcome=outcome, failed=status is None)
+    no_news = outcome is WriteOutcome.UNKNOWN and status is None
+    if old.outlived and old.needs_answer and outcome is not WriteOutcome.ACCEPTED and not no_news:
+        undone = tuple(name for name in old.outlived if name in ledger.finished)
+        finished = {name: was for name, was in ledger.finished.items() if name not in undone}
+        ledger = replace(ledger, finished=finished, unfinished=(*ledger.unfinished, *undone))
+        new = replace(new, steps=(*old.steps, *old.outlived), outlived=(), unconfirmed=False, accounted=False)
+    kept = () if outcome is WriteOutcome.NEVER_SENT else _still_doubted([new])
+    index = next(n for n in reversed(range(len(ledger.writes))) if ledger.writes[n] is old)
+    return replace(ledger, writes=_trim(ledger.writes[:index] + kept + ledger.writes[index + 1 :]))
 
 
 def drop(ledger: Ledger, write_id: str) -> Ledger:
@@ -154,8 +221,9 @@ def drop(ledger: Ledger, write_id: str) -> Ledger:
 
 def cut(ledger: Ledger, write: Write) -> Ledger:
     """It is in doubt again even if the worker's word has excused it meanwhile."""
-    known = next((w for w in ledger.writes if w.id == write.id), replace(write, accounted=True))
-    return record(drop(ledger, write.id), replace(known, failed=True, cut=True))
+    known = find(ledger, write.id) or replace(write, accounted=True)
+    new = replace(known, outcome=WriteOutcome.UNKNOWN, failed=True, cut=True)
+    return record(drop(ledger, write.id), new) if _still_doubted([new]) else ledger
 
 
 def flag(ledger: Ledger, reason: str) -> Ledger:
@@ -166,6 +234,11 @@ def checkpoint(ledger: Ledger) -> Ledger:
     """Everything so far is accounted for, except what an unfinished step sent."""
     writes = (w if w.steps else replace(w, accounted=True) for w in ledger.writes)
     return replace(ledger, recent_sensitive=(), writes=_still_doubted(writes))
+
+
+def is_whole(ledger: Ledger) -> bool:
+    """Could the worker's word that the task is done be true, for all that is known?"""
+    return not (ledger.unfinished or any(w.unanswered and w.needs_answer for w in ledger.writes))
 
 
 def forgive(ledger: Ledger, step_done: bool) -> Ledger:
@@ -193,4 +266,14 @@ def _trim(writes: tuple[Write, ...]) -> tuple[Write, ...]:
 
 
 def _sort(w: Write) -> tuple[object, ...]:
-    return (w.risk, w.own_risk, w.steps, w.needs_answer, w.unanswered, w.failed, w.accounted)
+    return (
+        w.risk,
+        w.own_risk,
+        w.steps,
+        w.needs_answer,
+        w.unanswered,
+        w.failed,
+        w.accounted,
+        w.third_party,
+        w.outcome,
+    )

@@ -6,13 +6,18 @@ from typing import NamedTuple
 
 from profilelease.core.writes.classes import Circumstances, classify
 from profilelease.core.writes.ledger import Excuse, Risk, Write
+from profilelease.core.writes.replays import may_be_kept
 from profilelease.core.writes.requests import Request
-from profilelease.core.writes.rules import Rule
+from profilelease.core.writes.rules import Rule, matching
 
 
 class Refusal(StrEnum):
     DUPLICATE = "duplicate"
     RESUBMISSION = "resubmission"
+    REPLAY = "replay"
+    DISPLACED = "displaced"
+    IN_DOUBT = "in_doubt"
+    LEAVING = "leaving"
     READ_ONLY = "read_only"
     UNRESOLVED = "unresolved"
     NO_TASK = "no_task"
@@ -23,7 +28,7 @@ class Refusal(StrEnum):
     UNREADABLE = "unreadable"
 
 
-REPEATS = (Refusal.DUPLICATE, Refusal.RESUBMISSION)
+REPEATS = (Refusal.DUPLICATE, Refusal.RESUBMISSION, Refusal.REPLAY)
 
 
 class Consequence(NamedTuple):
@@ -32,8 +37,14 @@ class Consequence(NamedTuple):
 
 
 REFUSALS = {
-    Refusal.DUPLICATE: Consequence("an identical sensitive write is unanswered", False),
+    Refusal.DUPLICATE: Consequence("the same write may have taken effect already", False),
     Refusal.RESUBMISSION: Consequence("a reload or the history would submit a sensitive form again", False),
+    Refusal.REPLAY: Consequence("the site sent an earlier write again by itself", False),
+    Refusal.DISPLACED: Consequence(
+        "an earlier write that the site had kept may have left in its place", True
+    ),
+    Refusal.IN_DOUBT: Consequence("it could repeat a write that is in doubt", False),
+    Refusal.LEAVING: Consequence("it needs approval, and its page was being closed", False),
     Refusal.READ_ONLY: Consequence("the lease is read-only", False),
     Refusal.UNRESOLVED: Consequence("the task has not resolved its doubt yet", False),
     Refusal.NO_TASK: Consequence("the lease has no task", False),
@@ -56,12 +67,30 @@ def only_reads(request: Request, rules: Sequence[Rule]) -> bool:
 def may_repeat(request: Request, write: Write, rules: Sequence[Rule], in_doubt: Sequence[Write]) -> bool:
     """Could it be the effect that the task has come to look for?"""
     risk = classify(request, Circumstances(rules)).risk
-    if request.form or risk is Risk.SENSITIVE:
+    named_harmless = matching(Risk.HARMLESS, [rule for rule in rules if rule.narrow], request)
+    if risk is Risk.SENSITIVE or (request.form and not named_harmless):
         return True
     # The step was doubted for these too, but a page that is refused them may seem to show no effect.
     if request.content.graphql_query or (request.websocket and risk is Risk.HARMLESS):
         return False
     return any(_same_purpose(write, doubted) for doubted in in_doubt)
+
+
+def may_blind(write: Write, in_doubt: Sequence[Write], *, after_input: bool) -> bool:
+    """Could a page that was refused this write wrongly show no effect? Not if the write would be that effect."""
+    if not write.weighty:
+        return True
+    looks_like_paying = write.risk is Risk.SENSITIVE and (after_input or write.form)
+    return not (looks_like_paying or any(_same_purpose(write, doubted) for doubted in in_doubt))
+
+
+def repeats_a_doubt(write: Write, digest: str, in_doubt: Sequence[Write]) -> bool:
+    """For a lease that is no task's, on a profile in review. A form is somebody's own doing, such as a login."""
+    return not write.form and any(
+        (old.replayable and old.replayable.digest == digest and may_be_kept(old))
+        or (old.weighty and write.weighty and _same_purpose(write, old))
+        for old in in_doubt
+    )
 
 
 def _same_purpose(one: Write, other: Write) -> bool:

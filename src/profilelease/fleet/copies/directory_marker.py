@@ -30,6 +30,11 @@ def write_marker(directory: Path, marker: Marker, *, durable: bool = True) -> No
     write_atomically(_marker_path(directory), msgspec.json.encode(marker), durable=durable)
 
 
+def written_ns(directory: Path) -> int:
+    """When the latest lease had prepared the directory, by its file system's clock."""
+    return _marker_path(directory).stat().st_mtime_ns
+
+
 def check_store(directory: Path, marker: Marker | None, store_id: str) -> None:
     if marker and marker.store != store_id:
         raise InvalidInput(

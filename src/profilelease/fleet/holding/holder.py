@@ -40,6 +40,8 @@ class Holder:
         self.task = granted.own_task
         self.lease = granted.profile.lease
         self.doubt = granted.incident if verification.is_under_way(granted) else None  # until it resolves
+        reviewed = granted.task if self.lease.review else None
+        self.in_doubt = reviewed.ledger.writes if reviewed else ()  # as the lease began
         self.name = granted.profile.name
         self.token = granted.profile.token
         self.receipt = Receipt(self.token, granted.before.profile.version + 1, granted.now)

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from profilelease.backups.crypto import Key
-from profilelease.browsers import native_locks
+from profilelease.browsers import layout, native_locks
 from profilelease.core import copies, leases, stops
 from profilelease.core.copies import Here, Reach
 from profilelease.core.errors import InvalidInput, StoreUnavailable
@@ -15,7 +15,7 @@ from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import Evidence, Lease, Stop
 from profilelease.core.states import Cause
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import local_copies
+from profilelease.fleet.copies import directory_marker, local_copies
 from profilelease.fleet.holding.holder import Holder
 from profilelease.fleet.recovery import stop_processes
 from profilelease.fleet.snapshots import taking
@@ -35,7 +35,9 @@ def gather(fleet: Fleet, holder: Holder, predecessor: ProcessId | None) -> Evide
         if holder.lease.directory_lock:  # or else its gate never opened
             holder.wait_until(lambda: False, cut_off_s)
         evidence = stops.evidence_from_afar(holder.profile, where)
-        return replace(evidence, screenshot_age_s=_shared_screenshot_age_s(holder))
+        return replace(
+            evidence, screenshot_age_s=_shared_screenshot_age_s(holder), own_browser=holder.lease.own_browser
+        )
     if predecessor and process.liveness(predecessor) is Liveness.STOPPED:
         process.wake(predecessor)  # it finds its token stale, and lets go
     try:
@@ -88,7 +90,7 @@ def _examine(fleet: Fleet, holder: Holder, stop: Stop, held: bool) -> Evidence:
     if lease.directory_lock is None and incident and incident.cause is not Cause.FLAGGED:
         # It never used the files, which may be an old copy. The next lease checks them.
         return Evidence(stop=stop)
-    seen = _last_seen(holder, fleet.key)
+    seen = replace(_last_seen(holder, fleet.key), own_browser=_had_own_browser(lease, directory))
     if held:
         holder.commit(leases.check_token)
         finish_restore(directory)
@@ -107,6 +109,15 @@ def _examine(fleet: Fleet, holder: Holder, stop: Stop, held: bool) -> Evidence:
         native_locks=diagnosis.native_locks,
         last_url=seen.last_url or (diagnosis.last_url if lease.browser else None),
     )
+
+
+def _had_own_browser(lease: Lease, directory: Path) -> bool:
+    """Has the worker launched one itself, which may have avoided the gate? It can be gone before anyone looks."""
+    if layout.family_of(directory) == "firefox" and lease.reached_network:
+        return False  # the guard launches none, and this one's traffic is in the ledger
+    if lease.own_browser or lease.browser or not lease.directory_lock:
+        return lease.own_browser
+    return native_locks.started_since(directory, directory_marker.written_ns(directory))
 
 
 def _keep_files(fleet: Fleet, holder: Holder, *, publish: bool) -> None:

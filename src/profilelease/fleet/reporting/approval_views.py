@@ -30,6 +30,7 @@ class ApprovalView(Struct, frozen=True, kw_only=True):
     why: str
     incomplete: bool
     repeats: RepeatView | None
+    sent_before: tuple[str, ...]
     asked_at: datetime
     expires_at: datetime
     status: ApprovalStatus
@@ -51,6 +52,7 @@ def approval_view(approval: Approval) -> ApprovalView:
         why=write.why,
         incomplete=approval.incomplete,
         repeats=RepeatView(r.id, r.status, moment(r.asked_at), r.by, r.times_approved) if r else None,
+        sent_before=approval.sent_before,
         asked_at=moment(approval.asked_at),
         expires_at=moment(approval.expires_at),
         status=approval.status,

@@ -52,7 +52,7 @@ class Browser:
     ) -> None:
         self.build = launch.build
         self._launch, self._holder, self._store_writer, self._gate = launch, holder, store_writer, gate
-        self._recorder, self._cookies, self._screenshots = recorder, cookies, screenshots
+        self.recorder, self._cookies, self._screenshots = recorder, cookies, screenshots
         self._on_closing, self._on_crash, self._warn = on_closing, on_crash, warn
         self.running: BrowserProcess | None = None  # set once it is ready for clients
         self._folder = guard_registry.folder(holder.fleet.home, holder.lease.id)
@@ -114,11 +114,20 @@ class Browser:
         async with self._turn:
             await self._wait_for_writes()
 
+    async def finish_task(self, *, last: bool) -> None:
+        """Let the pages send what they still have. After the lease's `last` task they are left, too."""
+        if self.running and self.running.cut_off.is_set():
+            return
+        async with self._turn:
+            await self._let_pages_finish()
+            if last and self.running:
+                await self._leave_pages(self.running, "its step or task ended first", screenshot=False)
+
     async def wait_for_approvals(self) -> None:
         """Wait until a person has answered for what the worker has set in motion, and the site has too."""
         if not self._holder.lease.terms.approve:
             return
-        held = self._recorder.held_writes
+        held = self.recorder.held_writes
         if not held.any_is_work:  # a page whose navigation is held cannot catch up
             await self.wait_for_writes()
         for _ in range(MAX_APPROVALS_IN_A_ROW):
@@ -135,9 +144,9 @@ class Browser:
     def begin_task(self) -> None:
         self._screenshots.begin_task()
 
-    def note_command(self, method: str) -> None:
+    def note_command(self, method: str, target: str) -> None:
         """A client is about to send it to the browser."""
-        self._recorder.activity.command(method)
+        self.recorder.activity.command(method, target)
         if method == "Fetch.enable" and self.running:
             self._escapes.client_routes(self.running.pipe)
         self._screenshots.page_may_have_changed()
@@ -156,7 +165,8 @@ class Browser:
             if running is None or only not in (None, running):
                 return
             if not self.retired:
-                await self._wait_for_writes()
+                await self._let_pages_finish()
+                await self._leave_pages(running, "its browser was closed", screenshot=screenshot)
             self._gate.drop_watched()  # so that no cookie arrives after the last look
             await self._cookies.try_to_save(running.pipe)
             running.cut_off.set()
@@ -169,20 +179,49 @@ class Browser:
                 await _end(running)
 
     async def _wait_for_writes(self) -> None:
-        # An answer may cause the next write: a card's token, then its charge.
-        for _ in range(MAX_WRITES_IN_A_ROW):
+        open_writes, used, rounds = self.recorder.open_writes, self.recorder.activity.take_used(), 0
+        # An answer may cause the next write: a card's token, then its charge. Each may have a preflight.
+        for _ in range(2 * MAX_WRITES_IN_A_ROW):
+            answers = open_writes.answers
             if running := self.running:
                 # A changed jar is written while the pages take their time.
-                await asyncio.gather(running.pages.catch_up(), self._cookies.try_to_save(running.pipe))
+                await asyncio.gather(running.pages.catch_up(used), self._cookies.try_to_save(running.pipe))
                 # A request is shown to the recorder after the same trip to the cookie store.
                 await self._cookies.try_to_save(running.pipe)
-            if not await self._recorder.open_writes.wait():
+            rounds += not open_writes.only_preflights
+            came_meanwhile = open_writes.answers != answers and not open_writes.awaits_any
+            if not (came_meanwhile or await open_writes.wait()) or rounds == MAX_WRITES_IN_A_ROW:
                 return
+
+    async def _let_pages_finish(self) -> None:
+        await self._wait_for_writes()
+        if (
+            self._holder.task
+            and self._gate.serves_browser
+            and await self.recorder.activity.wait_for_delayed_saves()
+        ):
+            await self._wait_for_writes()
+
+    async def _leave_pages(self, running: BrowserProcess, why: str, *, screenshot: bool) -> None:
+        """So that they store and send what they keep until then. After a failure they stay, as evidence."""
+        recorder = self.recorder
+        recorder.open_writes.refuse_waiting(why)
+        if not (self._gate.serves_browser and recorder.may_end_well):
+            return
+        if not (tabs := await running.pages.that_listen(recorder.activity.web_tabs)):
+            return
+        if screenshot:  # the worker may yet turn out to have failed
+            await self._screenshots.take(running.pipe)
+        self._screenshots.browser_gone()
+        with recorder.pages_leaving():
+            await asyncio.gather(*map(running.pages.leave, tabs))
+            await self._cookies.try_to_save(running.pipe)  # the same trip as their requests make
+            await recorder.open_writes.wait()
 
     async def _start(self, arguments: list[str] | None, environment: Mapping[str, str]) -> BrowserProcess:
         settings = self._holder.fleet.settings
         build, command = self._launch.prepare(arguments, environment, sandbox=settings.wants_sandbox)
-        self._recorder.activity.has_window = not chromium.is_headless(build, command)
+        self.recorder.activity.has_window = not chromium.is_headless(build, command)
         identity = BrowserIdentity(self._holder.profile, build, command, self._store_writer)
         command = identity.command
         plan = self._cookies.plan(build, command)
@@ -225,7 +264,7 @@ class Browser:
             self._cookies.follow(pipe),
             self._screenshots.follow(pipe),
             self._watch_network_service(running),
-            self._escapes.pause_less_once_reached(pipe, self._recorder.patterns),
+            self._escapes.pause_less_once_reached(pipe, self.recorder.patterns),
         )
         self._followers = [spawn(duty) for duty in duties]
         running.exited.add_done_callback(lambda _: self._exited(running))
@@ -254,18 +293,22 @@ class Browser:
         if method == "Fetch.requestPaused":
             self._escapes.paused(params)
             if not identity.takes(params):
-                self._recorder.paused(running.pipe, params)
+                self.recorder.paused(running.pipe, params)
         elif method in ("Target.targetCreated", "Target.targetInfoChanged"):
             storage.target_seen(params["targetInfo"])
+            self.recorder.activity.target_seen(params["targetInfo"])
             identity.target_seen(params["targetInfo"])
             self._screenshots.target_changed(params["targetInfo"])
-            self._recorder.activity.has_extensions |= chromium.is_users_extension(params["targetInfo"]["url"])
+            self.recorder.activity.has_extensions |= chromium.is_users_extension(params["targetInfo"]["url"])
+        elif method == "Page.frameNavigated":
+            self.recorder.activity.navigated(params["frame"])
         elif method == "Target.detachedFromTarget":
             running.pages.detached(params["sessionId"])
         elif method == "Target.targetDestroyed":
             identity.target_gone(params["targetId"])
             self._screenshots.target_gone(params["targetId"])
-            self._recorder.held_writes.page_closed(params["targetId"])
+            self.recorder.activity.target_gone(params["targetId"])
+            self.recorder.held_writes.page_closed(params["targetId"])
 
     def _exited(self, running: BrowserProcess) -> None:
         if self.running is running:  # not by our wish; but closing the last window is an orderly end too
@@ -278,7 +321,8 @@ class Browser:
         self._gate.drop_watched()
         for follower in self._followers:
             follower.cancel()
-        self._recorder.open_writes.browser_gone()
+        self.recorder.open_writes.browser_gone()
+        self.recorder.activity.browser_gone()
         self._screenshots.browser_gone()
 
 

@@ -1,4 +1,4 @@
-"""Letting pages catch up with their worker.
+"""Letting pages catch up with their worker, and say their last words.
 
 A click returns before its page has sent anything. Without this, a mark or the end of the lease could
 overtake the very write that it is about.
@@ -6,14 +6,25 @@ overtake the very write that it is about.
 
 import asyncio
 import contextlib
+from collections.abc import Collection
+from typing import Any
 
-from profilelease.guard.cdp_pipe import CdpError, Pipe, attach
+from profilelease.guard.cdp_pipe import CdpError, Pipe, Refused, attach
 
-MAX_PAGES = 16
+MAX_PAGES = 16  # besides those that the worker has used
 CATCH_UP_S = 2.0  # a page with an open dialog or a slow navigation never answers
 
 # Timers fire in order, so this one follows those that are due. A hidden page's would be throttled.
 _NEXT_TASK = {"expression": "document.hidden || new Promise(go => setTimeout(go))", "awaitPromise": True}
+_LISTENS = {
+    "expression": "frames.length > 0 || ['beforeunload', 'freeze', 'pagehide', 'unload', 'visibilitychange']"
+    ".some(name => getEventListeners(window)[name] || getEventListeners(document)[name])",
+    "includeCommandLineAPI": True,
+}
+# Not by closing the tab, which costs Chromium its session cookies. This way the next page is also in the same
+# process, so it comes only once the last one's handlers have run.
+_LEAVE = {"expression": "location.replace('about:blank')"}
+_POLL_S = 0.01
 
 
 class Pages:
@@ -22,26 +33,82 @@ class Pages:
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe
         self._sessions: dict[str, str] = {}  # by target
+        self._silent: set[str] = set()  # those that did not answer the last time
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, used: Collection[str] = ()) -> None:
         """Return when the pages have run the tasks that they had queued. Best effort."""
-        known = list(self._sessions)[-MAX_PAGES:]  # these need not wait for the browser's list
-        await asyncio.gather(*map(self._catch_up, known), self._catch_up_others(known))
+        # These need not wait for the browser's list.
+        known = {*list(self._sessions)[-MAX_PAGES:], *(each for each in used if each in self._sessions)}
+        limit_s = CATCH_UP_S * (1 + len(used) // MAX_PAGES)
+        await asyncio.gather(
+            *(self._catch_up(each, limit_s) for each in known), self._catch_up_others(known, used, limit_s)
+        )
+
+    async def that_listen(self, tabs: Collection[str]) -> list[str]:
+        """Those that have something to do when they are left. For the others, that would only take time."""
+
+        async def listens(tab: str) -> bool:
+            with contextlib.suppress(CdpError):
+                session = await self._session(tab)
+                reply = await self._pipe.call(
+                    "Runtime.evaluate", _LISTENS, session=session, timeout_s=CATCH_UP_S
+                )
+                return reply.get("result", {}).get("value") is True
+            return False
+
+        asked = [tab for tab in tabs if tab not in self._silent]
+        return [
+            tab for tab, does in zip(asked, await asyncio.gather(*map(listens, asked)), strict=True) if does
+        ]
+
+    async def leave(self, tab: str) -> None:
+        """As a person would who answers "Leave" when the page asks. Best effort."""
+        with contextlib.suppress(CdpError, TimeoutError):
+            session = await self._session(tab)
+            with self._pipe.events_of(session) as events:
+                async with asyncio.timeout(CATCH_UP_S):
+                    await self._pipe.call("Page.enable", session=session)
+                    self._pipe.notify("Runtime.evaluate", _LEAVE, session=session)
+                    while not any(_is_new_page(event) for event in events):
+                        if any(event["method"] == "Page.javascriptDialogOpening" for event in events):
+                            self._pipe.notify(
+                                "Page.handleJavaScriptDialog", {"accept": True}, session=session
+                            )
+                        events.clear()
+                        await asyncio.sleep(_POLL_S)
 
     def detached(self, session: str) -> None:
         self._sessions = {target: each for target, each in self._sessions.items() if each != session}
+        self._silent.intersection_update(self._sessions)
 
-    async def _catch_up_others(self, known: list[str]) -> None:
+    async def _catch_up_others(self, known: Collection[str], used: Collection[str], limit_s: float) -> None:
         with contextlib.suppress(CdpError):
             targets = (await self._pipe.call("Target.getTargets", timeout_s=CATCH_UP_S))["targetInfos"]
-            pages = [t for t in targets if t["type"] in ("page", "iframe") and t["url"].startswith("http")]
-            others = [page["targetId"] for page in pages[:MAX_PAGES] if page["targetId"] not in known]
-            await asyncio.gather(*map(self._catch_up, others))
+            pages = [
+                t["targetId"]
+                for t in targets
+                if t["type"] in ("page", "iframe") and t["url"].startswith("http")
+            ]
+            others = [
+                page for n, page in enumerate(pages) if (n < MAX_PAGES or page in used) and page not in known
+            ]
+            await asyncio.gather(*(self._catch_up(each, limit_s) for each in others))
 
-    async def _catch_up(self, target: str) -> None:
+    async def _catch_up(self, target: str, limit_s: float) -> None:
+        self._silent.add(target)
         with contextlib.suppress(CdpError, TimeoutError):
-            if (session := self._sessions.get(target)) is None:
-                session = self._sessions[target] = await attach(self._pipe, target, CATCH_UP_S)
-            async with asyncio.timeout(CATCH_UP_S):
+            session = await self._session(target)
+            async with asyncio.timeout(limit_s):
                 for _ in range(2):  # submitting a form queues a task of its own
-                    await self._pipe.call("Runtime.evaluate", _NEXT_TASK, session=session)
+                    with contextlib.suppress(Refused):  # it has gone on to another page
+                        await self._pipe.call("Runtime.evaluate", _NEXT_TASK, session=session)
+            self._silent.discard(target)
+
+    async def _session(self, target: str) -> str:
+        if (session := self._sessions.get(target)) is None:
+            session = self._sessions[target] = await attach(self._pipe, target, CATCH_UP_S)
+        return session
+
+
+def _is_new_page(event: dict[str, Any]) -> bool:
+    return event["method"] == "Page.frameNavigated" and "parentId" not in event["params"]["frame"]

@@ -9,9 +9,10 @@ from typing import Any
 from profilelease.core import leases, login_marks, logins, progress, verdicts
 from profilelease.core.errors import InvalidInput, NeedsReview, ProfileLeaseError
 from profilelease.core.messages import Message
-from profilelease.core.names import check_name, clip
+from profilelease.core.names import check_name, clip, printable
 from profilelease.core.records import LoginStatus, StoredCheckpoint
 from profilelease.core.terms import check_seconds
+from profilelease.core.writes import outcomes
 from profilelease.core.writes.ledger import Step
 from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.browser import login_check
@@ -23,6 +24,20 @@ from profilelease.guard.writes.counter import Counter
 from profilelease.guard.writes.recorder import Recorder
 from profilelease.guard.writes.repeatable_steps import Caller
 
+# A key that is misspelt must not be ignored: `sensitve` would make an ordinary step of a payment.
+_KEYS = {
+    "checkpoint": ("name", "data"),
+    "beginStep": ("name", "sensitive", "repeatable"),
+    "endStep": ("name", "ok", "confirmed"),
+    "flag": ("reason",),
+    "resolve": ("went_through", "note"),
+    "loggedOut": ("reason",),
+    "rest": ("seconds", "reason"),
+    "nextTask": ("task",),
+    "upload": ("name", "file", "data"),
+    "download": ("file", "offset"),
+    "removeFile": ("file",),
+}
 _ABOUT_NO_TASK = ("getLease", "denials", "rest", "upload", "download", "removeFile")
 
 
@@ -46,6 +61,7 @@ class Marks:
             "checkpoint": self._checkpoint,
             "beginStep": partial(self._begin_step, caller),
             "endStep": self._end_step,
+            "waitForWrites": self._wait_for_writes,
             "flag": self._flag,
             "resolve": self._resolve,
             "loggedOut": self._logged_out,
@@ -58,6 +74,11 @@ class Marks:
             methods |= {"upload": files.upload, "download": files.download, "removeFile": files.remove}
         if method not in methods or not isinstance(params, dict):
             raise InvalidInput(f"ProfileLease has the methods {', '.join(methods)}, each with an object.")
+        if unknown := [key for key in params if key not in _KEYS.get(method, ())]:
+            known = ", ".join(_KEYS.get(method, ())) or "none"
+            raise InvalidInput(
+                f"{method} has no parameter '{printable(unknown[0][:80])}'. It takes: {known}."
+            )
         try:
             with self._one_task_at_a_time(method):
                 result = await methods[method](params) or {}
@@ -144,16 +165,28 @@ class Marks:
 
     async def _end_step(self, params: Message) -> Message | None:
         name, ok = check_name("step's name", params.get("name")), _switch(params, "ok", True)
-        task = self._holder.task
-        save = self._browser.save_cookies
-        if ok and self._browser.running and task and Step(name, sensitive=True) in task.ledger.running:
+        confirmed = _switch(params, "confirmed", None) if "confirmed" in params else None
+        task, save = self._holder.task, self._browser.save_cookies
+        sensitive = bool(task and Step(name, sensitive=True) in task.ledger.running)
+        if confirmed is not None and not (ok and sensitive):
+            raise InvalidInput(
+                "`confirmed` is for a sensitive step that is running, and ends well. Leave it out."
+            )
+        if ok and sensitive and self._browser.running:
             save = self._browser.save_login
+            if confirmed is None:
+                await self._wait_for_writes({})
+        elif ok:
+            await self._browser.wait_for_approvals()
+        await self._recorder.end_step(name, ok, save(), confirmed=confirmed)
+        return None
+
+    async def _wait_for_writes(self, params: Message) -> Message | None:
+        """As the end of a sensitive step does."""
+        if self._browser.running:
             await self._recorder.wait_for_first_write()
             await self._browser.wait_for_approvals()
             await self._browser.wait_for_writes()
-        elif ok:
-            await self._browser.wait_for_approvals()
-        await self._recorder.end_step(name, ok, save())
         return None
 
     async def _resolve(self, params: Message) -> Message | None:
@@ -163,6 +196,11 @@ class Marks:
         if not isinstance(note, str):
             raise InvalidInput("The note must be text. Say where you looked.")
         went_through = _switch(params, "went_through", None)
+        if not went_through and (refused := self._recorder.blinded_by):
+            raise NeedsReview(
+                f"The doubt stays, because {refused.label} was refused while the task looked, and the site may "
+                f"seem to show no effect for that reason.{outcomes.if_noise(refused)}"
+            )
         if holder.profile.options.has_check:  # a logged-out page shows no order either
             found = await self.check_login(leave_open=False)
             if found["status"] is LoginStatus.UNKNOWN:

@@ -50,7 +50,7 @@ class NextTask:
     async def go_to(self, task_id: str | None) -> None:
         holder, asked_at = self._holder, self._recorder.moment
         if holder.task:
-            await self._browser.wait_for_writes()
+            await self._browser.finish_task(last=False)
             await self._browser.save_login()
         async with self._recorder.between_tasks():
             if self._browser.retired:  # the end of the lease would record the next task as done
@@ -62,7 +62,7 @@ class NextTask:
                     progress.leftover_doubt(change.task) or Cause.TASK_FAILED, progress.LEFT_A_DOUBT
                 )
                 raise NeedsReview(
-                    f"Task '{change.task.id}' has left a doubt, so the lease ends and a person has to decide. "
+                    f"Task '{change.task.id}' has left a doubt, so the lease ends and goes to review. "
                     f"The next task has not begun. {hints.see(holder.name)}"
                 )
             self._recorder.begin_task(asked_at)

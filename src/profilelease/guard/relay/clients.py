@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import json
 import os
+import re
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -13,11 +15,12 @@ import msgspec
 from profilelease.core import messages, transfers
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.core.messages import Message
+from profilelease.core.writes import actions
 from profilelease.core.writes.rewrites import could_rewrite
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_framing import MAX_MESSAGE_BYTES, Framer
-from profilelease.guard.cdp_pipe import Call, decode, unwrap
+from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, decode, unwrap
 from profilelease.guard.relay.outsider import NO_SESSION, Outsider, UnknownSession
 from profilelease.guard.tasks import spawn
 from profilelease.guard.warnings import Warnings
@@ -30,6 +33,9 @@ MAX_SLOW_CALLS = 1024  # for each client: those that wait for the guard
 
 # Closing the last tab costs Chromium its session cookies. The jar looks before that, and mends it before the next.
 _TAB_METHODS = ("Target.closeTarget", "Page.close", "Target.createTarget")
+_BROKEN = (ValueError, msgspec.DecodeError, RecursionError)
+_PAUSED = b'{"method":"Fetch.requestPaused"'
+_PAUSED_READ = re.compile(rb'"method":"(GET|HEAD|OPTIONS)"')  # inside a string, a quote is escaped
 _NEW_CONTEXT = (
     "The worker made a new browser context, as browser.new_context() and browser.new_page() do. It is logged "
     "out, and nothing in it is saved. For the profile's login, use browser.contexts[0].new_page(), or launch "
@@ -71,10 +77,11 @@ class Relay:
         hang_up: Callable[[], None],
         *,
         target: str | None = None,
+        attached: bool = True,
     ) -> "RelayClient":
-        """A client of the browser, or of one `target`."""
+        """A client of the browser, or of one `target`. One that is not `attached` has launched it, with its proxy."""
         self.check_room()
-        client = RelayClient(self, running, send, hang_up)
+        client = RelayClient(self, running, send, hang_up, attached=attached)
         await (running.pipe.admit_to(target, client, client.leave) if target else running.pipe.admit(client))
         self.clients.add(client)
         running.exited.add_done_callback(client.leave)
@@ -90,8 +97,12 @@ class RelayClient:
         running: BrowserProcess,
         send: Callable[[bytes], None],
         hang_up: Callable[[], None],
+        *,
+        attached: bool,
     ) -> None:
         self.root = b""
+        self._attached = attached
+        self._delayed: deque[Call] | None = None  # behind an input that waits
         self._browser = relay.browser
         self._relay, self._running, self._send, self._hang_up = relay, running, send, hang_up
         self._slow_calls: set[asyncio.Task[None]] = set()
@@ -101,7 +112,18 @@ class RelayClient:
             self._send = self._outsider.show
 
     def send(self, message: bytes) -> None:
+        paused = self._attached and message.startswith(_PAUSED)
+        if paused and (self._browser.recorder.links_may_write or not _PAUSED_READ.search(message)):
+            spawn(self._show_paused(message))
+        else:
+            self._deliver(message)
+
+    def _deliver(self, message: bytes) -> None:
         self._running.scratch.deliver(message, self.root, self._send)
+
+    async def _show_paused(self, message: bytes) -> None:
+        await self._browser.recorder.shown_to_client(decode(message)["params"])
+        self._deliver(message)
 
     def leave(self, _exited: object = None) -> None:
         if self in self._relay.clients:
@@ -117,10 +139,35 @@ class RelayClient:
         try:
             if self in self._relay.clients:
                 self._dispatch(unwrap(message, Call, "params"))
-        except (ValueError, msgspec.DecodeError, RecursionError):
+        except _BROKEN:
             self.leave()
 
     def _dispatch(self, call: Call) -> None:
+        """In the order in which they came."""
+        if (
+            self._delayed is None
+            and actions.is_input(call.method)
+            and (delay_s := self._browser.recorder.replays.input_delay_s())
+        ):
+            self._delayed = deque()
+            asyncio.get_running_loop().call_later(delay_s, self._dispatch_delayed)
+        if self._delayed is None:
+            self._dispatch_now(call)
+        elif len(self._delayed) < MAX_CALLS_IN_FLIGHT:
+            self._delayed.append(call)
+        else:
+            raise ValueError("too many calls are waiting")
+
+    def _dispatch_delayed(self) -> None:
+        delayed, self._delayed = self._delayed, None
+        try:
+            for call in delayed or ():
+                if self in self._relay.clients:
+                    self._dispatch_now(call)
+        except _BROKEN:
+            self.leave()
+
+    def _dispatch_now(self, call: Call) -> None:
         if call.method.startswith("ProfileLease."):
             params = decode(bytes(call.params))  # here, so that unreadable ones disconnect the client
             self._in_background(partial(self._answer, partial(self._mark, params)), call)
@@ -130,9 +177,11 @@ class RelayClient:
         if self._relay.no_rewrites and self._could_rewrite(call):
             self._fail(call, InvalidInput(_REWRITE.format(method=call.method)))
             return
-        self._browser.note_command(call.method)
+        self._browser.note_command(call.method, self._running.pipe.target_of(self, call))
         if self._outsider and call.method in transfers.SETS_DOWNLOADS:
             self._in_background(partial(self._answer, self._outsider.set_downloads), call)
+        elif self._attached and call.method in actions.COOKIE_READS:
+            self._in_background(self._relay_cookie_read, call)
         elif call.method in _TAB_METHODS:
             self._in_background(self._relay_after_cookies, call)
         elif call.method == "Browser.close":
@@ -171,6 +220,17 @@ class RelayClient:
     async def _relay_after_cookies(self, call: Call) -> None:
         with contextlib.suppress(ProfileLeaseError):  # the next mark reports it
             await self._browser.save_cookies_of(self._running)
+        self._relay_late(call)
+
+    async def _relay_cookie_read(self, call: Call) -> None:
+        try:
+            await self._browser.recorder.cookies_asked_for()
+        except ProfileLeaseError as error:
+            self._fail(call, error)
+        else:
+            self._relay_late(call)
+
+    def _relay_late(self, call: Call) -> None:
         try:
             if self in self._relay.clients:
                 self._running.pipe.relay(self, call)
@@ -217,7 +277,7 @@ class Launcher(asyncio.Protocol):
         self._writer, _ = await loop.connect_write_pipe(
             asyncio.Protocol, os.fdopen(os.dup(write_fd), "wb", 0)
         )
-        self._client = await relay.admit(running, self._send, self.hang_up)
+        self._client = await relay.admit(running, self._send, self.hang_up, attached=False)
         await loop.connect_read_pipe(lambda: self, os.fdopen(os.dup(read_fd), "rb", 0))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

@@ -1,12 +1,37 @@
-"""What the worker has done in its browser, and whether it has done anything since its checkpoint."""
+"""What the worker has done in its browser: when, on which page, and whether anything since its checkpoint."""
 
+import asyncio
+import contextlib
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-from profilelease.core.writes import actions
+from profilelease.core.sites import same_site
+from profilelease.core.writes import actions, replays
 from profilelease.core.writes.duplicates import Moment
 from profilelease.host.clock import uptime_s
 
 PROMPT_S = 2.0  # a write that comes later than this after any action was the page's own idea
+DELAYED_SAVE_S = 3.0  # from the last key
+
+_WORKERS = ("service_worker", "shared_worker")  # they belong to no tab
+
+
+@dataclass
+class _Page:
+    url: str = ""
+    loader: str = ""
+    loads: int = 0  # of all tabs, when it was loaded
+    touched: bool = False  # input has reached it
+    typed_s: float = -math.inf  # and no write has followed
+    touched_before: bool = False  # input had reached the tab's last page
+    loaded_url: str = ""
+    url_before: str = ""
+
+    def is_alone_at(self, referer: str) -> bool:
+        """Is that this page's address, and not the last one's too?"""
+        return referer == self.url.partition("#")[0] != self.url_before
 
 
 class Activity:
@@ -15,30 +40,145 @@ class Activity:
         self.moment = Moment()
         self.has_window = False
         self.has_extensions = False
+        self.has_service_worker = False
         self._on_wake = on_wake
         self._at_checkpoint: Moment | None = None
-        self._acted_s = uptime_s()
+        self._at_load = Moment()
+        self._acted_s, self._input_s = uptime_s(), -math.inf
+        self._tabs: dict[str, _Page] = {}  # by target
+        self._workers: dict[str, str] = {}  # their URLs, by target
+        self._used: set[str] = set()
+        self._typing_followed = asyncio.Event()
 
     @property
     def idle(self) -> bool:
-        return self.moment == self._at_checkpoint and not self.has_window
+        since = self._at_checkpoint
+        return since is not None and self.moment.actions == since.actions and not self.has_window
 
     @property
     def unprompted(self) -> bool:
-        return uptime_s() - self._acted_s > PROMPT_S
+        return uptime_s() - self._acted_s > PROMPT_S and not self._save_due_s()
 
-    def command(self, method: str) -> None:
-        """Call this before the command is passed to the browser."""
-        if actions.is_action(method):
-            self.act(is_input=actions.is_input(method))
+    @property
+    def after_input(self) -> bool:
+        """Lately, and since the last load of a page."""
+        return self.moment.inputs > self._at_load.inputs and uptime_s() - self._input_s < replays.INPUT_S
+
+    @property
+    def after_action(self) -> bool:
+        return self.moment.actions > self._at_load.actions and not self.unprompted
+
+    @property
+    def web_tabs(self) -> list[str]:
+        return [tab for tab, page in self._tabs.items() if page.url.startswith("http")]
+
+    def command(self, method: str, target: str = "") -> None:
+        """Call this before the command is passed to the browser. `target` is that of its session."""
+        if not actions.is_action(method):
+            return
+        self.act(is_input=actions.is_input(method))
+        if target:
+            self._used.add(target)
+        if method in actions.NAVIGATIONS:  # for a client that does not ask to hear of loads
+            self._at_load = self.moment = self.moment._replace(loads=self.moment.loads + 1)
+        elif actions.is_input(method):
+            for page in self._pages_of(target):
+                page.touched = True
+                page.typed_s = uptime_s() if method in actions.TYPING else page.typed_s
 
     def act(self, *, is_input: bool = False) -> None:
         was_idle = self.idle
-        self.moment = Moment(self.moment.actions + 1, self.moment.inputs + is_input)
+        self.moment = Moment(self.moment.actions + 1, self.moment.inputs + is_input, self.moment.loads)
         self._acted_s = uptime_s()
+        self._input_s = self._acted_s if is_input else self._input_s
         if was_idle:
             self._on_wake()
 
     def checkpoint(self, asked_at: Moment) -> None:
         """It is stored. What the worker has done since it asked for it comes after it."""
         self._at_checkpoint = asked_at
+
+    def target_seen(self, info: dict[str, Any]) -> None:
+        if info["type"] == "page":
+            self._tabs.setdefault(info["targetId"], _Page()).url = info["url"]
+        elif info["type"] in _WORKERS and info["url"].startswith("http"):
+            self._workers[info["targetId"]] = info["url"]
+            self.has_service_worker |= info["type"] == "service_worker"
+
+    def target_gone(self, target: str) -> None:
+        self._tabs.pop(target, None)
+        self._workers.pop(target, None)
+        self._used.discard(target)
+        self._typing_followed.set()
+
+    def browser_gone(self) -> None:
+        for target in (*self._tabs, *self._workers, *self._used):
+            self.target_gone(target)
+
+    def navigated(self, frame: dict[str, Any]) -> None:
+        """Each client that listens is told of the same load."""
+        old = self._tabs.get(frame["id"])
+        if old and old.loader != frame["loaderId"]:
+            self._at_load = self.moment = self.moment._replace(loads=self.moment.loads + 1)
+            self._tabs[frame["id"]] = _Page(
+                frame["url"],
+                frame["loaderId"],
+                self.moment.loads,
+                touched_before=old.touched,
+                loaded_url=frame["url"],
+                url_before=old.loaded_url,
+            )
+            self._typing_followed.set()
+
+    def is_third_party(self, url: str, frame: str, origin: str) -> bool:
+        """An inner frame does not say which tab it is in, so for one of those every tab counts."""
+        if frame in self._workers:
+            sites = [self._workers[frame]]
+        else:  # a tab may have gone on to another site by now, but then `origin` is still its page's
+            sites = [page.url for page in self._pages_of(frame)] + [origin] * (frame in self._tabs)
+        sites = [each for each in sites if each.startswith("http")]
+        return bool(sites) and not any(same_site(url, each) for each in sites)
+
+    def is_touched(self, frame: str, referer: str) -> bool:
+        """Has input reached the page that sent this? A page that is left may write after the next has come."""
+        return any(
+            page.touched or (page.touched_before and not page.is_alone_at(referer))
+            for page in self._pages_of(frame)
+        )
+
+    def is_worker(self, frame: str) -> bool:
+        return frame in self._workers
+
+    def tab_of(self, frame: str) -> list[str]:
+        """The tabs that it may belong to."""
+        return [frame] if frame in self._tabs else list(self._tabs)
+
+    def loaded_at(self, frame: str) -> int:
+        return min((page.loads for page in self._pages_of(frame)), default=0)
+
+    def take_used(self) -> set[str]:
+        """The targets that the worker has acted on since this was last asked."""
+        used, self._used = self._used, set()
+        return used
+
+    def wrote(self, frame: str) -> None:
+        for page in self._pages_of(frame):
+            page.typed_s = -math.inf
+        self._typing_followed.set()
+
+    async def wait_for_delayed_saves(self) -> bool:
+        """After typing that no write or navigation has followed. False if there was none."""
+        due_s = self._save_due_s()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(due_s):
+                while self._save_due_s():
+                    self._typing_followed.clear()
+                    await self._typing_followed.wait()
+        return bool(due_s)
+
+    def _save_due_s(self) -> float:
+        typed_s = max((page.typed_s for page in self._tabs.values()), default=-math.inf)
+        return max(typed_s + DELAYED_SAVE_S - uptime_s(), 0.0)
+
+    def _pages_of(self, frame: str) -> list[_Page]:
+        return [self._tabs[tab] for tab in self.tab_of(frame)]

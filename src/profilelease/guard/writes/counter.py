@@ -72,8 +72,8 @@ class Counter:
     def make_up_for(self, digest: str) -> None:
         self._failed.pop(digest, None)
 
-    def forget_failures(self) -> None:
-        self._failed.clear()
+    def forget_failures(self, after: int = 0) -> None:
+        self._failed = {digest: failed for digest, failed in self._failed.items() if failed[0] <= after}
 
     def failure_after(self, failures: int) -> str:
         """The latest that stands, if it came after that many."""

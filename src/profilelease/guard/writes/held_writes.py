@@ -11,16 +11,22 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from profilelease.core import approving
+from profilelease.core import approving, progress
 from profilelease.core.denial import Denial
 from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
+from profilelease.core.sites import same_site
 from profilelease.core.writes import fields
-from profilelease.core.writes.approvals import MAX_UNANSWERED_IN_A_ROW, MAX_WAITING, Approval, ApprovalStatus
-from profilelease.core.writes.duplicates import Fingerprint, Moment
+from profilelease.core.writes.approvals import (
+    MAX_UNANSWERED_IN_A_ROW,
+    MAX_WAITING,
+    Approval,
+    ApprovalStatus,
+    listed,
+    may_change_the_order,
+)
+from profilelease.core.writes.duplicates import Attempt, Moment
 from profilelease.core.writes.fields import Field
-from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.refusals import Refusal
-from profilelease.core.writes.resubmissions import Submission
 from profilelease.fleet import approvals
 from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.cdp_pipe import Pipe
@@ -32,11 +38,13 @@ from profilelease.guard.writes import tabs
 from profilelease.guard.writes.counter import Counter
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
 from profilelease.guard.writes.paused_request import Paused, is_abandoned, refuse
+from profilelease.host.clock import uptime_s
 from profilelease.store import approvals as stored
 
 LOOK_EVERY_S = 0.4
 LOOKS_PER_PROBE = 3
 MAX_DENIALS = 100  # that the worker can read back
+MAX_SENT = 1000  # the latest writes that left, from which a question lists those to its site
 PAGE_WENT = "its page gave it up"
 
 _log = logging.getLogger(__name__)
@@ -47,14 +55,20 @@ class _Held:
     approval: Approval
     pipe: Pipe
     request_id: str
-    frame: str
+    attempt: Attempt
     site: Site
-    fingerprint: Fingerprint | None
-    moment: Moment
+    shown: list[Field]
+    loaded_at: int  # its page, by the count of loads
+    asked_at: Moment  # what its question takes into account
     is_work: bool  # not a beacon, nor sent while the worker was idle: the task is not whole without it
     asked: bool = False  # the store has it, or the commit is on its way
     seems_abandoned: bool = False
+    since_s: float | None = None  # when it was first asked about
     over: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def frame(self) -> str:
+        return self.attempt.submission.frame
 
 
 class HeldWrites:
@@ -68,27 +82,24 @@ class HeldWrites:
         self._holder, self._store_writer, self._gate = holder, store_writer, gate
         self._counter, self._open_writes = counter, open_writes
         self._held: dict[str, _Held] = {}  # by the approval's id
+        self._sent: deque[tuple[int, str, str]] = deque(maxlen=MAX_SENT)  # the count of loads, URL and label
         self._unanswered_in_a_row = 0
         self._asking = asyncio.Lock()  # in turn, so that each knows whether it repeats an earlier one
         self._follower: asyncio.Task[None] | None = None
 
     def hold(
-        self,
-        pipe: Pipe,
-        request_id: str,
-        seen: Paused,
-        write: Write,
-        fingerprint: Fingerprint | None,
-        moment: Moment,
-        *,
-        is_work: bool,
+        self, pipe: Pipe, request_id: str, seen: Paused, attempt: Attempt, *, loaded_at: int, is_work: bool
     ) -> Refusal | None:
-        if twin := self._twin(write, fingerprint):
+        write, moment = replace(attempt.write, replayable=None), attempt.submission.moment
+        if twin := self._twin(attempt):
             # A second click cancels the first one's navigation, so the later request takes the place.
             refuse(pipe, twin.request_id)
             self._counter.add(write, Refusal.DUPLICATE)
-            twin.request_id, twin.frame, twin.fingerprint = request_id, seen.frame, fingerprint
-            twin.moment, twin.is_work, twin.seems_abandoned = moment, twin.is_work or is_work, False
+            same_page = (twin.frame, twin.asked_at.loads) == (seen.frame, moment.loads)
+            twin.request_id, twin.attempt = request_id, attempt
+            twin.is_work, twin.seems_abandoned = twin.is_work or is_work, False
+            if not same_page:
+                self._ask_anew(twin, moment, "the worker sent it again from another page")
             return None
         if len(self._held) >= MAX_WAITING or self._unanswered_in_a_row >= MAX_UNANSWERED_IN_A_ROW:
             return Refusal.TOO_MANY_APPROVALS
@@ -96,12 +107,24 @@ class HeldWrites:
         whose = ascii((self._holder.name, task and task.named and task.id, write.method, write.operations))
         digest = self._holder.fleet.key.digest(whose.encode() + shown.likeness)
         approval = Approval(id=new_write_id(), write=write, digest=digest, incomplete=shown.incomplete)
-        held = _Held(approval, pipe, request_id, seen.frame, seen.site, fingerprint, moment, is_work)
-        self._held[approval.id] = held
-        self._unanswered_in_a_row += 1
-        spawn(self._ask(held, shown.fields))
-        self._follower = self._follower or spawn(self._follow())
+        self._begin(
+            _Held(approval, pipe, request_id, attempt, seen.site, shown.fields, loaded_at, moment, is_work)
+        )
         return None
+
+    def note_sent(self, attempt: Attempt, *, approved: bool = False) -> None:
+        """Another write is leaving. It may change what a held one buys, which its question must then say."""
+        write, frame, now = attempt.write, attempt.submission.frame, attempt.submission.moment
+        if not may_change_the_order(write):
+            return
+        for held in [held for held in self._held.values() if same_site(held.approval.write.url, write.url)]:
+            then = held.asked_at
+            moved_on = now.inputs > then.inputs or now.loads > then.loads or frame != held.frame
+            # A script that waits cannot be told from one that acts, and a page's noise must not put off the answer.
+            is_new = not approved and write.label not in self._sent_before(held)
+            if now.actions > then.actions and (moved_on or is_new):
+                self._ask_anew(held, now, f"the worker has since sent {write.label}")
+        self._sent.append((now.loads, write.url, write.label))
 
     @property
     def any_is_work(self) -> bool:
@@ -124,32 +147,59 @@ class HeldWrites:
         for held in [held for held in self._held.values() if held.frame == target]:
             self._withdraw(held, "its page was closed")
 
-    def _twin(self, write: Write, fingerprint: Fingerprint | None) -> _Held | None:
-        for held in self._held.values():
-            same = fingerprint and held.fingerprint and held.fingerprint.message == fingerprint.message
-            if same and held.approval.write.operations == write.operations:
-                return held
-        return None
+    def _twin(self, attempt: Attempt) -> _Held | None:
+        """Only the very request that a person is shown may leave in its name."""
+        twins = (
+            held for held in self._held.values() if held.attempt.fingerprint.is_identical(attempt.fingerprint)
+        )
+        return next(twins, None)
 
-    async def _ask(self, held: _Held, shown: list[Field]) -> None:
-        fleet, approval_id = self._holder.fleet, held.approval.id
+    def _sent_before(self, held: _Held) -> list[str]:
+        site = held.approval.write.url
+        return [label for loads, url, label in self._sent if loads >= held.loaded_at and same_site(site, url)]
+
+    def _begin(self, held: _Held) -> None:
+        self._held[held.approval.id] = held
+        self._unanswered_in_a_row += 1
+        spawn(self._ask(held, held.approval.id))
+        self._follower = self._follower or spawn(self._follow())
+
+    def _ask_anew(self, held: _Held, now: Moment, why: str) -> None:
+        """Under a new id, so that no answer to the old question counts, by whatever way it comes."""
+        if self._unanswered_in_a_row >= MAX_UNANSWERED_IN_A_ROW:
+            self._withdraw(held, why)
+            return
+        old, held.approval = held.approval, replace(held.approval, id=new_write_id())
+        del self._held[old.id]
+        if held.asked:
+            spawn(self._record_withdrawal(old.id, f"{why}, so it is asked anew as {held.approval.id}"))
+        held.asked, held.asked_at = False, now
+        self._begin(held)
+
+    async def _ask(self, held: _Held, approval_id: str) -> None:
+        fleet, within_s = self._holder.fleet, self._holder.lease.terms.approve_within_s
         try:
             image = await self.take_screenshot(held.pipe, held.frame) if self.take_screenshot else None
             async with self._asking:
-                repeats = await asyncio.to_thread(stored.repeat, fleet.store, held.approval.digest)
+                repeats = held.approval.repeats
+                if held.since_s is None:  # or it would be a repeat of its own earlier question
+                    repeats = await asyncio.to_thread(stored.repeat, fleet.store, held.approval.digest)
                 if approval_id not in self._held:
                     return
-                sealed, held.asked = approvals.seal(fleet, approvals.Contents(shown, image)), True
-                await self._store_writer.commit(
-                    approving.ask, replace(held.approval, repeats=repeats), sealed
+                held.approval = replace(
+                    held.approval, repeats=repeats, sent_before=listed(self._sent_before(held))
                 )
+                waited_s = 0.0 if held.since_s is None else uptime_s() - held.since_s
+                held.since_s, held.asked = held.since_s or uptime_s(), True
+                sealed = approvals.seal(fleet, approvals.Contents(held.shown, image))
+                await self._store_writer.commit(approving.ask, held.approval, sealed, waited_s)
         except Exception as error:  # whatever went wrong, it must not stay held with nobody asked
             if not isinstance(error, ProfileLeaseError):
                 _log.exception("an approval could not be asked for")
             self._withdraw(held, "nobody could be asked")
             return
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(held.over.wait(), self._holder.lease.terms.approve_within_s)
+            await asyncio.wait_for(held.over.wait(), within_s - waited_s)
         if approval_id in self._held:
             await self._store_writer.commit(approving.expire, approval_id)
 
@@ -185,15 +235,10 @@ class HeldWrites:
         else:
             self._end(held)
             self._counter.make_up_for(approval.digest)
-            self._open_writes.add(
-                held.pipe,
-                held.request_id,
-                replace(approval.write, id=approval.id),
-                held.site,
-                held.fingerprint,
-                Submission(held.frame, held.moment),
-                if_abandoned=partial(self._approved_in_vain, held, approval),
-            )
+            attempt = held.attempt._replace(write=replace(held.attempt.write, id=approval.id))
+            self.note_sent(attempt, approved=True)
+            in_vain = partial(self._approved_in_vain, held, approval)
+            self._open_writes.add(held.pipe, held.request_id, attempt, held.site, if_abandoned=in_vain)
 
     async def _probe(self, held: _Held) -> None:
         """It takes two in a row, because a second click may be just about to take its place."""
@@ -204,18 +249,18 @@ class HeldWrites:
             held.seems_abandoned = True
 
     def _withdraw(self, held: _Held, why: str) -> None:
-        async def record() -> None:
-            await self._store_writer.commit(approving.withdraw, held.approval.id, why)
-            for approval in await self._read(held.approval.id):
-                if approval.status is ApprovalStatus.APPROVED:
-                    await self._store_writer.commit(approving.void, approval, why)
-
         if held.approval.id in self._held:
             self._refuse(held, replace(held.approval, status=ApprovalStatus.WITHDRAWN, note=why))
             if held.asked:
-                spawn(record())
+                spawn(self._record_withdrawal(held.approval.id, why))
             else:
                 self._counter.count(held.approval.write, Refusal.WITHDRAWN)
+
+    async def _record_withdrawal(self, approval_id: str, why: str) -> None:
+        await self._store_writer.commit(approving.withdraw, approval_id, why)
+        for approval in await self._read(approval_id):
+            if approval.status is ApprovalStatus.APPROVED:
+                await self._store_writer.commit(approving.void, approval, why)
 
     def _approved_in_vain(self, held: _Held, approval: Approval) -> None:
         self._tell_worker(held, replace(approval, status=ApprovalStatus.WITHDRAWN, by=None, note=PAGE_WENT))
@@ -225,6 +270,8 @@ class HeldWrites:
         refuse(held.pipe, held.request_id)
         self._tell_worker(held, closed)
         self._end(held)
+        if held.attempt.write.replayable:
+            spawn(self._store_writer.commit_with_others(progress.unseen_by_page, held.attempt.write))
 
     def _tell_worker(self, held: _Held, closed: Approval) -> None:
         write = closed.write

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -12,10 +13,13 @@ from msgspec.structs import replace
 
 from profilelease.core import progress
 from profilelease.core.change import Change
-from profilelease.core.writes.duplicates import Fingerprint, Moment, Unanswered
-from profilelease.core.writes.ledger import Risk, Write
+from profilelease.core.writes import outcomes
+from profilelease.core.writes.duplicates import Attempt, Unanswered
+from profilelease.core.writes.ledger import Risk, Write, WriteOutcome
+from profilelease.core.writes.outcomes import SENDS_BODY_ON, OwnWrites
 from profilelease.core.writes.refusals import Refusal
-from profilelease.core.writes.resubmissions import SentForms, Submission
+from profilelease.core.writes.resubmissions import SentForms
+from profilelease.core.writes.rules import matches
 from profilelease.guard.cdp_pipe import CdpError, Pipe
 from profilelease.guard.gate.resends import Passage, Site
 from profilelease.guard.gate.server import Gate
@@ -37,29 +41,55 @@ MAX_WAIT_S = 20.0  # for a burst whose answers keep coming
 
 @dataclass
 class _Open:
-    write: Write
+    attempt: Attempt
     site: Site
-    fingerprint: Fingerprint | None
-    submission: Submission
     if_abandoned: Callable[[], None] | None = None  # only an approved write has it
+    ended: Write | None = None  # with its outcome
     queued: bool = False
     left: bool = False
-    outlived_task: bool = False
+    settled: bool = False  # its task is over, or its step is confirmed: no outcome changes anything now
     recorded_as_over: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def write(self) -> Write:
+        return self.attempt.write
+
+    @property
+    def recorded(self) -> bool:
+        """Before it leaves."""
+        return not (self.write.excuse or self.attempt.preflight)
 
 
 class OpenWrites:
-    def __init__(self, store_writer: StoreWriter, gate: Gate, counter: Counter) -> None:
+    def __init__(
+        self,
+        store_writer: StoreWriter,
+        gate: Gate,
+        counter: Counter,
+        *,
+        for_task: bool,
+        login_url: str | None,
+    ) -> None:
+        """Without a task nothing is ever called done, and a person may try again after an error."""
         self._store_writer, self._gate, self._counter = store_writer, gate, counter
+        self._for_task, self._login_url = for_task, login_url
         self._open: dict[str, _Open] = {}  # by Fetch's request id
         self._under_way: dict[str, Callable[[], None]] = {}  # what gives each one's turn back
         self._awaited: dict[asyncio.Event, None] = {}
-        self._unanswered = Unanswered()
+        # By the id of a request that was redirected: to which URL, and whether its body goes along.
+        self._redirected: OrderedDict[str, tuple[_Open, str, bool]] = OrderedDict()
+        self._unanswered = Unanswered(for_task=for_task)
+        self.own = OwnWrites()
+        self.answers = (
+            0  # how many have come to writes that a mark would wait for, and that the worker prompted
+        )
         self.sent_forms = SentForms()
         self._turns = asyncio.Semaphore(MAX_UNDER_WAY)
         self._turns_by_site: WeakValueDictionary[Site, asyncio.Semaphore] = WeakValueDictionary()
         self._prober: asyncio.Task[None] | None = None
-        self._unsent: dict[str, str | None] = {}  # by sensitive step; None once any write of it is answered
+        self._unsent: dict[
+            str, str | None
+        ] = {}  # by sensitive step; None once an own write of it is accepted
         self._pipe: Pipe | None = None
         self.withdraw_held: Callable[[str], None] = lambda why: None
 
@@ -71,70 +101,146 @@ class OpenWrites:
     @property
     def unanswered(self) -> list[str]:
         """Those that somebody waits for, as opposed to a page's own long polls."""
-        writes = (entry.write for entry in self._open.values())
+        writes = (entry.write for entry in self._open.values() if entry.recorded and not entry.ended)
         return [write.label for write in writes if write.needs_answer or not write.unprompted]
 
-    def refusal(self, write: Write, fingerprint: Fingerprint | None, moment: Moment) -> Refusal | None:
-        if fingerprint and self._unanswered.is_duplicate(write, fingerprint, moment):
+    @property
+    def awaits_any(self) -> bool:
+        return bool(self._awaited)
+
+    @property
+    def only_preflights(self) -> bool:
+        """Is that all there is to wait for? Their writes are still to come."""
+        awaited = [entry for entry in self._open.values() if entry.recorded_as_over in self._awaited]
+        return bool(awaited) and all(entry.attempt.preflight for entry in awaited)
+
+    def refusal(self, attempt: Attempt) -> Refusal | None:
+        if self._is_once_only(attempt.write) and self._unanswered.is_duplicate(attempt):
             return Refusal.DUPLICATE
-        return Refusal.OVERLOAD if len(self._open) >= MAX_WRITES or self._unanswered.full else None
+        full = len(self._open) >= MAX_WRITES or self._unanswered.full or self.own.full
+        return Refusal.OVERLOAD if full else None
 
     def add(
         self,
         pipe: Pipe,
         request_id: str,
-        write: Write,
+        attempt: Attempt,
         site: Site,
-        fingerprint: Fingerprint | None,
-        submission: Submission,
+        *,
+        awaited: bool = True,
         if_abandoned: Callable[[], None] | None = None,
     ) -> None:
-        """`if_abandoned` is for an approved write. That has waited so long that its page may have given it up."""
+        """A write that is excused, or a preflight, is only followed, to learn whether the task's work arrived.
+
+        `if_abandoned` is for an approved write. That has waited so long that its page may have given it up.
+        """
         self._pipe = pipe
-        self._open[request_id] = entry = _Open(
-            replace(write, id=write.id or new_write_id()), site, fingerprint, submission, if_abandoned
-        )
+        attempt = attempt._replace(write=replace(attempt.write, id=attempt.write.id or new_write_id()))
+        self._open[request_id] = entry = _Open(attempt, site, if_abandoned)
+        if entry.recorded:
+            self._unanswered.add(attempt)
+        if awaited:
+            self._awaited[entry.recorded_as_over] = None
+        if self._for_task:
+            self.own.sent(attempt)
+        if not entry.recorded:
+            self._under_way[request_id] = lambda: None
+            self._let_go(pipe, request_id, entry)
+        else:
+            spawn(self._send(pipe, request_id, entry))
+
+    def sent_on(self, redirected: str, url: str) -> Attempt | None:
+        """The write that a 307 or 308 has made a new request of. That one counts in its place."""
+        if entry := self._take_redirected(redirected, url, with_body=True):
+            self.own.forget(entry.write.id)
+        return entry.attempt if entry else None
+
+    def follow_redirect(self, pipe: Pipe, request_id: str, redirected: str, url: str) -> bool:
+        """Let a read go that an own write has led to, and see whether it leads on to the login page."""
+        if (earlier := self._take_redirected(redirected, url, with_body=False)) is None:
+            return False
+        entry = _Open(earlier.attempt, earlier.site, ended=earlier.ended, settled=earlier.settled, left=True)
+        self._open[request_id], self._under_way[request_id] = entry, lambda: None
         self._awaited[entry.recorded_as_over] = None
-        if fingerprint:
-            self._unanswered.add(entry.write, fingerprint, submission.moment)
-        spawn(self._send(pipe, request_id, entry))
+        release(pipe, request_id, see_answer=True)
+        self._prober = self._prober or spawn(self._notice_abandoned(pipe))
+        return True
+
+    def _take_redirected(self, redirected: str, url: str, *, with_body: bool) -> _Open | None:
+        """Where a script's request is sent on to another origin, the browser does not say which it was."""
+        for request_id, (entry, to, keeps_body) in self._redirected.items():
+            if keeps_body == with_body and (request_id == redirected if redirected else to == url):
+                del self._redirected[request_id]
+                return entry
+        return None
 
     def close(
         self,
         request_id: str,
         status: int | None = None,
         *,
+        redirect: str | None = None,
         failed: bool = False,
+        allowed: bool = False,
         abandoned_while_paused: bool = False,
     ) -> None:
-        """With neither a status nor `failed`, the browser has said nothing about it."""
+        """With neither a status nor `failed`, the browser has said nothing about it. `allowed` is for a preflight."""
         if (entry := self._open.pop(request_id, None)) is None:
-            return None
+            return
         if (give_back := self._under_way.pop(request_id, None)) is None:
-            return self._stop_awaiting(entry)  # it was never recorded, and never left
+            self._never_left(entry)
+            return
         give_back()
-        if entry.outlived_task:
-            self._gate.close_write(entry.write.id)
-            spawn(self._store_writer.commit_with_others(progress.answer, entry.write.id, status))
-            return None
-        if failed and status is None and len(self._open) >= CROWD:
+        self.answers += (
+            status is not None and entry.recorded_as_over in self._awaited and not entry.write.unprompted
+        )
+        if failed and len(self._open) >= CROWD and not entry.settled:
             self._counter.fail(
                 f"{entry.write.label} failed, because its page sent too many requests at once."
             )
-        recording = (
-            self._record_never_sent(entry.write)
-            if abandoned_while_paused
-            else self._record_end(entry, status, failed=failed)
-        )
+        passage = self._gate.close_write(entry.write.id)
+        at_login = bool(redirect and self._login_url and matches(self._login_url, redirect))
+        if abandoned_while_paused or (failed and passage is Passage.NOT_SENT):
+            outcome = WriteOutcome.NEVER_SENT
+        else:
+            outcome = outcomes.of_answer(status, ends_at_login=at_login)
+        if entry.attempt.preflight:
+            commits, redirect = self._note_preflight(entry, status, allowed=allowed, failed=failed), None
+        elif entry.ended is None:
+            entry.ended = replace(
+                entry.write,
+                status=status,
+                outcome=outcome,
+                failed=failed,
+                cut=failed and passage is Passage.CUT,
+            )
+            commits = self._note_outcome(entry, entry.ended, abandoned=abandoned_while_paused)
+        elif redirect and status not in SENDS_BODY_ON and outcome is not entry.ended.outcome:  # a later hop
+            entry.ended = replace(entry.ended, outcome=outcome)
+            self.own.sent(entry.attempt)
+            commits = self._note_outcome(entry, entry.ended)
+        elif status is None and entry.write.replayable:  # its sender takes the write itself for failed
+            commits = [self._store_writer.commit_with_others(progress.unseen_by_page, entry.write)]
+        else:
+            commits = []
+        in_outbox = entry.write.replayable and entry.write.replayable.beside_worker
+        if (
+            redirect
+            and entry.write.own
+            and self._for_task
+            and (self._login_url or in_outbox or status in SENDS_BODY_ON)
+        ):
+            self._redirected[request_id] = (entry, redirect.partition("#")[0], status in SENDS_BODY_ON)
+            if len(self._redirected) > MAX_UNDER_WAY:  # a script need not follow a redirect
+                self._redirected.popitem(last=False)
 
         async def record() -> None:
             try:
-                await recording
+                await asyncio.gather(*commits)
             finally:
                 self._stop_awaiting(entry)
 
         spawn(record())
-        return None
 
     async def wait(self) -> bool:
         """Wait briefly for the answers, once for each write. True if some came, and none is late."""
@@ -153,10 +259,8 @@ class OpenWrites:
         """They have had no turn or no approval, and the work that sent them is about to be called finished."""
         self.withdraw_held(why)
         for request_id in [each for each, entry in self._open.items() if entry.queued]:
-            entry = self._open.pop(request_id)
-            self._unanswered.forget(entry.write.id)
-            self._stop_awaiting(entry)
-            self._counter.add(replace(entry.write, id=""), Refusal.OVERLOAD)
+            self._never_left(entry := self._open.pop(request_id))
+            self._counter.add(replace(entry.write, id="", replayable=None), Refusal.OVERLOAD)
             if self._pipe:
                 refuse(self._pipe, request_id)
 
@@ -164,7 +268,7 @@ class OpenWrites:
         self._unsent = dict.fromkeys(write.steps, why) | self._unsent
 
     def take_unsent(self, step: str) -> str | None:
-        """Why the step had no effect, if what looks like its effect could not leave and nothing else was answered."""
+        """Why the step had no effect, if what looks like its effect was refused and nothing else was accepted."""
         return self._unsent.pop(step, None)
 
     def word_given(self, change: Change) -> None:
@@ -175,8 +279,21 @@ class OpenWrites:
     def begin_task(self) -> None:
         """What is still open was excused by its own task's end, and has no bearing on this one."""
         for entry in self._open.values():
-            entry.outlived_task = True
-        self._awaited, self._unanswered, self._unsent = {}, Unanswered(), {}
+            entry.settled = True
+        self._awaited, self._unanswered, self._unsent, self.own = (
+            {},
+            Unanswered(for_task=True),
+            {},
+            OwnWrites(),
+        )
+        self._redirected.clear()
+
+    def confirm(self, step: str) -> None:
+        """The worker has seen the step's effect, so nobody waits for what it has sent."""
+        for entry in self._open.values():
+            if step in entry.write.steps:
+                entry.settled = True
+                self._awaited.pop(entry.recorded_as_over, None)
 
     def browser_gone(self) -> None:
         self.refuse_waiting("its browser was closed")
@@ -204,43 +321,83 @@ class OpenWrites:
             await self._store_writer.commit_with_others(progress.request, write)
             entry.left = self._open.get(request_id) is entry  # else its browser went meanwhile
         finally:
-            if entry.left:
-                protect = write.risk is Risk.SENSITIVE or entry.if_abandoned is not None
-                self._gate.open_write(write.id, *entry.site, protect=protect, method=write.method)
-                if entry.if_abandoned is None:
-                    release(pipe, request_id, see_answer=True)
-                elif not await release_if_wanted(pipe, request_id):
+            if not entry.left:
+                refuse(pipe, request_id)
+            elif entry.if_abandoned is None:
+                self._let_go(pipe, request_id, entry)
+            else:
+                self._open_at_gate(pipe, entry)
+                if not await release_if_wanted(pipe, request_id):
                     entry.if_abandoned()
                     self.close(request_id, abandoned_while_paused=True)
-                self._prober = self._prober or spawn(self._notice_abandoned(pipe))
-            else:
-                refuse(pipe, request_id)
         return None
 
-    def _record_end(self, entry: _Open, status: int | None, *, failed: bool) -> Awaitable[None]:
-        write, commit = entry.write, self._store_writer.commit_with_others
-        passage = self._gate.close_write(write.id)
-        never_sent = status is None and failed and passage is Passage.NOT_SENT
-        if write.form and write.risk is Risk.SENSITIVE and entry.fingerprint and not never_sent:
-            self.sent_forms.add(entry.fingerprint, entry.submission)
-        if status is not None:
-            self._unanswered.answered(write.id)
-            self._unsent.update(dict.fromkeys(write.steps if write.own_risk is not Risk.HARMLESS else ()))
-        elif failed and passage is Passage.CUT:
-            return commit(progress.cut, write)
-        elif never_sent:
-            self._unanswered.forget(write.id)
-            why = f"{write.label} was never sent, because its site could not be reached."
-            if write.needs_answer:
-                self._counter.warn(why)
-                self.note_unsent(write, why)
-            return commit(progress.never_sent, write.id)
-        return commit(progress.answer, write.id, status)
+    def _is_once_only(self, write: Write) -> bool:
+        return write.risk is Risk.SENSITIVE or (write.weighty and self._for_task and not write.excuse)
 
-    def _record_never_sent(self, write: Write) -> Awaitable[None]:
-        self._gate.close_write(write.id)
-        self._unanswered.forget(write.id)
-        return self._store_writer.commit_with_others(progress.never_sent, write.id)
+    def _let_go(self, pipe: Pipe, request_id: str, entry: _Open) -> None:
+        self._open_at_gate(pipe, entry)
+        release(pipe, request_id, see_answer=True)
+
+    def _open_at_gate(self, pipe: Pipe, entry: _Open) -> None:
+        write, entry.left = entry.write, True
+        protect = self._is_once_only(write) or entry.if_abandoned is not None
+        if not entry.attempt.preflight:
+            self._gate.open_write(write.id, *entry.site, protect=protect, method=write.method)
+        self._prober = self._prober or spawn(self._notice_abandoned(pipe))
+
+    def _note_outcome(self, entry: _Open, write: Write, *, abandoned: bool = False) -> list[Awaitable[None]]:
+        """Returns its commits. They are made together, in that order."""
+        commit, outcome = self._store_writer.commit_with_others, write.outcome
+        if write.form and write.risk is Risk.SENSITIVE and outcome is not WriteOutcome.NEVER_SENT:
+            self.sent_forms.add(entry.attempt.fingerprint, entry.attempt.submission)
+        if outcome is WriteOutcome.NEVER_SENT:
+            self._unanswered.forget(write.id)
+        elif outcome is WriteOutcome.UNKNOWN:
+            self._unanswered.ended_unknown(write)
+        else:
+            self._unanswered.answered(write.id)
+        if outcome is WriteOutcome.ACCEPTED and write.own:
+            self._unsent.update(dict.fromkeys(write.steps))
+        if outcome is WriteOutcome.NEVER_SENT and write.weighty and not abandoned:
+            self._counter.warn(f"{write.label} {outcomes.in_words(outcome, None)}.")
+        if entry.settled or abandoned:  # the worker hears of an approved write that its page gave up
+            self.own.forget(write.id)
+        made_up_for = self.own.ended(write)
+        for write_id in made_up_for:
+            self._unanswered.forget(write_id)
+        if write.excuse:
+            return []
+        first: list[Awaitable[None]] = [commit(progress.made_up_for, made_up_for)] if made_up_for else []
+        if outcome is WriteOutcome.NEVER_SENT:
+            return [*first, commit(progress.never_sent, write.id, write.status)]
+        if write.cut and not entry.settled and write.id not in made_up_for:
+            return [*first, commit(progress.cut, write)]
+        return [*first, commit(progress.answer, write.id, write.status, outcome)]
+
+    def _note_preflight(
+        self, entry: _Open, status: int | None, *, allowed: bool, failed: bool
+    ) -> list[Awaitable[None]]:
+        write, commit = entry.write, self._store_writer.commit_with_others
+        if allowed:
+            self.own.ended(replace(write, outcome=WriteOutcome.ACCEPTED))
+            return []
+        if status is None and not failed:  # its page has given it up
+            self.own.forget(write.id)
+            return []
+        recording: list[Awaitable[None]] = (
+            [] if write.excuse or entry.settled else [commit(progress.request, write)]
+        )
+        return [
+            *recording,
+            *self._note_outcome(entry, replace(write, status=status, outcome=WriteOutcome.NEVER_SENT)),
+        ]
+
+    def _never_left(self, entry: _Open) -> None:
+        """Nor was it recorded."""
+        self._unanswered.forget(entry.write.id)
+        self.own.forget(entry.write.id)
+        self._stop_awaiting(entry)
 
     def _stop_awaiting(self, entry: _Open) -> None:
         self._awaited.pop(entry.recorded_as_over, None)

@@ -1,8 +1,9 @@
 """A request that the browser has paused, read from its `Fetch.requestPaused` event, and its fates."""
 
 import base64
+import contextlib
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from profilelease.core.writes import operations
 from profilelease.core.writes.duplicates import Fingerprint, fingerprint_of
@@ -16,6 +17,7 @@ class Paused(NamedTuple):
     headers: dict[str, str]  # by their names in lower case
     body: Body
     frame: str = ""  # a tab's main frame has the id of its target
+    redirected: str = ""  # the id of the request that was sent on as this one
 
     @property
     def from_extension(self) -> bool:
@@ -26,13 +28,25 @@ class Paused(NamedTuple):
         parts = urlsplit(self.request.url)
         return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
 
-    def fingerprint(self) -> Fingerprint | None:
+    @property
+    def sender(self) -> tuple[str, str]:
+        return self.headers.get("origin", ""), self.headers.get("referer", "")
+
+    def fingerprint(self) -> Fingerprint:
         return fingerprint_of(self.request, self.headers, self.body)
 
 
 def is_answer(event: dict[str, Any]) -> bool:
     """A recorded write is paused a second time, when it is answered or has failed."""
     return "responseStatusCode" in event or "responseErrorReason" in event
+
+
+def redirect_of(answer: dict[str, Any]) -> str | None:
+    """The URL that an answer sends the browser on to."""
+    if 300 <= answer.get("responseStatusCode", 0) < 400 and (location := _header(answer, "location")):
+        with contextlib.suppress(ValueError):
+            return urljoin(str(answer["request"]["url"]), location)
+    return None
 
 
 def read_paused(event: dict[str, Any]) -> Paused:
@@ -47,7 +61,30 @@ def read_paused(event: dict[str, Any]) -> Paused:
     content = operations.read(url, headers, body)
     form = kind == "Document" and method not in READS
     request = Request(method, url, content, form=form, beacon=kind == "Ping")
-    return Paused(request, headers, body, event.get("frameId", ""))
+    return Paused(request, headers, body, event.get("frameId", ""), event.get("redirectedRequestId", ""))
+
+
+def announced_write(event: dict[str, Any]) -> Paused | None:
+    """What a CORS preflight asks leave for. If it fails, the browser never shows that write."""
+    headers = {name.lower(): value for name, value in event["request"]["headers"].items()}
+    if (method := headers.get("access-control-request-method", "GET")) in READS:
+        return None
+    names = headers.get("access-control-request-headers", "").lower().replace(",", " ").split()
+    request = event["request"] | {"method": method, "headers": dict.fromkeys(names, "") | headers}
+    return read_paused(event | {"request": request})
+
+
+def allows_origin(answer: dict[str, Any]) -> bool:
+    """Of a preflight."""
+    return 200 <= answer.get("responseStatusCode", 0) < 300 and bool(
+        _header(answer, "access-control-allow-origin")
+    )
+
+
+def _header(answer: dict[str, Any], name: str) -> str | None:
+    return next(
+        (each["value"] for each in answer.get("responseHeaders", ()) if each["name"].lower() == name), None
+    )
 
 
 def release(pipe: Pipe, request_id: str, *, see_answer: bool = False) -> None:
@@ -78,6 +115,18 @@ async def _is_known(pipe: Pipe, method: str, params: dict[str, Any]) -> bool:
 def refuse(pipe: Pipe, request_id: str) -> None:
     # After any other reason the browser shows an error page, and reloading that submits the form again.
     pipe.notify("Fetch.failRequest", {"requestId": request_id, "errorReason": "Aborted"})
+
+
+def refuse_for_good(pipe: Pipe, request_id: str, origin: str) -> None:
+    """For a replay. An outbox keeps a request that fails, and gives up one that is answered."""
+    readable = (
+        {"Access-Control-Allow-Origin": origin, "Access-Control-Allow-Credentials": "true"} if origin else {}
+    )
+    headers = [{"name": name, "value": value} for name, value in readable.items()]
+    pipe.notify(
+        "Fetch.fulfillRequest",
+        {"requestId": request_id, "responseCode": 409, "responseHeaders": headers, "body": ""},
+    )
 
 
 def refuse_with_error_page(pipe: Pipe, request_id: str) -> None:

@@ -3,21 +3,21 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from profilelease.core import progress
 from profilelease.core.errors import Busy, NeedsReview, ProfileLeaseError
-from profilelease.core.records import StoredCheckpoint
-from profilelease.core.writes import approvals, classes, refusals, resubmissions
+from profilelease.core.records import Purpose, StoredCheckpoint
+from profilelease.core.writes import approvals, classes, ledger, refusals, resubmissions
 from profilelease.core.writes.classes import Circumstances
-from profilelease.core.writes.duplicates import Moment
+from profilelease.core.writes.duplicates import Attempt, Moment, Submission
 from profilelease.core.writes.ledger import Excuse, Risk, Step, Write
 from profilelease.core.writes.refusals import Refusal
+from profilelease.core.writes.replays import Prompt
 from profilelease.core.writes.requests import READS, UNWATCHED, Request, redact
-from profilelease.core.writes.resubmissions import Submission
 from profilelease.core.writes.rules import Rule
 from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.cdp_pipe import CdpError, Pipe
@@ -31,18 +31,30 @@ from profilelease.guard.writes.held_writes import HeldWrites
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
 from profilelease.guard.writes.paused_request import (
     Paused,
+    allows_origin,
+    announced_write,
     is_answer,
     read_paused,
+    redirect_of,
     refuse,
+    refuse_for_good,
     refuse_with_error_page,
     release,
 )
 from profilelease.guard.writes.repeatable_steps import Caller, RepeatableSteps
+from profilelease.guard.writes.replay_watch import ReplayWatch
 
 LATE_WRITE_S = 0.5  # a sensitive step that has sent nothing waits this long for its write
 
 _log = logging.getLogger(__name__)
 _KINDS_THAT_WRITE = ("Document", "XHR", "Fetch", "Ping", "Other")
+# In place of the host, for traffic that does not pass the gate.
+_COOKIE_READ = "a client read the cookies, as Playwright's context.request does"
+_ROUTED_WRITE = "a client was shown a write, which Playwright's route.fetch may send"
+_NO_COOKIE_READ = (
+    "Reading all cookies is refused, because a client could then send what the guard cannot see, and {why}. "
+    "Send the request from the page, with page.evaluate and fetch."
+)
 
 
 class Recorder:
@@ -53,13 +65,27 @@ class Recorder:
     ) -> None:
         self._holder, self._store_writer, self._gate = holder, store_writer, gate
         self._counter, self._rules = counter, rules
-        self.repeatable_steps = RepeatableSteps(gate.forget_unwatched)
-        self.activity = Activity(gate.forget_unwatched)
-        self._failures_before: dict[str, int] = {}  # as each running step began
+        self.repeatable_steps = RepeatableSteps(self._forget_unwatched)
+        self.activity = Activity(self._forget_unwatched)
+        self.replays = ReplayWatch(holder, self.activity)
+        self.blinded_by: Write | None = None  # a write that was refused while the task verified
+        self._began: dict[
+            str, tuple[int, int]
+        ] = {}  # by running step: the failures so far, and the own writes' time
+        self._unseen: dict[
+            str, asyncio.Task[None]
+        ] = {}  # the records of traffic that avoids the gate, by its sign
+        self._leaving = False
         self._link_rules = [rule for rule in rules if rule.method in READS]
         self._first: asyncio.Task[Any] | None = None
         self._reached_network = False
-        self.open_writes = OpenWrites(store_writer, gate, counter)
+        self.open_writes = OpenWrites(
+            store_writer,
+            gate,
+            counter,
+            for_task=holder.lease.purpose is Purpose.TASK,
+            login_url=holder.profile.options.login_url,
+        )
         self.held_writes = HeldWrites(holder, store_writer, gate, counter, self.open_writes)
         self.open_writes.withdraw_held = self.held_writes.withdraw_all
         self._approve = holder.lease.terms.approve
@@ -84,12 +110,19 @@ class Recorder:
         request_id, url = event["requestId"], event["request"]["url"]
         if is_answer(event):
             release(pipe, request_id)
-            return self.open_writes.close(request_id, event.get("responseStatusCode"), failed=True)
+            status, allowed = event.get("responseStatusCode"), allows_origin(event)
+            return self.open_writes.close(
+                request_id, status, redirect=redirect_of(event), failed=status is None, allowed=allowed
+            )
         if not url.startswith("http"):
             return release(pipe, request_id)
         seen = read_paused(event) if self._link_rules or event["request"]["method"] not in READS else None
         if seen and classes.is_write(seen.request, self._link_rules):
             return self._judge_in_turn(pipe, request_id, seen)
+        if event["request"]["method"] == "OPTIONS" and self._follow_preflight(pipe, request_id, event):
+            return None
+        if self.open_writes.follow_redirect(pipe, request_id, event.get("redirectedRequestId", ""), url):
+            return None
         return self._let_go(pipe, request_id, url)
 
     async def unwatched(self, host: str, port: int, websocket: bool) -> None:
@@ -97,17 +130,54 @@ class Recorder:
         request = Request(UNWATCHED, f"{host}:{port}", websocket=websocket)
         if not websocket:
             self.activity.act()  # the site may answer it through the page
-        async with self._turn:
-            write = self._describe(request, may_be_extension=self.activity.has_extensions)
+        write = await self._describe_unwatched(request)
         if refusal := self._refusal(request, write):
-            self._counter.add(write, refusal)
+            self._count_refusal(write, refusal)
             raise ProfileLeaseError(refusals.message(write, refusal))
+        await self._record_unwatched(write)
+
+    async def cookies_asked_for(self) -> None:
+        """By a client whose own requests avoid the gate. Raises if it may not have them."""
+        request = Request(UNWATCHED, _COOKIE_READ)
+        self.activity.act()
+        write = await self._describe_unwatched(request)
+        if refusal := self._refusal(request, write):
+            self._counter.count(write, refusal)  # some tools ask by themselves, so this fails no task
+            self._note_blinding(write)
+            raise ProfileLeaseError(_NO_COOKIE_READ.format(why=refusals.REFUSALS[refusal].why))
+        await self._record_unseen(write)
+
+    async def shown_to_client(self, event: dict[str, Any]) -> None:
+        """A client that has paused a request may send it by itself, so that neither we nor the gate see it."""
+        request = read_paused(event).request
+        if classes.is_write(request, self._link_rules) and not refusals.only_reads(request, self._rules):
+            await self._record_unseen(await self._describe_unwatched(Request(UNWATCHED, _ROUTED_WRITE)))
+
+    @property
+    def links_may_write(self) -> bool:
+        return bool(self._link_rules)
+
+    async def _describe_unwatched(self, request: Request) -> Write:
+        async with self._turn:
+            return self._describe(request, self._circumstances(may_be_extension=self.activity.has_extensions))
+
+    async def _record_unseen(self, write: Write) -> None:
+        """Once after each mark, as the gate does for each host."""
+        if write.url not in self._unseen:
+            self._unseen[write.url] = spawn(self._record_unwatched(write))
+        await asyncio.shield(self._unseen[write.url])
+
+    async def _record_unwatched(self, write: Write) -> None:
         await self._reach(None)
         if write.excuse:
             return self._counter.add(write)
         self._acted.set()
         await self._store_writer.commit(progress.request, replace(write, id=new_write_id()))
         return None
+
+    def _forget_unwatched(self) -> None:
+        self._gate.forget_unwatched()
+        self._unseen.clear()
 
     @property
     def moment(self) -> Moment:
@@ -121,9 +191,9 @@ class Recorder:
             )
         if self._approve:
             self.held_writes.withdraw_all("a checkpoint came first", only_work=True)
-        if missing := self._counter.last_failure:  # a task that resumed from here would never send it
+        if missing := self.why_unfinished():  # a task that resumed from here would never send it
             raise ProfileLeaseError(f"The checkpoint '{checkpoint.name}' is not set. {missing}")
-        self._gate.forget_unwatched()
+        self._forget_unwatched()
         async with self._turn:
             self.open_writes.word_given(await self._store_writer.commit(progress.checkpoint, checkpoint))
             self.activity.checkpoint(asked_at)
@@ -135,12 +205,32 @@ class Recorder:
             await asyncio.sleep(0)  # a write that was just judged takes its place before the task's end
             self.open_writes.refuse_waiting()
             await self._counter.flush()
-            self._gate.forget_unwatched()
+            self._forget_unwatched()
             yield
+
+    @contextlib.contextmanager
+    def pages_leaving(self) -> Iterator[None]:
+        """What pages send meanwhile is recorded. It needs no answer, and nobody is asked about it."""
+        self._leaving = True
+        try:
+            yield
+        finally:
+            self._leaving = False
+
+    @property
+    def may_end_well(self) -> bool:
+        task = self._holder.task
+        return not (
+            self._holder.doubt or (task and (self.why_unfinished() or not ledger.is_whole(task.ledger)))
+        )
+
+    def why_unfinished(self) -> str:
+        """Why the task's work so far cannot be whole, apart from what its ledger doubts. Empty if it can."""
+        return self._counter.last_failure or self.open_writes.own.why_unfinished()
 
     def begin_task(self, asked_at: Moment) -> None:
         """Forget all that was kept for the last task. The next begins as if from a checkpoint."""
-        self._failures_before.clear()
+        self._began.clear()
         self.repeatable_steps.end_all()
         self.open_writes.begin_task()
         self.held_writes.begin_task()
@@ -151,15 +241,17 @@ class Recorder:
         if step.sensitive:
             self._acted.clear()
         await self._store_writer.commit(progress.begin_step, step)
-        self._failures_before.setdefault(step.name, self._counter.failures)
+        self._began.setdefault(step.name, (self._counter.failures, self.open_writes.own.now()))
         if step.sensitive:
-            self._gate.forget_unwatched()  # what was excused before the step may not be inside it
+            self._forget_unwatched()  # what was excused before the step may not be inside it
         if step.repeatable:
             self.repeatable_steps.begin(step.name, caller)
 
-    async def end_step(self, name: str, ok: bool, first: Awaitable[None]) -> None:
-        """`first` must be done before the end is recorded."""
-        counter, task = self._counter, self._holder.task
+    async def end_step(
+        self, name: str, ok: bool, first: Awaitable[None], *, confirmed: bool | None = None
+    ) -> None:
+        """`first` must be done before the end is recorded. `confirmed` says what a look at the site has shown."""
+        task = self._holder.task
         sensitive = bool(task and Step(name, sensitive=True) in task.ledger.running)
         try:
             await first
@@ -167,11 +259,9 @@ class Recorder:
                 self.open_writes.refuse_waiting()
             else:
                 self.held_writes.withdraw_all("its step ended first", only_work=True)
-            refused = counter.failure_after(self._failures_before.pop(name, counter.failures))
-            unsent = self.open_writes.take_unsent(name)
-            missing = refused or unsent
+            missing = self._what_step_lacks(name, sensitive=sensitive, confirmed=confirmed)
             self.open_writes.word_given(
-                await self._store_writer.commit(progress.end_step, name, ok and not missing)
+                await self._store_writer.commit(progress.end_step, name, ok and not missing, bool(confirmed))
             )
         finally:  # the worker has left the step, whether or not that could be recorded
             self.repeatable_steps.end(name)
@@ -179,6 +269,20 @@ class Recorder:
             raise NeedsReview(f"The sensitive step '{name}' is not finished. {missing}")
         if ok and missing:
             raise ProfileLeaseError(f"The step '{name}' is not finished. {missing}")
+
+    def _what_step_lacks(self, name: str, *, sensitive: bool, confirmed: bool | None) -> str:
+        counter, own = self._counter, self.open_writes.own
+        failures, since = self._began.pop(name, (counter.failures, own.now()))
+        unsent = self.open_writes.take_unsent(name)
+        failed = own.why_unfinished(sensitive_step=name if sensitive else None, since=since)
+        missing = counter.failure_after(failures) or failed or unsent or ""
+        if sensitive:
+            own.step_ended(name)
+        if confirmed:
+            counter.forget_failures(after=failures)
+            self.open_writes.confirm(name)
+            return ""
+        return missing if confirmed is None else f"The site does not show its effect. {missing}".strip()
 
     async def wait_for_first_write(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -188,13 +292,18 @@ class Recorder:
 
     def _judge_in_turn(self, pipe: Pipe, request_id: str, seen: Paused) -> None:
         earlier = self.open_writes.sent_forms.find(seen.fingerprint()) if seen.request.form else None
+        # Input in a window is no CDP call, so only its pages can say whether a person has just clicked.
+        holder = self._holder
+        in_window = self.activity.has_window and holder.lease.purpose is Purpose.VISIT
+        ask_pages = in_window and not seen.request.form and bool(holder.in_doubt or holder.profile.replayable)
 
         async def later() -> None:
+            by_hand = ask_pages and await tabs.is_being_used(pipe, self.activity.tab_of(seen.frame))
             async with self._turn:
                 if not (earlier and await self._refuse_resubmission(pipe, request_id, seen, earlier)):
-                    self._judge(pipe, request_id, seen)
+                    self._judge(pipe, request_id, seen, by_hand=by_hand)
 
-        if earlier or self._turn.locked():
+        if earlier or ask_pages or self._turn.locked():
             spawn(later())
         else:
             self._judge(pipe, request_id, seen)
@@ -206,11 +315,11 @@ class Recorder:
         refusal, navigation = Refusal.RESUBMISSION, None
         try:
             navigation = await tabs.navigation_type(pipe, seen.frame)
-            if not resubmissions.is_resubmission(earlier, Submission(seen.frame, self.moment), navigation):
+            if not resubmissions.is_resubmission(earlier, self._submission(seen), navigation):
                 return False
         except CdpError:
             refusal = Refusal.UNREADABLE
-        write = classes.describe(*approvals.unexcused(seen.request, self._circumstances()))
+        write = classes.describe(*approvals.unexcused(seen.request, self._circumstances(seen)))
         message = refusals.message(write, refusal)
         self._counter.add(write, refusal)
         self.open_writes.note_unsent(write, message)
@@ -218,60 +327,165 @@ class Recorder:
         spawn(tabs.log_error(pipe, seen.frame, message))
         return True
 
-    def _judge(self, pipe: Pipe, request_id: str, seen: Paused) -> None:
+    def _judge(self, pipe: Pipe, request_id: str, seen: Paused, *, by_hand: bool = False) -> None:
         """All before any wait, so that it goes by the steps that were running when the browser sent it."""
         if not self._gate.serves_browser:  # pages write as they close; it never leaves, so it is no evidence
             return refuse(pipe, request_id)
-        write = self._describe(seen.request, may_be_extension=seen.from_extension)
-        sensitive = write.risk is Risk.SENSITIVE
-        fingerprint = seen.fingerprint() if sensitive else None
-        refusal = self._refusal(seen.request, write)
-        if not refusal and self._needs_approval(seen.request):
-            return self._hold(
-                pipe, request_id, seen, is_work=write.excuse not in (Excuse.BEACON, Excuse.IDLE)
+        request, circumstances = seen.request, self._circumstances(seen, may_be_extension=seen.from_extension)
+        write = self._describe(request, circumstances)
+        refusal, needs_approval = self._refusal(request, write), self._needs_approval(request)
+        if write.excuse and not (
+            refusal or needs_approval or self._is_followed(write) or self._may_be_kept(write)
+        ):
+            return self._excuse(pipe, request_id, seen, write)
+        is_work = write.excuse not in (Excuse.BEACON, Excuse.IDLE)
+        if needs_approval:
+            write = replace(
+                classes.describe(*approvals.unexcused(request, circumstances)), unprompted=write.unprompted
             )
-        if not (refusal or write.excuse):
-            refusal = self.open_writes.refusal(write, fingerprint, self.moment)
-        if refusal or write.excuse:
-            self._counter.add(write, refusal)
-            return refuse(pipe, request_id) if refusal else self._let_go(pipe, request_id, seen.request.url)
-        if sensitive:
-            self._acted.set()
-        self._note_first_request(write.url)
-        submission = Submission(seen.frame, self.moment)
-        return self.open_writes.add(pipe, request_id, write, seen.site, fingerprint, submission)
-
-    def _hold(self, pipe: Pipe, request_id: str, seen: Paused, *, is_work: bool) -> None:
-        write = classes.describe(*approvals.unexcused(seen.request, self._circumstances()))
-        write, fingerprint = replace(write, unprompted=self.activity.unprompted), seen.fingerprint()
-        refusal = self.open_writes.refusal(write, fingerprint, self.moment) or self.held_writes.hold(
-            pipe, request_id, seen, write, fingerprint, self.moment, is_work=is_work
-        )
+        attempt = self._attempt(seen, write)
+        prompt = self.replays.prompt(attempt.write, seen.frame, by_hand=by_hand)
+        refusal = self._repeat(attempt, prompt) or refusal or self.open_writes.refusal(attempt)
+        attempt = self.replays.marked(attempt, prompt)
+        if needs_approval and not refusal:
+            loaded_at = self.activity.loaded_at(seen.frame)
+            refusal = self.held_writes.hold(
+                pipe, request_id, seen, attempt, loaded_at=loaded_at, is_work=is_work
+            )
         if refusal:
-            self._counter.add(write, refusal)
-            return refuse(pipe, request_id)
-        if write.risk is Risk.SENSITIVE:
+            return self._refuse(pipe, request_id, seen, attempt.write, refusal)
+        if write.excuse and not self._is_followed(write):
+            return self._excuse(pipe, request_id, seen, write)
+        # No mark waits for the long polls of a repeatable step.
+        awaited = not write.excuse or write.weighty or write.leaving or prompt.after_input
+        if write.own:
+            self.activity.wrote(seen.frame)
+        if write.risk is Risk.SENSITIVE and (write.weighty or not write.third_party):
             self._acted.set()
         self._note_first_request(write.url)
+        if write.excuse:
+            self._counter.add(write)
+        if not needs_approval:
+            self._note_sent(attempt)
+            self.open_writes.add(pipe, request_id, attempt, seen.site, awaited=awaited)
         return None
+
+    def _follow_preflight(self, pipe: Pipe, request_id: str, event: dict[str, Any]) -> bool:
+        if not (self._holder.task and self._reached_network and (seen := announced_write(event))):
+            return False
+        circumstances = self._circumstances(seen, may_be_extension=seen.from_extension)
+        write = classes.describe(seen.request, circumstances)
+        write = replace(write, unprompted=self.activity.unprompted, leaving=self._leaving)
+        attempt = Attempt(write, seen.fingerprint(), self._submission(seen), preflight=True)
+        if not write.own or (write.unprompted and not write.weighty) or self._refusal(seen.request, write):
+            return False
+        attempt = self.replays.marked(attempt, self.replays.prompt(write, seen.frame, by_hand=False))
+        self.open_writes.add(
+            pipe, request_id, attempt, seen.site, awaited=not write.excuse or self.activity.after_input
+        )
+        return True
+
+    def _is_followed(self, excused: Write) -> bool:
+        """That it may be sent again does not say that the task is done without it."""
+        if excused.leaving:
+            return excused.excuse in (Excuse.RULE, Excuse.REPEATABLE) and not excused.third_party
+        return self._reached_network and excused.own and (excused.weighty or not excused.unprompted)
+
+    def _may_be_kept(self, write: Write) -> bool:
+        """A replay is one whether or not it comes in a repeatable step, or while the worker is idle."""
+        return write.excuse in (Excuse.IDLE, Excuse.REPEATABLE) and bool(self._holder.profile.replayable)
+
+    def _attempt(self, seen: Paused, write: Write) -> Attempt:
+        fingerprint = seen.fingerprint()
+        if first := self.open_writes.sent_on(seen.redirected, seen.request.url):
+            # It is the same piece of work at another address, whose words may say nothing.
+            fingerprint = fingerprint._replace(purpose=first.fingerprint.purpose)
+            was = first.write
+            write = (
+                replace(was, id="", url=write.url, replayable=None)
+                if bool(was.excuse) == bool(write.excuse)
+                else write
+            )
+        return Attempt(write, fingerprint, self._submission(seen))
+
+    def _submission(self, seen: Paused) -> Submission:
+        return Submission(seen.frame, self.moment, seen.sender, self.activity.after_input)
+
+    def _repeat(self, attempt: Attempt, prompt: Prompt) -> Refusal | None:
+        """Of a write from an earlier lease, or from before this page was loaded."""
+        holder, write = self._holder, attempt.write
+        if write.excuse in (Excuse.RULE, Excuse.TELEMETRY):
+            return None
+        if self.replays.is_replay(attempt, prompt):
+            return Refusal.REPLAY
+        if self.replays.is_second_of_a_click(attempt):
+            return Refusal.REPLAY if self.replays.find(attempt) else Refusal.DISPLACED
+        by_person = holder.lease.purpose is Purpose.VISIT and prompt.after_input
+        if holder.profile.lease and holder.profile.lease.review and not (holder.task or by_person):
+            digest = self.replays.digest(attempt.fingerprint)
+            return Refusal.IN_DOUBT if refusals.repeats_a_doubt(write, digest, holder.in_doubt) else None
+        return None
+
+    def _excuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write) -> None:
+        self._counter.add(write)
+        if self._approve:
+            self._note_sent(Attempt(write, seen.fingerprint(), self._submission(seen)))
+        self._let_go(pipe, request_id, seen.request.url)
+
+    def _note_sent(self, attempt: Attempt) -> None:
+        if self._approve:
+            self.held_writes.note_sent(attempt)
+
+    def _refuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write, refusal: Refusal) -> None:
+        counted = replace(write, replayable=None)
+        self._count_refusal(counted, refusal)
+        if refusal is Refusal.REPLAY:
+            self.open_writes.note_unsent(write, refusals.message(write, refusal))
+            refuse_for_good(pipe, request_id, seen.sender[0])
+        elif write.replayable and write.risk is Risk.SENSITIVE:
+            spawn(self._refuse_and_remember(pipe, request_id, write))
+        else:
+            refuse(pipe, request_id)
+
+    async def _refuse_and_remember(self, pipe: Pipe, request_id: str, write: Write) -> None:
+        """In the store first, as its page puts it in an outbox as soon as it fails."""
+        try:
+            await self._store_writer.commit_with_others(progress.unseen_by_page, write)
+        finally:
+            refuse(pipe, request_id)
+
+    def _count_refusal(self, write: Write, refusal: Refusal) -> None:
+        self._counter.add(write, refusal)
+        self._note_blinding(write)
+
+    def _note_blinding(self, write: Write) -> None:
+        doubt = self._holder.doubt
+        if doubt and refusals.may_blind(write, doubt.evidence.writes, after_input=self.activity.after_input):
+            self.blinded_by = self.blinded_by or write
 
     def _needs_approval(self, request: Request) -> bool:
         return bool(self._approve) and approvals.is_needed(self._approve, request, self._circumstances())
 
-    def _circumstances(self, *, may_be_extension: bool = True) -> Circumstances:
-        task = self._holder.task
+    def _circumstances(self, seen: Paused | None = None, *, may_be_extension: bool = True) -> Circumstances:
+        task, activity = self._holder.task, self.activity
+        origin, referer = seen.sender if seen else ("", "")
         return Circumstances(
             self._rules,
             self.repeatable_steps.in_force(task.ledger.running if task else ()),
             repeatable=self._holder.lease.terms.repeatable,
-            idle=self.activity.idle and not may_be_extension and bool(task and task.named),
+            idle=activity.idle and not may_be_extension and bool(task and task.named),
+            third_party=bool(
+                seen
+                and "authorization" not in seen.headers
+                and activity.is_third_party(seen.request.url, seen.frame, origin)
+            ),
+            touched=bool(seen and seen.request.beacon and activity.is_touched(seen.frame, referer)),
         )
 
-    def _describe(self, request: Request, *, may_be_extension: bool) -> Write:
-        circumstances = self._circumstances(may_be_extension=may_be_extension)
+    def _describe(self, request: Request, circumstances: Circumstances) -> Write:
         write = classes.describe(request, circumstances)
         self._counter.matched(classes.deciding_rules(request, circumstances, write.why))
-        return replace(write, unprompted=self.activity.unprompted)
+        return replace(write, unprompted=self.activity.unprompted, leaving=self._leaving)
 
     def _refusal(self, request: Request, write: Write) -> Refusal | None:
         holder = self._holder
@@ -281,6 +495,8 @@ class Recorder:
             return Refusal.NO_TASK
         if holder.doubt and refusals.may_repeat(request, write, self._rules, holder.doubt.evidence.writes):
             return Refusal.UNRESOLVED
+        if self._leaving and self._approve and not refusals.only_reads(request, self._rules):
+            return Refusal.LEAVING
         if request.unwatched and self._needs_approval(request):
             return Refusal.CANNOT_ASK
         return None

@@ -8,6 +8,7 @@ from profilelease.guard.cdp_pipe import CdpError, Pipe, Refused, attached
 
 MAX_TABS = 16
 TIMEOUT_S = 10.0
+ASK_S = 2.0  # a page whose navigation is held answers nothing
 
 
 async def navigation_type(pipe: Pipe, frame: str) -> str | None:
@@ -22,6 +23,20 @@ async def navigation_type(pipe: Pipe, frame: str) -> str | None:
                 if event["method"] == "Page.frameStartedNavigating" and event["params"]["frameId"] == frame:
                     return str(event["params"]["navigationType"])
     return None
+
+
+async def is_being_used(pipe: Pipe, tabs: list[str]) -> bool:
+    """Has a person clicked or typed in one of these in the last few seconds? A window's input is no CDP call."""
+
+    async def ask(tab: str) -> bool:
+        with contextlib.suppress(CdpError):
+            async with attached(pipe, tab, TIMEOUT_S) as session:
+                call = {"expression": "navigator.userActivation.isActive"}
+                reply = await pipe.call("Runtime.evaluate", call, session=session, timeout_s=ASK_S)
+                return reply["result"].get("value") is True
+        return False
+
+    return any(await asyncio.gather(*map(ask, tabs[-MAX_TABS:])))
 
 
 async def log_error(pipe: Pipe, frame: str, text: str) -> None:

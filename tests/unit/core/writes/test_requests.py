@@ -11,6 +11,7 @@ from profilelease.core.writes import ledger, operations
 from profilelease.core.writes.classes import Circumstances, classify, describe, is_write
 from profilelease.core.writes.ledger import Ledger, Risk, Step, Write
 from profilelease.core.writes.operations import Body
+from profilelease.core.writes.outcomes import of_answer
 from profilelease.core.writes.requests import Request, redact
 from profilelease.core.writes.rules import Rule, checked, matches
 
@@ -234,7 +235,7 @@ def test_a_sound_rule_is_kept_as_it_was_typed(pattern):
         ("0c6f5a1e-8d3b-4f7a-9c2e-1b5d7e9f0a23", True),
         ("7/delete", False),
         ("all", False),
-        ("ab12" * 16, False),
+        ("ab12" * 16, True),
     ],
 )
 def test_an_id_stands_for_one_number_or_random_name(path, expected):
@@ -290,9 +291,8 @@ def test_trimming_the_ledger_never_changes_a_decision(moves):
                 elif move == "c":
                     book = ledger.checkpoint(book)
                 elif open_ids:
-                    book = ledger.answer(
-                        book, open_ids.pop(pick % len(open_ids)), 200 if move == "a" else None
-                    )
+                    status = 200 if move == "a" else (None, 403, 504)[pick % 3]
+                    book = ledger.answer(book, open_ids.pop(pick % len(open_ids)), status, of_answer(status))
                 seen += [decide(Evidence(writes=book.writes, done=done)).outcome for done in (False, True)]
         return seen
 

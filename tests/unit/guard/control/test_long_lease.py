@@ -17,7 +17,7 @@ def switcher(rig):
         rig.store_writer,
         Switch(rig.store, None, rig.holder.profile.options, ()),
         SimpleNamespace(
-            wait_for_writes=AsyncMock(), save_login=AsyncMock(), begin_task=lambda: None, retired=False
+            finish_task=AsyncMock(), save_login=AsyncMock(), begin_task=lambda: None, retired=False
         ),
         rig.recorder,
         rig.counter,

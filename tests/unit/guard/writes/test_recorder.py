@@ -192,7 +192,7 @@ async def test_a_duplicate_is_refused_only_while_the_first_is_unanswered(rig):
     await rig.answer(first)
     await rig.send("/checkout", body=b"a")
 
-    assert "identical sensitive write is unanswered" in rig.counter.take_warnings()[0]
+    assert "the same write may have taken effect already" in rig.counter.take_warnings()[0]
 
 
 @in_a_lease()

@@ -1,0 +1,125 @@
+"""`Lease.once`, made of a lease's other marks. It is written as a coroutine so that asyncio can use it too."""
+
+import contextlib
+import inspect
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple, Protocol
+
+from profilelease.core.errors import InvalidInput
+from profilelease.core.messages import Message
+from profilelease.core.names import MAX_NAME_CHARS, check_name
+
+Work = Callable[[], Any]
+
+MAX_WITHIN_S = 86_400
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.25, 2.0  # between two looks
+
+_PREPARE = " (prepare)"
+
+
+class Marks(Protocol):
+    """Those of a blocking `Lease`."""
+
+    def resolve(self, went_through: bool, note: str = "") -> None: ...
+    def _begin_step(self, name: str, sensitive: bool, repeatable: bool) -> None: ...
+    def _end_step(self, name: str, error: BaseException | None) -> None: ...
+    def _call(self, method: str, params: Message) -> Message: ...
+
+
+class Runner(NamedTuple):
+    """How to wait for each kind of call."""
+
+    mark: Callable[..., Awaitable[Any]]  # a blocking call to the guard, and what would `undo` it
+    work: Callable[[Work], Awaitable[Any]]  # one of the user's functions
+    sleep: Callable[[float], Awaitable[None]]
+
+
+async def once(
+    lease: Marks, run: Runner, name: str, action: Work, check: Work, prepare: Work | None, within: float
+) -> None:
+    async def look() -> bool:
+        if isinstance(found := await run.work(check), bool):
+            return found
+        raise InvalidInput(
+            f"The check of '{name}' returned {type(found).__name__}. It must return True or False, and raise if "
+            "it cannot tell."
+        )
+
+    async def act() -> bool:
+        await run.work(action)
+        await run.mark(lambda: lease._call("waitForWrites", {}))  # a look that navigates would cancel them
+        deadline_s, pause_s = time.monotonic() + within, FIRST_PAUSE_S
+        while not await look():
+            if (left_s := deadline_s - time.monotonic()) <= 0:
+                return False
+            await run.sleep(min(pause_s, left_s))
+            pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+        return True
+
+    async def found_already() -> bool:
+        return True
+
+    async def step(step_name: str, body: Callable[[], Awaitable[Any]], *, sensitive: bool) -> None:
+        def fail(error: BaseException) -> None:
+            lease._end_step(step_name, error)
+
+        await run.mark(
+            lambda: lease._begin_step(step_name, sensitive, not sensitive), undo=lambda _, e: fail(e)
+        )
+        try:
+            result = await body()
+        except GeneratorExit as error:  # a coroutine that is being collected cannot wait
+            fail(error)
+            raise
+        except BaseException as error:
+            ending = error
+            await run.mark(lambda: fail(ending))
+            raise
+        seen = {"confirmed": result} if sensitive else {}
+        await run.mark(lambda: lease._call("endStep", {"name": step_name, **seen}))
+
+    name = check_name("step's name", name)
+    _check_arguments(
+        {"action": action, "check": check, "prepare": check if prepare is None else prepare}, within
+    )
+    told = await run.mark(lambda: lease._call("getLease", {}))
+    if name in told["finished"]:
+        return None
+    if told["doubt"] and told["doubt"]["step"] == name:
+        went_through = await look()
+        await run.mark(lambda: lease.resolve(went_through, f"The check of '{name}' said {went_through}."))
+        if went_through:
+            return None
+    elif told["attempt"] > 1 and not told["doubt"] and await look():
+        return await step(name, found_already, sensitive=True)
+    if prepare:
+        await step(
+            name[: MAX_NAME_CHARS - len(_PREPARE)] + _PREPARE, lambda: run.work(prepare), sensitive=False
+        )
+    return await step(name, act, sensitive=True)
+
+
+def _check_arguments(functions: dict[str, object], within: object) -> None:
+    for role, function in functions.items():
+        if not callable(function):
+            raise InvalidInput(f"once needs a function as its {role}. Write it as `lambda: ...`.")
+    if isinstance(within, bool) or not isinstance(within, int | float) or not 0 <= within <= MAX_WITHIN_S:
+        raise InvalidInput(f"within is {within!r}. Give a number of seconds from 0 to {MAX_WITHIN_S}.")
+
+
+async def _call(function: Work, undo: object = None) -> Any:
+    if inspect.iscoroutine(result := function()):
+        result.close()
+        raise InvalidInput("once was given an async function. Use profilelease.aio, and await its once.")
+    return result
+
+
+async def _sleep(seconds: float) -> None:
+    time.sleep(seconds)
+
+
+def blocking(lease: Marks, *arguments: Any) -> None:
+    """None of these calls ever suspends the coroutine, so it needs no event loop."""
+    with contextlib.suppress(StopIteration):
+        once(lease, Runner(_call, _call, _sleep), *arguments).send(None)

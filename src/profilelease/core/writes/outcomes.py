@@ -1,0 +1,209 @@
+"""What became of a write, and whether the step or the task that sent it is finished all the same."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from profilelease.core.sites import same_site
+from profilelease.core.writes import offers
+from profilelease.core.writes.duplicates import MAX_REMEMBERED, Attempt
+from profilelease.core.writes.ledger import Excuse, Write, WriteOutcome
+
+SENDS_BODY_ON = (307, 308)
+
+
+class Row(NamedTuple):
+    words: str  # completes "The write …"
+    when: str
+    fails_sensitive_step: Callable[[Write], bool]
+    in_a_sensitive_step: str
+    fails_other_work: Callable[[Write], bool]
+    anywhere_else: str
+
+
+_UNLESS_MADE_UP = "The step is not finished, unless the write is made up for."
+OUTCOMES = {
+    WriteOutcome.ACCEPTED: Row(
+        "was accepted",
+        "The site answered 2xx, or with a redirect. After 307 or 308, the next hop's outcome counts.",
+        lambda w: False,
+        "It vouches for the step's ordinary writes to the same site that have no answer.",
+        lambda w: False,
+        "Nothing follows.",
+    ),
+    WriteOutcome.REJECTED: Row(
+        "was rejected",
+        "The site answered 4xx, or with redirects that end at the profile's `--login-url`.",
+        lambda w: True,
+        _UNLESS_MADE_UP,
+        lambda w: False,
+        "It is the worker's business, since tests provoke a 4xx on purpose.",
+    ),
+    WriteOutcome.UNKNOWN: Row(
+        "may or may not have taken effect",
+        "The site answered 5xx or 408, since a gateway may give up on an order that was taken. Or no answer came.",
+        lambda w: w.status is not None,  # the ledger keeps the doubt about one with no answer
+        f"{_UNLESS_MADE_UP} With no answer the step finishes, but a write that is weighty, or that nothing "
+        "vouches for, stays in doubt.",
+        lambda w: (
+            w.excuse is Excuse.REPEATABLE and (w.status is not None or w.failed) and (w.weighty or w.cut)
+        ),
+        "A weighty write stays in doubt, so the task is not done and goes to review. If it was repeatable and "
+        "failed, the task is not done, but may be delivered again.",
+    ),
+    WriteOutcome.NEVER_SENT: Row(
+        "was never sent",
+        "The site could not be reached, or refused the browser's CORS preflight.",
+        lambda w: True,
+        _UNLESS_MADE_UP,
+        lambda w: not w.unprompted,
+        "If the worker prompted it, the step or task is not finished, unless the write is made up for.",
+    ),
+}
+
+
+def of_answer(status: int | None, *, ends_at_login: bool = False) -> WriteOutcome:
+    if status is None or status >= 500 or status == 408:
+        return WriteOutcome.UNKNOWN
+    # A write that is sent on has done nothing yet. Its next hop makes up for it.
+    failed = status >= 400 or ends_at_login or status in SENDS_BODY_ON
+    return WriteOutcome.REJECTED if failed else WriteOutcome.ACCEPTED
+
+
+def in_words(outcome: WriteOutcome, status: int | None) -> str:
+    """Completes "The write …"."""
+    if outcome is WriteOutcome.NEVER_SENT:
+        how = "its site could not be reached" if status is None else "its site refused the preflight"
+    elif status in SENDS_BODY_ON:
+        return f"was sent on to another address (answered {status})"
+    elif outcome is WriteOutcome.REJECTED and status and status < 400:
+        how = "it led to the login page"
+    else:
+        how = "no answer came" if status is None else f"answered {status}"
+    return f"{OUTCOMES[outcome].words} ({how})"
+
+
+def if_noise(write: Write) -> str:
+    """The rule that would excuse it, as a sentence to end an error with."""
+    commands = [f"profilelease rules add {offers.as_typed(rule)}" for rule in offers.narrowest(write)]
+    return f" If that write is only noise, excuse it with: {' && '.join(commands)}" if commands else ""
+
+
+@dataclass(eq=False)
+class _Own:
+    attempt: Attempt
+    sent_at: int
+    ended: Write | None = None  # with its outcome
+    ended_at: int = 0
+    accepted_again: bool = False
+    with_same_key: bool = False
+
+    @property
+    def made_up_for(self) -> bool:
+        unknown = self.ended is None or self.ended.outcome is WriteOutcome.UNKNOWN
+        # Twice is no cure for what may have happened once, unless the worker has said that twice is fine.
+        once_only = self.attempt.write.excuse is not Excuse.REPEATABLE
+        return self.with_same_key if unknown and once_only else self.accepted_again
+
+
+class OwnWrites:
+    """One task's own writes, for as long as they are open or leave some work unfinished."""
+
+    def __init__(self) -> None:
+        self._clock = itertools.count(1)  # orders the events; it tells no time
+        self._by_id: dict[str, _Own] = {}
+        self._alike: dict[object, dict[str, _Own]] = {}  # those that could make up for each other
+        self._weighty_sent_at = self._weighty_accepted_at = 0  # the latest, of those that were accepted
+
+    @property
+    def full(self) -> bool:
+        return len(self._by_id) >= MAX_REMEMBERED
+
+    def now(self) -> int:
+        return next(self._clock)
+
+    def sent(self, attempt: Attempt) -> None:
+        if attempt.write.own:
+            self._by_id[attempt.write.id] = own = _Own(attempt, self.now())
+            self._alike.setdefault(_likeness(attempt), {})[attempt.write.id] = own
+
+    def ended(self, write: Write) -> list[str]:
+        """`write` has its outcome. Returns the ids of the unknown writes that are made up for now."""
+        if (own := self._by_id.get(write.id)) is None:
+            return []
+        own.ended, own.ended_at = write, self.now()
+        alike = list(self._alike[_likeness(own.attempt)].values())
+        if write.outcome is WriteOutcome.ACCEPTED:
+            if write.weighty and not own.attempt.preflight:
+                self._weighty_sent_at = max(self._weighty_sent_at, own.sent_at)
+                self._weighty_accepted_at = own.ended_at
+            for old in alike:
+                if old.sent_at < own.sent_at and same_site(old.attempt.write.url, write.url):
+                    old.accepted_again = True
+                    old.with_same_key |= old.attempt.fingerprint.shares_key(own.attempt.fingerprint)
+        settled = [each.ended for each in alike if each.ended and each.made_up_for]
+        for each in settled if _matters(write) else (*settled, write):
+            self.forget(each.id)
+        return [each.id for each in settled if each.outcome is WriteOutcome.UNKNOWN]
+
+    def forget(self, write_id: str) -> None:
+        if own := self._by_id.pop(write_id, None):
+            likeness = _likeness(own.attempt)
+            del self._alike[likeness][write_id]
+            if not self._alike[likeness]:
+                del self._alike[likeness]
+
+    def step_ended(self, name: str) -> None:
+        """Of a sensitive step, only a weighty write that is still unknown can be made up for later."""
+        for own in list(self._by_id.values()):
+            write = own.ended or own.attempt.write
+            if name in write.steps and not (write.weighty and write.outcome in (None, WriteOutcome.UNKNOWN)):
+                self.forget(write.id)
+
+    def why_unfinished(self, *, sensitive_step: str | None = None, since: int = 0) -> str:
+        """Of that sensitive step, or else of the work outside such steps `since` then. Empty if it is finished."""
+        failures = self._of_step(sensitive_step) if sensitive_step else self._of_other_work(since)
+        # The weighty one is most likely the work itself.
+        if (write := max(reversed(list(failures)), key=lambda w: w.weighty, default=None)) is None:
+            return ""
+        assert write.outcome
+        return f"{write.label} {in_words(write.outcome, write.status)}.{if_noise(write)}"
+
+    def _of_step(self, name: str) -> Iterator[Write]:
+        for own in self._by_id.values():
+            if (w := own.ended) and w.outcome and name in w.steps:
+                outdone = own.sent_at < self._weighty_sent_at or own.ended_at < self._weighty_accepted_at
+                if OUTCOMES[w.outcome].fails_sensitive_step(w) and (
+                    w.weighty or not (w.unprompted or outdone)
+                ):
+                    yield w
+
+    def _of_other_work(self, since: int) -> Iterator[Write]:
+        for own in self._by_id.values():
+            w = own.ended
+            if (
+                w
+                and w.outcome
+                and not w.steps
+                and own.sent_at > since
+                and OUTCOMES[w.outcome].fails_other_work(w)
+            ):
+                yield w
+
+
+def _likeness(attempt: Attempt) -> object:
+    """With no operation to go by, two forms are alike, and so are two scripts' writes with the same body."""
+    write, fingerprint = attempt.write, attempt.fingerprint
+    if attempt.preflight:
+        return fingerprint.purpose
+    return fingerprint.purpose, bool(write.operations) or write.form or fingerprint.body
+
+
+def _matters(write: Write) -> bool:
+    """Could it leave work unfinished, or stay in doubt until it is made up for?"""
+    assert write.outcome
+    if write.outcome is WriteOutcome.ACCEPTED or (write.unprompted and not write.weighty):
+        return False
+    in_doubt = write.weighty and write.outcome is WriteOutcome.UNKNOWN
+    return bool(write.steps) or in_doubt or OUTCOMES[write.outcome].fails_other_work(write)

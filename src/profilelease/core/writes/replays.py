@@ -1,0 +1,59 @@
+"""Telling a write that a site sends again by itself, as from a service worker's outbox, from a new order.
+
+A page keeps what it has not seen succeed, and may send it in any later lease. Its bytes can be the very same
+as those of the worker's next order, so only what came just before it tells the two apart.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from profilelease.core.writes.ledger import Replayable, Write, WriteOutcome
+
+KEPT_S = 14 * 86_400.0  # twice as long as Workbox keeps a request by default
+MAX_KEPT = 100  # for each profile
+INPUT_S = 10.0  # from a click to its order, which may follow a card's token
+LOAD_S = 1.0  # from a load to the replays that it sets off
+
+
+class Prompt(NamedTuple):
+    """What came before a write."""
+
+    task: str | None = None
+    in_step: bool = False  # a sensitive one
+    after_input: bool = False  # lately, and since the last load of a page
+    after_action: bool = False  # the same, for a script too
+    from_worker: bool = False  # a service worker sent it
+
+
+def could_be_kept(write: Write, prompt: Prompt) -> bool:
+    """What a page sends as it loads is not remembered, or that page would never load again."""
+    if write.form or not write.own:
+        return False
+    if write.weighty:
+        return prompt.after_input or prompt.in_step or (prompt.after_action and prompt.from_worker)
+    return prompt.after_input and not write.unprompted
+
+
+def may_be_kept(write: Write) -> bool:
+    """By its outcome. A page that was killed may not have seen even a good answer, which matters for an order."""
+    return write.weighty or not (
+        write.outcome is WriteOutcome.ACCEPTED or (write.outcome is WriteOutcome.REJECTED and not write.steps)
+    )
+
+
+def remember(kept: Sequence[Replayable], writes: Iterable[Write], now: float) -> tuple[Replayable, ...]:
+    """Past the limit the oldest go, and the weighty ones last."""
+    new = (replace(w.replayable, until=now + KEPT_S) for w in writes if w.replayable and may_be_kept(w))
+    latest = {each.digest: each for each in (*kept, *new) if each.until > now}
+    return tuple(sorted(latest.values(), key=lambda each: (each.weighty, each.until))[-MAX_KEPT:])
+
+
+def is_replay(kept: Replayable, now: Prompt) -> bool:
+    """Of a write with the same method, URL and body."""
+    if kept.in_step and kept.task == now.task and not now.in_step:
+        return True  # that task orders only inside its step
+    if now.after_input or kept.after_input:
+        return not now.after_input
+    return not (now.in_step if kept.in_step else now.after_action)

@@ -1,0 +1,63 @@
+"""What avoids the gate is a doubt, and never "not touched"."""
+
+import pytest
+
+from tests.e2e.done.sites import is_done, state
+from tests.support import stores
+from tests.support.needs import need
+from tests.support.waiting import until
+from tests.support.workers import decided, kill, session
+
+ATTACH = """
+context = playwright.chromium.connect_over_cdp(lease.cdp_url).contexts[0]
+page = context.new_page()
+page.goto(url + '/checkout')
+"""
+WAYS = {
+    "context.request": "context.request.post(url + '/checkout')",
+    "route.fetch": "page.route('**/checkout', lambda route: route.fulfill(response=route.fetch()))\n"
+    """page.evaluate("fetch('/checkout', {method: 'POST'}).then(() => 0)")""",
+}
+
+
+def attach(worker, shop, **terms):
+    stores.add("shop-1")
+    worker.acquire("shop-1", task="order-1", **terms).do(ATTACH, url=shop.url)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_an_attached_clients_own_request_goes_to_review(worker, shop, quick_browser, way):
+    attach(worker, shop)
+    worker.do(WAYS[way])
+    kill(worker.id)
+
+    assert (len(shop.orders()), decided("shop-1").outcome) == (1, "manual_review")
+    assert any(way in write.url for write in decided("shop-1").evidence.writes)
+
+
+@pytest.mark.parametrize("terms", [{"read_only": True}, {"approve": "all"}], ids=str)
+def test_it_is_refused_where_unwatched_traffic_is_and_fails_no_task(worker, shop, quick_browser, terms):
+    attach(worker, shop, **terms)
+    worker.do(
+        f"try: error = None; {WAYS['context.request']}\nexcept Exception as raised: error = str(raised)"
+    )
+    assert "page.evaluate" in worker.do("error")
+    worker.finish()
+
+    assert (shop.orders(), is_done(), state()) == ([], True, "available")
+
+
+@pytest.mark.parametrize("then", ["", "context.close()"], ids=["running", "closed again"])
+def test_a_browser_that_the_worker_launched_itself_goes_to_review(worker, shop, then):
+    stores.add("shop-1")
+    worker.acquire("shop-1", task="order-1").do(
+        "context = playwright.chromium.launch_persistent_context(lease.user_data_dir, executable_path=program)\n"
+        "context.pages[0].goto(url + '/checkout'); context.pages[0].click('button')\n" + then,
+        program=need("chromium-headless-shell"),
+        url=shop.url,
+    )
+    until(shop.orders, "the order")
+    kill(*session(worker.id))
+
+    assert "a browser that the guard did not launch" in decided("shop-1").reason
+    assert state() == "manual_review"
