@@ -38,10 +38,7 @@ _PIN = "pin the proxy with `profilelease set NAME --proxy URL`"
 
 def refuse(build: Build, folder: Path, switches: Switches) -> None:
     """Before a launch on that profile folder."""
-    for flag, value in switches:
-        if flag in ("load-extension", "disable-extensions-except"):
-            for path in filter(None, map(str.strip, value.split(","))):
-                refuse_extension(path)
+    refuse_named_extensions(switches)
     if build.headless_shell:  # it has neither extensions nor policies
         return
     if not any(
@@ -57,6 +54,13 @@ def refuse(build: Build, folder: Path, switches: Switches) -> None:
                 f"The policy {policy} in {str(file)!r} sets the browser's proxy, so its traffic would avoid the "
                 f"gate. Remove that policy or use another browser, and {_PIN}."
             )
+
+
+def refuse_named_extensions(switches: Switches) -> None:
+    for flag, value in switches:
+        if flag in ("load-extension", "disable-extensions-except"):
+            for path in filter(None, map(str.strip, value.split(","))):
+                refuse_extension(path)
 
 
 def refuse_extension(path: str) -> None:

@@ -8,7 +8,7 @@ from playwright.sync_api import Error, sync_playwright
 
 import profilelease
 from tests.support import stores
-from tests.support.commands import report
+from tests.support.commands import cli, report
 from tests.support.needs import need
 from tests.support.proxies import http_proxy
 from tests.support.tools import add
@@ -41,6 +41,23 @@ def test_a_launch_that_maps_the_shop_to_another_is_refused(chromium, quick_brows
         chromium.launch_persistent_context(
             **lease.playwright_options, args=["--host-resolver-rules=MAP shop.test staging.test"]
         )
+
+
+@pytest.mark.parametrize("flag", ["--no-proxy-server", "'--host-resolver-rules=MAP shop.test staging.test'"])
+def test_a_browser_whose_script_adds_such_a_flag_is_refused(chromium, tmp_path, flag):
+    (script := tmp_path / "browser").write_text(f'#!/bin/sh\nexec {need("chromium")} {flag} "$@"\n')
+    script.chmod(0o700)
+    cli("add", "shop-1", "--browser", str(script))
+    with profilelease.acquire("shop-1") as lease, pytest.raises(Error, match="adds flags as a launcher does"):
+        chromium.connect_over_cdp(lease.cdp_url)
+
+
+def test_an_extension_that_sets_the_proxy_cannot_be_loaded_later(chromium, extension, quick_browser):
+    stores.add("shop-1")
+    with profilelease.acquire("shop-1") as lease:
+        cdp = chromium.connect_over_cdp(lease.cdp_url).new_browser_cdp_session()
+        with pytest.raises(Error, match="would then avoid the gate"):
+            cdp.send("Extensions.loadUnpacked", {"path": str(extension)})
 
 
 def test_a_launch_with_an_extension_that_sets_the_proxy_is_refused(chromium, extension):

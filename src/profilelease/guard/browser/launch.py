@@ -1,13 +1,15 @@
 """What is checked and decided before the lease's browser is started."""
 
 import contextlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from profilelease.browsers import chromium, compatibility, native_locks, startup_pages
+from profilelease.browsers import chromium, compatibility, native_locks, own_proxies, startup_pages
 from profilelease.browsers.builds import Build
 from profilelease.core.errors import BrowserUnavailable
+from profilelease.core.launch_flags import read_switches, refuse_rerouting
 from profilelease.guard.addresses import Addresses
 from profilelease.host import process
 
@@ -48,6 +50,22 @@ class Launch:
             )
         startup_pages.set_aside(self.directory)
         return self.build, command
+
+    def check_started(self, command: list[str], pid: int) -> None:
+        """The program is often a script, which may add flags. Some outrank ours, and ours override others."""
+
+        def flags(line: str) -> list[str]:  # Chromium joins its arguments with spaces
+            return re.split(r" (?=--?\w)", line.replace(" about:blank", "").strip())[1:]
+
+        ours = flags(" ".join(command))
+        added = read_switches([flag for flag in flags(process.command_line(pid)) if flag not in ours])
+        try:
+            refuse_rerouting(added, "127.0.0.1", self.addresses.unwatched_port, has_proxy=True)
+            own_proxies.refuse_named_extensions(added)
+        except BrowserUnavailable as error:
+            raise BrowserUnavailable(
+                f"The script {command[0]!r} adds flags as a launcher does. {error}"
+            ) from None
 
     def finish(self) -> None:
         """The browser has exited."""

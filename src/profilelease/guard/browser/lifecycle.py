@@ -250,6 +250,7 @@ class Browser:
                 if running.confinement:
                     await running.confinement.start()
                 await asyncio.gather(*preparing)
+                self._launch.check_started(command, running.id.pid)
                 self._gate.drop_watched()  # what waits there was asked for before the recorder could see it
                 self._gate.watching = True
         except BaseException as error:

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from profilelease.browsers import own_proxies
 from profilelease.core import messages, transfers
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.core.messages import Message
@@ -188,6 +189,8 @@ class RelayClient:
             # No sign of success: Playwright sends it when its worker is killed, too.
             self._reply(call, result={})
             spawn(self._browser.close(self._running))
+        elif call.method == "Extensions.loadUnpacked":
+            self._load_extension(call)
         elif call.method != "Target.createBrowserContext":
             self._running.pipe.relay(self, call)
         elif self._keep_behind_gate(call):
@@ -236,6 +239,15 @@ class RelayClient:
                 self._running.pipe.relay(self, call)
         except ValueError:
             self.leave()
+
+    def _load_extension(self, call: Call) -> None:
+        params = msgspec.json.decode(call.params, type=dict[str, Any] | None) or {}
+        try:
+            own_proxies.refuse_extension(str(params.get("path")))
+        except BrowserUnavailable as error:
+            self._fail(call, error)
+        else:
+            self._running.pipe.relay(self, call)
 
     def _keep_behind_gate(self, call: Call) -> bool:
         params = msgspec.json.decode(call.params, type=dict[str, Any] | None) or {}

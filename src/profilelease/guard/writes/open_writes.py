@@ -212,7 +212,10 @@ class OpenWrites:
                 status=status,
                 outcome=outcome,
                 failed=failed,
-                cut=failed and passage is Passage.CUT,
+                # A page's own long poll is dropped all the time, and the page begins another.
+                cut=failed
+                and passage is Passage.CUT
+                and (self._protects(entry) or not entry.write.unprompted),
             )
             commits = self._note_outcome(entry, entry.ended, abandoned=abandoned_while_paused)
         elif redirect and status not in SENDS_BODY_ON and outcome is not entry.ended.outcome:  # a later hop
@@ -335,15 +338,17 @@ class OpenWrites:
     def _is_once_only(self, write: Write) -> bool:
         return write.risk is Risk.SENSITIVE or (write.weighty and self._for_task and not write.excuse)
 
+    def _protects(self, entry: _Open) -> bool:
+        return self._is_once_only(entry.write) or entry.if_abandoned is not None
+
     def _let_go(self, pipe: Pipe, request_id: str, entry: _Open) -> None:
         self._open_at_gate(pipe, entry)
         release(pipe, request_id, see_answer=True)
 
     def _open_at_gate(self, pipe: Pipe, entry: _Open) -> None:
         write, entry.left = entry.write, True
-        protect = self._is_once_only(write) or entry.if_abandoned is not None
         if not entry.attempt.preflight:
-            self._gate.open_write(write.id, *entry.site, protect=protect, method=write.method)
+            self._gate.open_write(write.id, *entry.site, protect=self._protects(entry), method=write.method)
         self._prober = self._prober or spawn(self._notice_abandoned(pipe))
 
     def _note_outcome(self, entry: _Open, write: Write, *, abandoned: bool = False) -> list[Awaitable[None]]:
