@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+import profilelease
 from profilelease.core import leases, progress, verdicts
-from profilelease.core.records import Ruling
+from profilelease.core.records import Ruling, StoredCheckpoint
 from profilelease.core.states import Verdict
 from profilelease.core.writes.ledger import Step
 from profilelease.fleet.context import Fleet
@@ -44,4 +45,11 @@ def test_after_another_hosts_verdict_it_goes_at_the_next_look(command):
     with Fleet() as fleet:
         fleet.store.update("p", lambda s: verdicts.resolve(s, Ruling(verdict=Verdict.DONE, by="ann"), None))
     cli(command)
+    assert not path.exists()
+
+
+def test_it_goes_when_its_task_has_resumed_and_finished(quick_browser):
+    path = crash_and_show(progress.checkpoint, StoredCheckpoint("cart-filled"))
+    with profilelease.acquire("p", task="t"):
+        pass
     assert not path.exists()

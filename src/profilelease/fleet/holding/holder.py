@@ -13,6 +13,7 @@ from profilelease.core.copies import Receipt
 from profilelease.core.phases import Phase
 from profilelease.core.states import State
 from profilelease.core.terms import Terms
+from profilelease.fleet import screenshot_files
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.copies import local_copies
 from profilelease.fleet.holding.heartbeat import Heartbeat
@@ -141,6 +142,7 @@ class Holder:
     def release(self) -> None:
         self.heartbeat.stop()  # or its next beat would be refused, and enter the trail
         self.commit(leases.release)
+        screenshot_files.remove_closed(self.fleet, self.name)
 
     def _renew(self) -> None:
         def beat(s: Situation) -> Change:

@@ -22,8 +22,7 @@ from profilelease.core.records import (
 from profilelease.core.states import Cause, Outcome, State, Verdict
 from profilelease.core.terms import Approve
 from profilelease.core.writes.ledger import Risk, Write
-from profilelease.fleet.context import Fleet, slug
-from profilelease.host.files import create_once, make_private_dir
+from profilelease.fleet.context import Fleet
 from profilelease.store import queries
 
 
@@ -277,13 +276,3 @@ def screenshot(fleet: Fleet, incident: Incident) -> bytes | None:
     """The incident's screenshot, as JPEG."""
     sealed = queries.sealed_screenshot(fleet.store, incident.profile, incident.token)
     return fleet.key.open(sealed) if sealed else None
-
-
-def screenshot_file(fleet: Fleet, incident: Incident | None) -> str | None:
-    """The same as a file in this host's home, for a person to open."""
-    if incident is None or incident.outcome is None or (image := screenshot(fleet, incident)) is None:
-        return None
-    path = fleet.home / "screenshots" / f"{slug(incident.profile)}-{incident.token}.jpg"
-    make_private_dir(path.parent)
-    create_once(path, image)
-    return str(path)
