@@ -30,7 +30,7 @@ class SealedFiles:
     """Writers hold the directory's kernel lock."""
 
     def __init__(self, directory: Path, key: Key) -> None:
-        self._directory = directory
+        self.directory = directory
         self._key = key
         self._jar = directory / OWN_FOLDER / "jar.age"
         self._last_seen = directory / OWN_FOLDER / "scene.age"
@@ -80,13 +80,15 @@ class SealedFiles:
 
     def adopt(self, jar: Jar | None = None) -> None:
         """After a restore: the files look new, but `jar` (by default their own) is at least as recent."""
+        if jar and jar.local_storage and jar != self.jar():
+            jar = replace(jar, local_storage_due=True)
         if jar := jar or self.jar():
             now = time.time()
             self.save_jar(replace(jar, at=now, others=tuple(replace(part, at=now) for part in jar.others)))
 
     def _reconciled(self, jar: Jar) -> list[Jar]:
         if jar.folder is None:
-            folders = layout.last_used_folder(self._directory), *layout.profile_folders(self._directory)
+            folders = layout.last_used_folder(self.directory), *layout.profile_folders(self.directory)
             on_disk = {path.name: self._stored_cookies(path.name)[1] for path in folders}
             jar = cookies.upgraded(jar, on_disk)
         return [
@@ -96,7 +98,7 @@ class SealedFiles:
     def _stored_cookies(self, folder: str) -> tuple[float | None, dict[CookieKey, Stored]]:
         from profilelease.browsers.cookie_db import stored_cookies
 
-        return stored_cookies(self._directory / folder)
+        return stored_cookies(self.directory / folder)
 
     def last_seen(self, token: int) -> LastSeen:
         """What the lease with `token` last saw. Evidence that cannot be read is merely absent."""

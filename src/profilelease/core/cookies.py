@@ -44,6 +44,9 @@ class Jar(Struct, frozen=True, kw_only=True):
     folder: str | None = None  # the first release did not record it
     rows: dict[str, tuple[Row, ...]] = {}  # all those of each site that has a garbled cookie
     session_storage: str = ""
+    local_storage: str = ""  # of a roaming profile: the changes since its last snapshot
+    local_storage_whole: bool = True  # have they all fitted?
+    local_storage_due: bool = False  # they were made on another host, and these files lack them
     others: tuple["Jar", ...] = ()
 
 

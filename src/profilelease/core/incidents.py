@@ -162,7 +162,7 @@ def decide(change: Change, seen: Evidence) -> None:
         browser_was_running=incident.evidence.browser_was_running,
         last_url=seen.last_url or lease.last_url,
         proxy_id=profile.options.proxy_id,
-        review_rollback=profile.options.review_rollback,
+        review_rollback=profile.options.review_rollback or lease.storage_left_behind,
         open_review=lease.review,
         logged_out=change.profile.login.logged_out,
     )

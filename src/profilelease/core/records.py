@@ -48,6 +48,7 @@ class Owner(Struct, frozen=True, kw_only=True):
     host: str  # the id of a home directory; host names change with every container
     worker: ProcessId
     guard: ProcessId
+    access_token: str = ""  # the name of a remote worker's
 
 
 class DirectoryLock(Struct, frozen=True):
@@ -74,6 +75,7 @@ class Lease(Struct, frozen=True, kw_only=True):
     screenshot_stored_at: float | None = field(default=None, name="pictured_at")
     review: str | None = None  # the incident whose review this lease must leave open
     approvals: tuple[Approval, ...] = ()  # those that wait
+    storage_left_behind: bool = False  # some change to localStorage is too large to travel with the jar
     task_since: float | None = None  # when it last went on to another task
     checked: LoginStatus | None = None  # by a check that was the last use of its browser
 
@@ -226,6 +228,9 @@ class StoredCheckpoint(Struct, frozen=True):
 class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     profile: str
+    begun_by: str | None = (
+        None  # its first owner's `access_token`; None: an earlier release did not record it
+    )
     named: bool = True  # False: we made the id up, so nobody can deliver it again
     status: Status = Status.OPEN
     attempts: int = 0

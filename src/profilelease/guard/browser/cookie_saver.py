@@ -15,6 +15,8 @@ from profilelease.core.cookies import Cookie, Jar
 from profilelease.core.errors import StoreUnavailable
 from profilelease.guard.browser.cookie_rows import CookieRows, own_tabs
 from profilelease.guard.browser.cookie_uploader import CookieUploader
+from profilelease.guard.browser.local_storage import LocalChanges
+from profilelease.guard.browser.scratch_page import ScratchPage
 from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, Refused, decode
 from profilelease.guard.tasks import spawn
 from profilelease.guard.warnings import Warnings
@@ -26,6 +28,9 @@ READ_TIMEOUT_S = 5.0
 MAX_NAMED = 20
 
 _REFUSED = "The browser refused some cookies of the last lease, so a site may ask for a new login."
+_STORAGE_REFUSED = (
+    "The localStorage of a lost host could not all be put back, so a site may ask for a new login."
+)
 _ROWS_REFUSED = (
     "Cookies with bytes that are not UTF-8 could not be put back, so a site may ask for a new login."
 )
@@ -41,9 +46,17 @@ _GARBLED_DROPPED = (
 
 class CookieSaver:
     def __init__(
-        self, token: int, sealed_files: SealedFiles, warnings: Warnings, uploader: CookieUploader
+        self,
+        token: int,
+        sealed_files: SealedFiles,
+        warnings: Warnings,
+        uploader: CookieUploader,
+        *,
+        snapshot_token: int | None = None,
     ) -> None:
-        self._token, self._sealed_files = token, sealed_files
+        """Only a roaming profile has a `snapshot_token`: that of its last snapshot, or 0."""
+        self._token, self._sealed_files, self._snapshot_token = token, sealed_files, snapshot_token
+        self.local_changes: LocalChanges | None = None
         self._warnings, self._uploader = warnings, uploader
         self.failure: str | None = None  # set while the jar on disk is behind the browser
         self.saved_session_storage = ""  # as the launch found it
@@ -64,6 +77,12 @@ class CookieSaver:
         self._listed: list[Cookie] = []
         self._mended = False  # the last tab has closed, and the session cookies were put back
         self.saved_session_storage = self._jar.session_storage
+        if self._snapshot_token is not None and self.local_changes is None:
+            jar = self._jar
+            is_news = jar.local_storage_due or jar.token > self._snapshot_token
+            self.local_changes = (
+                LocalChanges(jar.local_storage, whole=jar.local_storage_whole) if is_news else LocalChanges()
+            )
         # The shell would never update or delete the row of a session cookie.
         rows = {
             site: [row for row in rows if row.lasting or not self._in_shell]
@@ -82,6 +101,11 @@ class CookieSaver:
             await self._warnings.give("cookies_refused", _REFUSED, cookies=named)
         if not self._rows_are_back:
             await self._warnings.give("cookies_not_carried", _ROWS_REFUSED)
+
+    async def put_back_local_storage(self, scratch: ScratchPage) -> None:
+        due = self.local_changes.scripts() if self.local_changes and self._jar.local_storage_due else {}
+        if due and (failed := await scratch.run_on_origins(due)):
+            await self._warnings.give("storage_not_carried", _STORAGE_REFUSED, origins=failed[:MAX_NAMED])
 
     def traffic_seen(self) -> None:
         self._traffic.set()
@@ -116,11 +140,7 @@ class CookieSaver:
             at = time.time()
             seen = await pipe.call_raw("Storage.getCookies", timeout_s=READ_TIMEOUT_S)
             # A garbled cookie can change without the list showing it.
-            if (
-                seen == self._seen
-                and not self._rows.sites
-                and self.session_storage() == self._jar.session_storage
-            ):
+            if seen == self._seen and not self._rows.sites and self._with_storage(self._jar) == self._jar:
                 return
             try:
                 jar = await self._read(pipe, decode(seen)["cookies"])
@@ -128,9 +148,11 @@ class CookieSaver:
                     self._sequence += 1
                     jar = replace(jar, token=self._token, sequence=self._sequence, at=at)
                     sealed = await asyncio.to_thread(self._sealed_files.save_jar, jar)
-                    self._uploader.send(self._sequence, sealed)
+                    self._uploader.send(self._sequence, sealed, whole=jar.local_storage_whole)
             except StoreUnavailable as error:
-                self.failure, self._seen = f"the newest cookies were not saved: {error}", None
+                # As the incident's reason it reaches the worker, which may be another machine's.
+                why = str(error).replace(f"{self._sealed_files.directory}/", "")
+                self.failure, self._seen = f"the newest cookies were not saved: {why}", None
                 raise
             self.failure, self._seen, self._jar = None, seen, jar
 
@@ -145,13 +167,20 @@ class CookieSaver:
         garbled = [c for c in listed if cookies.is_garbled(c)]
         if self._in_shell:  # it writes no session cookie to disk
             self._warn_of(filter(cookies.is_session, garbled), _GARBLED_IN_SHELL)
+        rows = await self._rows.read(pipe, garbled)
+        jar = replace(
+            self._jar, cookies=cookies.carried(listed), rows=rows, leave=frozenset(), restoring=False
+        )
+        return self._with_storage(jar)
+
+    def _with_storage(self, jar: Jar) -> Jar:
+        local = self.local_changes or LocalChanges()
         return replace(
-            self._jar,
-            cookies=cookies.carried(listed),
-            rows=await self._rows.read(pipe, garbled),
+            jar,
             session_storage=self.session_storage(),
-            leave=frozenset(),
-            restoring=False,
+            local_storage=local.text,
+            local_storage_whole=local.whole,
+            local_storage_due=False,
         )
 
     async def _undo_closing(self, pipe: Pipe, now: list[Cookie]) -> list[Cookie]:

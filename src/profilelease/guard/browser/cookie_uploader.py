@@ -25,6 +25,7 @@ RETRY_S = 1.0
 class _SealedJar(NamedTuple):
     sequence: int
     sealed: bytes
+    whole: bool = True  # has it all the changes to localStorage?
 
 
 class CookieUploader:
@@ -46,10 +47,10 @@ class CookieUploader:
     def behind(self) -> bool:
         return uptime_s() > self._waiting_since_s + UNSHARED_S
 
-    def send(self, sequence: int, sealed: bytes) -> None:
+    def send(self, sequence: int, sealed: bytes, *, whole: bool = True) -> None:
         if self._put_spare_jar is None:
             return
-        self._latest = _SealedJar(sequence, sealed)
+        self._latest = _SealedJar(sequence, sealed, whole)
         self._waiting_since_s = min(self._waiting_since_s, uptime_s())
         if self._storing is None or self._storing.done():
             self._storing = spawn(self._to_the_store())
@@ -65,7 +66,7 @@ class CookieUploader:
         jar = None
         while jar is not self._latest:
             jar = self._latest
-            await self._store_writer.commit(leases.save_jar, jar.sealed)
+            await self._store_writer.commit(leases.save_jar, jar.sealed, jar.whole)
             self._arrived(jar)
 
     async def _to_snapshot_storage(self, put: Callable[[int, bytes], None]) -> None:
@@ -76,7 +77,7 @@ class CookieUploader:
                 continue
             jar = self._latest
             with contextlib.suppress(ProfileLeaseError):
-                await asyncio.to_thread(put, *jar)
+                await asyncio.to_thread(put, jar.sequence, jar.sealed)
                 self._arrived(jar)
                 continue
             await asyncio.sleep(RETRY_S)

@@ -2,10 +2,12 @@
 
 No CDP call does that. But when an origin with unsaved changes is cleared, Chromium commits those of every
 origin. So the page writes to an origin that no site can have, and clears it. Clients never hear of it.
+It also stands in for a site's page, to put back what that stored on a lost host.
 """
 
 import asyncio
 import json
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -35,6 +37,7 @@ class ScratchPage:
         self._created: list[dict[str, Any]] = []
         self._held: list[Callable[[], None]] | None = None  # while the page's id is not yet known
         self._turn = asyncio.Lock()
+        self._own_path = f"/{os.urandom(16).hex()}"  # on a site's origin
 
     async def flush_local_storage(self) -> None:
         """Raises CdpError if it could not."""
@@ -54,9 +57,25 @@ class ScratchPage:
                     self._pipe.notify("Target.closeTarget", {"targetId": target})
                 raise
 
+    async def run_on_origins(self, scripts: dict[str, str]) -> list[str]:
+        """Run each in an empty page of its origin, which the site is not asked for. Returns where one failed."""
+        async with self._turn:
+            self._session = self._session or await self._open()
+            call, failed = partial(self._pipe.call, session=self._session, timeout_s=TIMEOUT_S), []
+            await call("Network.enable")
+            await call("Network.setBypassServiceWorker", {"bypass": True})
+            for origin, script in scripts.items():
+                await call("Page.navigate", {"url": origin + self._own_path})
+                if "exceptionDetails" in await call("Runtime.evaluate", {"expression": script}):
+                    failed.append(origin)
+            await call("Page.navigate", {"url": URL})
+        await self.flush_local_storage()
+        return failed
+
     def takes(self, method: str, params: dict[str, Any]) -> bool:
         """Is this event of the guard's own session about the page, and dealt with?"""
-        if method == "Fetch.requestPaused" and params["request"]["url"].startswith(URL):
+        url = params["request"]["url"] if method == "Fetch.requestPaused" else ""
+        if url.startswith(URL) or url.endswith(self._own_path):
             self._pipe.notify("Fetch.fulfillRequest", {"requestId": params["requestId"], **_EMPTY_PAGE})
             return True
         if method == "Target.targetCreated" and self._held is not None:

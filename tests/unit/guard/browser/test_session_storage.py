@@ -43,3 +43,11 @@ def test_the_text_is_bounded_and_reads_back(writes):
     assert text.isascii()
     assert len(text) <= MAX_BYTES
     assert SessionStorage(text).text() == text
+
+
+def test_a_sites_own_cache_makes_room_for_its_token():
+    storage = SessionStorage()
+    for number in range(300):
+        storage.set(SHOP, f"cache-{number}", "x" * 1000)
+    storage.set(SHOP, "access_token", "y" * 2000)
+    assert "access_token" in kept(storage)[SHOP]
