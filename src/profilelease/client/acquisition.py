@@ -36,6 +36,7 @@ DEFAULTS: Message = {
     "fresh": 0,
     "logs_in": False,
     "scope": None,
+    "access_token": "",
     "max_browsers": None,
 }
 

@@ -75,6 +75,19 @@ def check_scope_of_pool(tag: str, request: LeaseRequest) -> None:
         )
 
 
+def check_task_is_own(task: Task, owner: Owner) -> None:
+    """Ids can be guessed, so a worker's token gets only the tasks that it began. No other is run twice for that."""
+    if not owner.access_token or task.begun_by in (None, owner.access_token):
+        return
+    if task.status is not Status.OPEN:
+        raise already_done(replace(task, checkpoint=None))
+    raise InvalidInput(
+        f"Task '{task.id}' was begun with another token, or on the server itself. Deliver it there, and give the "
+        "workers of one queue one token.",
+        task=task.id,
+    )
+
+
 def _task_of_another_profile(request: LeaseRequest) -> InvalidInput:
     return InvalidInput(
         f"Task '{request.task}' belongs to another profile. Ask for that profile, or give this work a new task id.",
@@ -97,6 +110,8 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
             "give this work a new task id.",
             **about,
         )
+    if known:
+        check_task_is_own(known, request.owner)
     if known and known.status is not Status.OPEN and not own:
         raise already_done(known)
     verify_after_s = request.terms.verify_after_s if own and in_review else None
@@ -104,10 +119,12 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
         verification.is_under_way(s) or verification.is_possible(s.incident, s.task)
     )
     if in_review and request.purpose is Purpose.TASK and not verifies:
-        reason = (
-            f" {s.incident.reason}" if s.incident and s.incident.reason and (own or not request.scope) else ""
+        reason = f" {s.incident.reason}" if s.incident and s.incident.reason else ""
+        raise NeedsReview(
+            f"Profile '{name}' waits for a person.{reason} {hints.see(name)}",
+            for_token=None if own else f"Profile '{name}' waits for a person. {hints.see(name)}",
+            **about,
         )
-        raise NeedsReview(f"Profile '{name}' waits for a person.{reason} {hints.see(name)}", **about)
     if not profile.enabled and request.purpose is Purpose.TASK:
         raise Busy(f"Profile '{name}' is disabled. Next: {hints.command('enable', name)}", **about)
     if profile.login.logged_out and request.purpose is Purpose.TASK:
@@ -124,17 +141,23 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
     elif profile.state not in GRANTED_FROM[request.purpose] and not (
         own and profile.state is State.RESUME_PENDING
     ):
-        raise Busy(f"Profile '{name}' is {_occupied(s)}. Wait for it, or look. {hints.see(name)}", **about)
+        raise Busy(
+            f"Profile '{name}' is {_occupied(s)}. Wait for it, or look. {hints.see(name)}",
+            for_token=f"Profile '{name}' is {profile.state}. Wait for it with wait=SECONDS.",
+            **about,
+        )
 
 
 def _check_timing(s: Situation, request: LeaseRequest) -> None:
     profile, name, checked_at = s.profile, s.profile.name, s.profile.login.checked_at
     if s.now < profile.ready_at:
         until = datetime.fromtimestamp(math.ceil(profile.ready_at), UTC)
+        left_s = math.ceil(profile.ready_at - s.now)
+        rests = f"Profile '{name}' rests until {until:%Y-%m-%d %H:%M:%S} UTC, for {left_s} s more"
         raise Busy(
-            f"Profile '{name}' rests until {until:%Y-%m-%d %H:%M:%S} UTC, for {math.ceil(profile.ready_at - s.now)} s "
-            f"more ({profile.rest_reason}). Wait for that with wait=SECONDS.",
+            f"{rests} ({profile.rest_reason}). Wait for that with wait=SECONDS.",
             profile=name,
+            for_token=f"{rests}. Wait for that with wait=SECONDS.",
         )
     if request.logs_in:
         logins.check_attempt(s)
@@ -191,6 +214,7 @@ def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
         task = known or Task(
             id=request.task or f"unnamed-{request.id}-{s.profile.token + 1}-{s.profile.name}",
             profile=s.profile.name,
+            begun_by=request.owner.access_token,
             named=bool(request.task),
         )
         begin_attempt(change, task, request.terms, is_new=known is None)
@@ -336,8 +360,10 @@ def record_event(change: Change, kind: str, detail: dict[str, Any]) -> None:
 
 
 @fenced
-def save_jar(change: Change, sealed: bytes) -> None:
+def save_jar(change: Change, sealed: bytes, whole: bool = True) -> None:
     change.jar = sealed
+    if not whole:
+        change.set_lease(storage_left_behind=True)
 
 
 @fenced

@@ -15,6 +15,7 @@ from profilelease.core.incidents import Ending
 from profilelease.core.messages import Message
 from profilelease.core.names import clip
 from profilelease.core.parsers.machine_proxies import machine_proxies
+from profilelease.core.parsers.proxy import without_proxies
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import Rule
@@ -93,7 +94,14 @@ class Supervisor:
             store_writer, self._put_spare_jar if fleet.roams(profile) else None, on_upload=gate.wake
         )
         warnings = Warnings(store_writer, counter.warn)
-        cookies: CookieSaver = CookieSaver(holder.token, sealed_files, warnings, self._uploader)
+        snapshot_token = profile.snapshot.token if profile.snapshot else 0
+        cookies: CookieSaver = CookieSaver(
+            holder.token,
+            sealed_files,
+            warnings,
+            self._uploader,
+            snapshot_token=snapshot_token if fleet.roams(profile) else None,
+        )
         self._browser = browser = Browser(
             Launch(build, holder.directory, profile.key_store or "basic", addresses, headless, bool(proxy)),
             holder,
@@ -166,7 +174,7 @@ class Supervisor:
                 **result,
                 "asked": self._asked,
                 "used": self._browser.used or self._gate.used,
-                "proxy_error": self._gate.failures.latest,
+                "proxy_error": (latest := self._gate.failures.latest) and self._for_worker(latest),
                 "warnings": self._counter.take_warnings(),
             }
         )
@@ -301,9 +309,12 @@ class Supervisor:
         await self._recorder.unwatched(host, port, websocket)
 
     def _unreachable(self, site: Site, why: str) -> None:
-        self._counter.warn(why)
+        self._counter.warn(self._for_worker(why))
         detail = {"host": site[0], "port": site[1], "warning": why}
         spawn(self._store_writer.commit(leases.record_event, "unreachable", detail))
+
+    def _for_worker(self, failure: str) -> str:
+        return without_proxies(failure) if self._holder.lease.terms.outsider else failure
 
     async def _notice_own_browser(self) -> None:
         """Record a browser that the worker launched itself, while its ancestry still proves whose it is."""

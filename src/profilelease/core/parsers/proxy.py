@@ -61,6 +61,11 @@ class Proxy(Struct, frozen=True):
         return [("id", self.id)]
 
 
+def without_proxies(text: str) -> str:
+    """A message about a proxy, without its id."""
+    return re.sub(r"(?<=proxy) \w+://[^\s,]+", "", text)
+
+
 def parse_proxy(text: str) -> Proxy:
     """Read a URL, `host:port` or `host:port:user:password`. Without a scheme it is an HTTP proxy."""
     text = text.removeprefix("\ufeff").strip()

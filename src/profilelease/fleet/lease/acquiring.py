@@ -114,6 +114,8 @@ class Search:
         if name := self._name or (known and known.profile):
             s = self._store.read(name, or_blank=True)
             leases.check_scope(s, self._request, asked_by_name=name == self._name)
+            if known and known.profile == name:
+                leases.check_task_is_own(known, self._request.owner)
 
     def _known_task(self) -> Task | None:
         return self._store.task(self._request.task) if self._request.task else None
@@ -212,8 +214,8 @@ class Search:
 def _give_back(fleet: Fleet, holder: Holder, error: BaseException) -> None:
     holder.close()
     if isinstance(error, prepare.Unsound) and not holder.lease.review:
-        # The reason reaches the task's worker, which may be another machine's.
-        why = str(error).replace(str(holder.directory), "its directory")
+        # The task's worker is told the reason. The evidence has the details anyway.
+        why = "its directory is not fit to launch" if holder.lease.terms.outsider else str(error)
         ending = Ending(Cause.FLAGGED, clip(why), browser_was_running=False)
         if recoverer := lapsed_leases.quarantine(fleet, holder.name, holder.token, ending):
             lapsed_leases.finish(recoverer)

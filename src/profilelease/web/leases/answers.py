@@ -24,7 +24,6 @@ _STATUSES = {
     "StoreUnavailable": 503,
     "BrowserUnavailable": 503,
 }
-_PROXY_FAILED = "The profile's proxy failed. The server's log says why."
 
 Work = Coroutine[Any, Any, Message]
 
@@ -32,10 +31,9 @@ Work = Coroutine[Any, Any, Message]
 def for_worker(reply: Message) -> Message:
     """Without what is for the server's operator alone, which goes to its log."""
     shown = {name: value for name, value in reply.items() if name != "for_token"}
-    for name, instead in (("message", reply.get("for_token")), ("proxy_error", _PROXY_FAILED)):
-        if instead and reply.get(name) not in (None, instead):
-            logging.getLogger("profilelease").warning("A remote worker was not told this. %s", reply[name])
-            shown[name] = instead
+    if reply.get("for_token") not in (None, reply.get("message")):
+        logging.getLogger("profilelease").warning("A remote worker was not told this. %s", reply["message"])
+        shown["message"] = reply["for_token"]
     if reply.get("refusal"):
         shown["refusal"] = for_worker(reply["refusal"])
     return shown
