@@ -1,6 +1,6 @@
 // Does what `plan` says. in_process/page.py is its model, so change the two together.
-document.body.innerHTML = `<input style="position: fixed; inset: 0; width: 100%; height: 100%">
-  <iframe name="frame" hidden></iframe>`
+document.body.innerHTML = `<input style="position: fixed; inset: 0; width: 100%; height: 100%">`
+if (plan.send == "frame") document.body.insertAdjacentHTML("beforeend", `<iframe name="frame" hidden></iframe>`)
 const field = document.querySelector("input")
 const pause = ms => new Promise(go => setTimeout(go, ms))
 const post = (url, body, headers) => fetch(url, {method: "POST", body: new URLSearchParams(body), headers})

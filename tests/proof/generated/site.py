@@ -63,7 +63,7 @@ class Progress(NamedTuple):
 class Site:
     def __init__(self, case, on_order):
         self.orders = []  # when each takes effect
-        self.heard_noise = False
+        self.heard_noise, self.noise_fault = False, case.noise_fault
         self.progress = Progress(0, False)
         self.log = []
         self.scripts = dict(_SCRIPTS)
@@ -91,7 +91,7 @@ class Site:
             if not host.endswith(".localhost"):  # the browser's vendor
                 return False
             if host == self._noise_host:
-                return self._case.noise_fault != "unreachable"
+                return self.noise_fault != "unreachable"
             if not (self._down and host == self.order_host):
                 return True
             self._tried("unreachable")
@@ -108,7 +108,7 @@ class Site:
                 return self._read(parts.path)
             if parts.hostname == self._noise_host:
                 self.heard_noise = True
-                return _NOISE_ANSWERS.get(self._case.noise_fault, Answer(204))
+                return _NOISE_ANSWERS.get(self.noise_fault, Answer(204))
             if url in _TOKENS.values():
                 return Answer(200, "{}")
             if url == self.order_url and self._case.redirect == "before":

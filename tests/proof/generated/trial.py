@@ -11,6 +11,7 @@ from tests.proof.generated import worker
 from tests.proof.generated.site import LATE_S, Site
 
 MAX_DELIVERIES = 12
+NOISE_FAILS_FOR = 4  # deliveries
 _KILL_COMES_S = {"at_once": 0, "soon": 0.02, "later": 0.6}
 
 
@@ -65,6 +66,8 @@ class Trial(ABC):
             result, error = self.work(worker.deliver) or ("killed", "")
             told.append(result)
             site.note(f"queue: {result} {error}")
+            if len(told) == NOISE_FAILS_FOR:
+                site.noise_fault = "none"
             if result == "review":
                 self._review()
             elif result == "logged out":

@@ -27,6 +27,7 @@ class Tab:
         self._call = call
         target = call("Target.createTarget", {"url": "about:blank"})
         self._session = call("Target.attachToTarget", target | {"flatten": True})["sessionId"]
+        self.send("Page.enable")  # as every tool does
 
     def send(self, method, **params):
         return self._call(method, params, self._session)
@@ -140,7 +141,7 @@ def deliver(case, world):
 def browse(case, world, **options):
     """A later lease, which only opens the site."""
     with (
-        contextlib.suppress(NeedsReview),  # its page's noise may leave a doubt of its own
+        contextlib.suppress(ProfileLeaseError),  # its page's noise may fail it
         world.acquire(PROFILE, wait=60, **options) as lease,
         world.connect(lease) as call,
     ):

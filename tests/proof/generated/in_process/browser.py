@@ -10,7 +10,7 @@ import msgspec
 from tests.proof.generated.in_process.loop import Process
 from tests.proof.generated.in_process.network import Request
 from tests.proof.generated.in_process.page import Outbox, Page
-from tests.proof.generated.site import SHOP
+from tests.proof.generated.site import SHOP, Answer
 from tests.proof.generated.worker import READY
 
 _ABORTED = object()  # a navigation that ends so leaves its page as it was
@@ -26,7 +26,8 @@ class Tab:
         self.id, self.page = name, None
         self.navigation, self.navigation_type = None, None
         self.last = Request("GET", "about:blank", "Document", name)
-        self._browser = browser
+        self.listeners = set()  # the sessions that have enabled `Page`
+        self._browser, self._loaders = browser, itertools.count()
 
     @property
     def info(self):
@@ -55,6 +56,9 @@ class Tab:
             self.leave_page()
             self.last = request
             self._browser.emit("Target.targetInfoChanged", {"targetInfo": self.info})
+            frame = {"id": self.id, "loaderId": str(next(self._loaders)), "url": request.url}
+            for session in sorted(self.listeners):
+                self._browser.emit("Page.frameNavigated", {"frame": frame}, session)
             if answer and answer.plan:
                 self.page = Page(self._browser, self, answer.plan)
         return answer not in (None, _ABORTED)
@@ -121,7 +125,7 @@ class Chromium(asyncio.Transport):
             raise _Refusal("Session with given id not found.")
         tab = self._sessions.get(session)
         match method:
-            case "Fetch.continueRequest" | "Fetch.failRequest":
+            case "Fetch.continueRequest" | "Fetch.failRequest" | "Fetch.fulfillRequest":
                 self._decide(params)
             case "Target.createTarget":
                 return self._create_tab(params["url"])
@@ -133,9 +137,11 @@ class Chromium(asyncio.Transport):
                 return self._attach(self._find(params) if params else None, session)
             case "Target.closeTarget" | "Page.close":
                 self.start(self._close_tab(self._find(params) if params else tab))
-            case "Page.enable" if tab.is_navigating:
-                started = {"frameId": tab.id, "navigationType": tab.navigation_type}
-                self.emit("Page.frameStartedNavigating", started, session)
+            case "Page.enable":
+                tab.listeners.add(session)
+                if tab.is_navigating:
+                    started = {"frameId": tab.id, "navigationType": tab.navigation_type}
+                    self.emit("Page.frameStartedNavigating", started, session)
             case "Page.navigate":
                 return self._navigate(tab, params["url"])
             case "Page.reload":
@@ -202,7 +208,13 @@ class Chromium(asyncio.Transport):
         await asyncio.sleep(0.005)  # what the page had begun has reached the guard by then
         while tab.is_navigating:
             await asyncio.wait([tab.navigation])
-        return {"result": {"value": tab.page.plan["orders"]} if tab.page and expression == READY else {}}
+        if "about:blank" in expression:
+            tab.navigate(Request("GET", "about:blank", "Document", tab.id))
+        elif tab.page and "getEventListeners" in expression:
+            return {"result": {"value": tab.page.hears_of_leaving}}
+        elif tab.page and expression == READY:
+            return {"result": {"value": tab.page.plan["orders"]}}
+        return {"result": {}}
 
     # Requests
 
@@ -258,6 +270,8 @@ class Chromium(asyncio.Transport):
             told = await self._show(event)
             if "errorReason" in told:
                 return _ABORTED if told["errorReason"] == "Aborted" else None
+            if "responseCode" in told:
+                return Answer(told["responseCode"])
             answer = await self._carry(request, is_followed="interceptResponse" in told)
             if "interceptResponse" in told:
                 await self._show(event | _outcome(answer))
@@ -283,5 +297,7 @@ class Chromium(asyncio.Transport):
 def _outcome(answer):
     if not answer:
         return {"responseErrorReason": "Failed"}
-    headers = [{"name": "Location", "value": answer.location}] if answer.location else []
+    headers = [{"name": "Access-Control-Allow-Origin", "value": "*"}]
+    if answer.location:
+        headers.append({"name": "Location", "value": answer.location})
     return {"responseStatusCode": answer.status, "responseHeaders": headers}

@@ -1,14 +1,16 @@
 """Models of page.js and outbox.js."""
 
 import asyncio
-import contextlib
 
 from tests.proof.generated.in_process.network import Request
-from tests.proof.generated.site import SHOP
+from tests.proof.generated.site import ORDER_PAGE, SHOP
+
+_FORM_DATA = "application/x-www-form-urlencoded"
 
 
 def post(frame, url, body, headers=(), kind="XHR"):
-    headers = {"Content-Type": "application/x-www-form-urlencoded", "Origin": SHOP, **dict(headers)}
+    referer = ORDER_PAGE if url.startswith(SHOP) else f"{SHOP}/"
+    headers = {"Content-Type": _FORM_DATA, "Origin": SHOP, "Referer": referer, **dict(headers)}
     return Request("POST", url, kind, frame, headers, body)
 
 
@@ -21,6 +23,10 @@ class Outbox:
         self._browser, self._kept = browser, kept
         self._replaying = None
 
+    def _start(self):
+        info = {"targetId": self.FRAME, "type": "service_worker", "url": f"{SHOP}/outbox.js"}
+        self._browser.emit("Target.targetCreated", {"targetInfo": info})
+
     async def send_or_keep(self, request):
         request = request._replace(frame=self.FRAME)
         if not await self._send(request):
@@ -28,6 +34,8 @@ class Outbox:
             self._kept.append(request)
 
     def page_loaded(self):
+        if not self._replaying:
+            self._start()
         if not self._replaying or self._replaying.done():
             self._replaying = self._browser.start(self._replay())
 
@@ -61,6 +69,10 @@ class Page:
             self._saves_on_leaving = self.plan["send"] == "leaving"
             if not self._saves_on_leaving:
                 self._start(self._order())
+
+    @property
+    def hears_of_leaving(self):
+        return self._saves_on_leaving or self.plan["send"] == "frame"
 
     def leave(self):
         for task in self._tasks:
@@ -99,7 +111,7 @@ class Page:
             case "form":
                 tab.navigate(request._replace(kind="Document"))
             case "frame":
-                with contextlib.suppress(AttributeError):
+                if self._in_frame:
                     self._in_frame.cancel()
                 self._in_frame = self._start(browser.fetch(request._replace(kind="Document", frame="frame")))
             case "beacon":
