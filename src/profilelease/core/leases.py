@@ -20,6 +20,7 @@ from profilelease.core.records import (
     Copy,
     DirectoryLock,
     Lease,
+    Login,
     LoginStatus,
     Owner,
     Purpose,
@@ -38,6 +39,7 @@ GRANTED_FROM = {
     Purpose.TASK: (State.AVAILABLE,),  # its own task also resumes or verifies it
     Purpose.VISIT: (State.AVAILABLE, State.RESUME_PENDING, State.MANUAL_REVIEW),
     Purpose.LOGIN: (State.AVAILABLE, State.RESUME_PENDING, State.MANUAL_REVIEW),
+    Purpose.LEARNING: (State.AVAILABLE, State.RESUME_PENDING, State.MANUAL_REVIEW),
     Purpose.MAINTENANCE: (State.AVAILABLE, State.MANUAL_REVIEW),
 }
 
@@ -129,7 +131,7 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
         raise Busy(f"Profile '{name}' is disabled. Next: {hints.command('enable', name)}", **about)
     if profile.login.logged_out and request.purpose is Purpose.TASK:
         raise logins.needs_login(profile, request.task)
-    if request.purpose in (Purpose.TASK, Purpose.LOGIN):
+    if request.purpose in (Purpose.TASK, Purpose.LOGIN, Purpose.LEARNING):
         _check_timing(s, request)
     if verify_after_s is not None and profile.state is State.MANUAL_REVIEW:
         if (left_s := verification.wait_s(s, verify_after_s)) > 0:
@@ -234,6 +236,8 @@ def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
     change.move("granted", State.HELD, owner=request.owner.label, purpose=request.purpose)
     if request.logs_in:
         logins.begin_attempt(change)
+    elif request.purpose in (Purpose.TASK, Purpose.VISIT) and s.profile.login == Login():
+        logins.doubt_check(change)  # it may be logged in before its first check
     return change
 
 

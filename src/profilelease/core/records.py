@@ -17,6 +17,7 @@ class Purpose(StrEnum):
     TASK = "task"
     VISIT = "visit"  # a person's window
     LOGIN = "login"  # a check of the login, or the user's command that repairs it
+    LEARNING = "learning"  # pages are left to themselves, to see what they send
     MAINTENANCE = "upkeep"  # work on the files, with no browser
 
 

@@ -151,7 +151,7 @@ class Visits:
         self, fleet: Fleet, name: str, urls: Sequence[str], seconds: float, person: str
     ) -> Learned:
         learning.check(urls, seconds)
-        async with self.begin(name, person) as visit:
+        async with self.begin(name, person, purpose=Purpose.LEARNING) as visit:
             notices = await asyncio.get_running_loop().run_in_executor(
                 self._watchers, learning.watch_pages, visit.cdp_url, urls, seconds, visit.over.is_set
             )

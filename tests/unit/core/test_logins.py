@@ -268,6 +268,10 @@ def test_a_new_check_logs_nobody_out_by_inference_until_it_has_passed(play):
     def outcome(inferred):
         return logins.weighed(play.profile.login, Finding(OUT, "", inferred)).status
 
+    assert outcome(inferred=True) is OUT  # nobody can have logged it in yet
+    play.visit()
+    play.release()
+    assert outcome(inferred=True) is UNKNOWN
     play.check(OK)
     stores.configure("a", logged_in="#new")
     assert (outcome(inferred=True), outcome(inferred=False)) == (UNKNOWN, OUT)

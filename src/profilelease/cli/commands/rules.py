@@ -185,7 +185,7 @@ def _watch_pages(name: str, urls: tuple[str, ...], seconds: float) -> int:
     from profilelease.fleet.rules import learning
 
     learning.check(urls, seconds)
-    acquisition = Acquisition(program="rules learn", profile=name, purpose="visit")
+    acquisition = Acquisition(program="rules learn", profile=name, purpose="learning")
     lease = acquisition.begin()
     try:
         tell(f"Watching what the pages send for {seconds:g} s.")
