@@ -49,7 +49,7 @@ def adopts(profile: Profile) -> bool:
     if profile.identity is None:  # an earlier release's: if its login is bound, then to what its tasks send
         return purpose is Purpose.TASK
     is_check = purpose is Purpose.LOGIN and not profile.login.attempt_pending
-    return not (profile.identity.user_agent or is_check)
+    return not (profile.identity.user_agent or is_check or purpose is Purpose.LEARNING)
 
 
 def wanted(profile: Profile, browser: BrowserKind) -> Identity:
