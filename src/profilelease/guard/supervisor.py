@@ -306,7 +306,7 @@ class Supervisor:
 
     async def _unwatched(self, host: str, port: int, websocket: bool) -> None:
         await self._notice_own_browser()
-        await self._recorder.unwatched(host, port, websocket)
+        await self._recorder.unwatched.at_gate(host, port, websocket)
 
     def _unreachable(self, site: Site, why: str) -> None:
         self._counter.warn(self._for_worker(why))

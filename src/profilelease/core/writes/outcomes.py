@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from profilelease.core.sites import same_site
 from profilelease.core.writes import offers
 from profilelease.core.writes.duplicates import MAX_REMEMBERED, Attempt
@@ -100,6 +102,13 @@ class _Own:
     with_same_key: bool = False
 
     @property
+    def so_far(self) -> Write | None:
+        """With its outcome. A write whose preflight still has no answer has not been sent."""
+        if self.ended is None and self.attempt.preflight and self.attempt.submission.after_input:
+            return replace(self.attempt.write, outcome=WriteOutcome.NEVER_SENT)
+        return self.ended
+
+    @property
     def made_up_for(self) -> bool:
         unknown = self.ended is None or self.ended.outcome is WriteOutcome.UNKNOWN
         # Twice is no cure for what may have happened once, unless the worker has said that twice is fine.
@@ -161,8 +170,8 @@ class OwnWrites:
             if name in write.steps and not (write.weighty and write.outcome in (None, WriteOutcome.UNKNOWN)):
                 self.forget(write.id)
 
-    def why_unfinished(self, *, sensitive_step: str | None = None, since: int = 0) -> str:
-        """Of that sensitive step, or else of the work outside such steps `since` then. Empty if it is finished."""
+    def why_unfinished(self, *, sensitive_step: str | None = None, since: int | None = None) -> str:
+        """Of that sensitive step, of an ordinary step that began `since`, or else of the task. Empty if finished."""
         failures = self._of_step(sensitive_step) if sensitive_step else self._of_other_work(since)
         # The weighty one is most likely the work itself.
         if (write := max(reversed(list(failures)), key=lambda w: w.weighty, default=None)) is None:
@@ -172,23 +181,21 @@ class OwnWrites:
 
     def _of_step(self, name: str) -> Iterator[Write]:
         for own in self._by_id.values():
-            if (w := own.ended) and w.outcome and name in w.steps:
-                outdone = own.sent_at < self._weighty_sent_at or own.ended_at < self._weighty_accepted_at
-                if OUTCOMES[w.outcome].fails_sensitive_step(w) and (
-                    w.weighty or not (w.unprompted or outdone)
-                ):
+            if (
+                (w := own.so_far)
+                and w.outcome
+                and name in w.steps
+                and OUTCOMES[w.outcome].fails_sensitive_step(w)
+            ):
+                outdone = own.sent_at < self._weighty_sent_at or 0 < own.ended_at < self._weighty_accepted_at
+                if w.weighty or not (w.unprompted or outdone):
                     yield w
 
-    def _of_other_work(self, since: int) -> Iterator[Write]:
+    def _of_other_work(self, since: int | None) -> Iterator[Write]:
         for own in self._by_id.values():
-            w = own.ended
-            if (
-                w
-                and w.outcome
-                and not w.steps
-                and own.sent_at > since
-                and OUTCOMES[w.outcome].fails_other_work(w)
-            ):
+            w = own.so_far if since is None else own.ended  # an ordinary step's end waits for nothing
+            counts = own.sent_at > (since or 0) and not own.attempt.write.steps
+            if counts and w and w.outcome and OUTCOMES[w.outcome].fails_other_work(w):
                 yield w
 
 

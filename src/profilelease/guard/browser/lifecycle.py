@@ -213,7 +213,7 @@ class Browser:
         if screenshot:  # the worker may yet turn out to have failed
             await self._screenshots.take(running.pipe)
         self._screenshots.browser_gone()
-        with recorder.pages_leaving():
+        with recorder.classifier.pages_leaving():
             await asyncio.gather(*map(running.pages.leave, tabs))
             await self._cookies.try_to_save(running.pipe)  # the same trip as their requests make
             await recorder.open_writes.wait()

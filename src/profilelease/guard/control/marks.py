@@ -196,7 +196,7 @@ class Marks:
         if not isinstance(note, str):
             raise InvalidInput("The note must be text. Say where you looked.")
         went_through = _switch(params, "went_through", None)
-        if not went_through and (refused := self._recorder.blinded_by):
+        if not went_through and (refused := self._recorder.classifier.blinded_by):
             raise NeedsReview(
                 f"The doubt stays, because {refused.label} was refused while the task looked, and the site may "
                 f"seem to show no effect for that reason.{outcomes.if_noise(refused)}"

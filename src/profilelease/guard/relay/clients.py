@@ -114,7 +114,7 @@ class RelayClient:
 
     def send(self, message: bytes) -> None:
         paused = self._attached and message.startswith(_PAUSED)
-        if paused and (self._browser.recorder.links_may_write or not _PAUSED_READ.search(message)):
+        if paused and (self._browser.recorder.classifier.link_rules or not _PAUSED_READ.search(message)):
             spawn(self._show_paused(message))
         else:
             self._deliver(message)
@@ -123,7 +123,7 @@ class RelayClient:
         self._running.scratch.deliver(message, self.root, self._send)
 
     async def _show_paused(self, message: bytes) -> None:
-        await self._browser.recorder.shown_to_client(decode(message)["params"])
+        await self._browser.recorder.unwatched.shown_to_client(decode(message)["params"])
         self._deliver(message)
 
     def leave(self, _exited: object = None) -> None:
@@ -227,7 +227,7 @@ class RelayClient:
 
     async def _relay_cookie_read(self, call: Call) -> None:
         try:
-            await self._browser.recorder.cookies_asked_for()
+            await self._browser.recorder.unwatched.cookies_asked_for()
         except ProfileLeaseError as error:
             self._fail(call, error)
         else:

@@ -80,16 +80,13 @@ class OpenWrites:
         self._redirected: OrderedDict[str, tuple[_Open, str, bool]] = OrderedDict()
         self._unanswered = Unanswered(for_task=for_task)
         self.own = OwnWrites()
-        self.answers = (
-            0  # how many have come to writes that a mark would wait for, and that the worker prompted
-        )
+        self.answers = 0  # to prompted writes that a mark would wait for
         self.sent_forms = SentForms()
         self._turns = asyncio.Semaphore(MAX_UNDER_WAY)
         self._turns_by_site: WeakValueDictionary[Site, asyncio.Semaphore] = WeakValueDictionary()
         self._prober: asyncio.Task[None] | None = None
-        self._unsent: dict[
-            str, str | None
-        ] = {}  # by sensitive step; None once an own write of it is accepted
+        # By sensitive step: why it has sent nothing, or None once an own write of it is accepted.
+        self._unsent: dict[str, str | None] = {}
         self._pipe: Pipe | None = None
         self.withdraw_held: Callable[[str], None] = lambda why: None
 
@@ -127,7 +124,6 @@ class OpenWrites:
         attempt: Attempt,
         site: Site,
         *,
-        awaited: bool = True,
         if_abandoned: Callable[[], None] | None = None,
     ) -> None:
         """A write that is excused, or a preflight, is only followed, to learn whether the task's work arrived.
@@ -135,11 +131,13 @@ class OpenWrites:
         `if_abandoned` is for an approved write. That has waited so long that its page may have given it up.
         """
         self._pipe = pipe
-        attempt = attempt._replace(write=replace(attempt.write, id=attempt.write.id or new_write_id()))
+        write = replace(attempt.write, id=attempt.write.id or new_write_id())
+        attempt = attempt._replace(write=write)
         self._open[request_id] = entry = _Open(attempt, site, if_abandoned)
         if entry.recorded:
             self._unanswered.add(attempt)
-        if awaited:
+        # No mark waits for the long polls of a repeatable step.
+        if not write.excuse or write.weighty or write.leaving or attempt.submission.after_input:
             self._awaited[entry.recorded_as_over] = None
         if self._for_task:
             self.own.sent(attempt)
@@ -283,12 +281,8 @@ class OpenWrites:
         """What is still open was excused by its own task's end, and has no bearing on this one."""
         for entry in self._open.values():
             entry.settled = True
-        self._awaited, self._unanswered, self._unsent, self.own = (
-            {},
-            Unanswered(for_task=True),
-            {},
-            OwnWrites(),
-        )
+        self._awaited, self._unsent = {}, {}
+        self._unanswered, self.own = Unanswered(for_task=True), OwnWrites()
         self._redirected.clear()
 
     def confirm(self, step: str) -> None:
@@ -387,7 +381,8 @@ class OpenWrites:
         if allowed:
             self.own.ended(replace(write, outcome=WriteOutcome.ACCEPTED))
             return []
-        if status is None and not failed:  # its page has given it up
+        is_work = write.weighty or (write.steps and entry.attempt.submission.after_input)
+        if status is None and not (failed or is_work):  # its page has given it up, as pages do with reads
             self.own.forget(write.id)
             return []
         recording: list[Awaitable[None]] = (

@@ -229,7 +229,7 @@ async def test_a_step_in_which_a_write_was_refused_is_not_finished(rig):
 async def test_read_only_refuses_writes_and_unwatched_traffic_but_fails_nothing(rig):
     await rig.send("/cart", REFUSED)
     with pytest.raises(ProfileLeaseError, match="read-only"):
-        await rig.recorder.unwatched("shop.example", 443, websocket=True)
+        await rig.recorder.unwatched.at_gate("shop.example", 443, websocket=True)
 
     assert (rig.doubted, rig.counter.failures) == ((), 0)
 

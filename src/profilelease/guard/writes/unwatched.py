@@ -1,0 +1,77 @@
+"""Traffic that the recorder cannot read: what passes the gate unseen, and the signs of what avoids it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from profilelease.core.errors import ProfileLeaseError
+from profilelease.core.writes import refusals
+from profilelease.core.writes.ledger import Write
+from profilelease.core.writes.requests import UNWATCHED, Request
+from profilelease.guard.tasks import spawn
+from profilelease.guard.writes.activity import Activity
+from profilelease.guard.writes.classifier import Classifier
+from profilelease.guard.writes.counter import Counter
+from profilelease.guard.writes.paused_request import read_paused
+
+# These stand in place of the host.
+_COOKIE_READ = Request(UNWATCHED, "a client read the cookies, as Playwright's context.request does")
+_ROUTED_WRITE = Request(UNWATCHED, "a client was shown a write, which Playwright's route.fetch may send")
+_NO_COOKIE_READ = (
+    "Reading all cookies is refused, because a client could then send what the guard cannot see, and {why}. "
+    "Send the request from the page, with page.evaluate and fetch."
+)
+
+
+class Unwatched:
+    def __init__(
+        self,
+        classifier: Classifier,
+        activity: Activity,
+        counter: Counter,
+        turn: asyncio.Lock,
+        record: Callable[[Write], Coroutine[Any, Any, None]],
+    ) -> None:
+        self._classifier, self._activity, self._counter = classifier, activity, counter
+        self._turn, self._record = turn, record
+        self._signs: dict[str, asyncio.Task[None]] = {}  # their records since the last mark
+
+    async def at_gate(self, host: str, port: int, websocket: bool) -> None:
+        """Record that bytes which we cannot read are about to go to a site. Raises if they may not."""
+        request = Request(UNWATCHED, f"{host}:{port}", websocket=websocket)
+        if not websocket:
+            self._activity.act()  # the site may answer it through the page
+        write = await self._describe(request)
+        if refusal := self._classifier.refusal(request, write):
+            self._counter.add(write, refusal)
+            self._classifier.note_refused(write)
+            raise ProfileLeaseError(refusals.message(write, refusal))
+        await self._record(write)
+
+    async def cookies_asked_for(self) -> None:
+        """By a client whose own requests avoid the gate. Raises if it may not have them."""
+        self._activity.act()
+        write = await self._describe(_COOKIE_READ)
+        if refusal := self._classifier.refusal(_COOKIE_READ, write):
+            self._counter.count(write, refusal)  # some tools ask by themselves, so this fails no task
+            self._classifier.note_refused(write)
+            raise ProfileLeaseError(_NO_COOKIE_READ.format(why=refusals.REFUSALS[refusal].why))
+        await self._record_sign(write)
+
+    async def shown_to_client(self, event: dict[str, Any]) -> None:
+        """A client that has paused a request may send it by itself, so that neither we nor the gate see it."""
+        if not self._classifier.only_reads(read_paused(event).request):
+            await self._record_sign(await self._describe(_ROUTED_WRITE))
+
+    def forget(self) -> None:
+        """Record each sign again, as the gate does each host."""
+        self._signs.clear()
+
+    async def _describe(self, request: Request) -> Write:
+        async with self._turn:
+            return self._classifier.describe(request)
+
+    async def _record_sign(self, write: Write) -> None:
+        if write.url not in self._signs:
+            self._signs[write.url] = spawn(self._record(write))
+        await asyncio.shield(self._signs[write.url])
