@@ -10,6 +10,7 @@ import apsw
 from profilelease.browsers import cookie_db, databases
 from profilelease.browsers.layout import cookies_path, last_used_folder, read_start
 from profilelease.core.writes.requests import redact
+from profilelease.host.files import write_atomically
 
 _MAX_SESSION_BYTES = 16 << 20
 _NAVIGATION = struct.Struct("<HB12xI")  # a session file's command: size, kind, tab and index, URL's length
@@ -18,10 +19,17 @@ _UNREADABLE = (OSError, apsw.Error, ValueError)
 
 
 def browser_version(directory: Path) -> str | None:
-    """The headless shell records none."""
+    """The headless shell records none by itself."""
     text = read_start(directory / "Last Version", 64) or read_start(directory / "compatibility.ini", 4096)
     match = re.search(rb"^(?:LastVersion=|\xef\xbb\xbf)?(\d{1,4}(?:\.\d{1,6}){1,3})", text, re.MULTILINE)
     return match[1].decode() if match else None
+
+
+def record_version(directory: Path, version: str) -> None:
+    """As a full Chromium does, so that an older browser can be refused. It would wipe a newer one's IndexedDB."""
+    if browser_version(directory) != version:
+        with contextlib.suppress(OSError):  # the browser will say more clearly what is wrong
+            write_atomically(directory / "Last Version", version.encode())
 
 
 def cookie_count(directory: Path, family: str) -> int | None:

@@ -16,7 +16,7 @@ from profilelease.host.files import write_atomically
 
 _RESTORE, _PINNED = "restore_on_startup", "pinned_tabs"
 _USERS_RESTORE, _USERS_PINNED = f"profilelease_{_RESTORE}", f"profilelease_{_PINNED}"
-_RESTORE_NOTHING = 5  # 1 reopens the last tabs, 4 a list of URLs
+_RESTORE_LAST, _RESTORE_NOTHING = 1, 5  # 4 opens a list of URLs
 
 
 def set_aside(directory: Path) -> None:
@@ -29,6 +29,11 @@ def set_aside(directory: Path) -> None:
 def put_back(directory: Path) -> None:
     for path in _files(directory):
         _edit(path, _put_back)
+
+
+def restores_its_session(folder: Path) -> bool:
+    """Is the user's setting, which has been set aside, the one under which session cookies outlast the browser?"""
+    return bool(lookup(read_settings(folder / "Preferences"), "session", _USERS_RESTORE) == _RESTORE_LAST)
 
 
 def _files(directory: Path) -> list[Path]:

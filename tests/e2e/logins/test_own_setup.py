@@ -11,10 +11,12 @@ from Cryptodome.Util.Padding import pad
 from playwright.sync_api import sync_playwright
 
 import profilelease
-from tests.support import stores
+from tests.support import profiles, stores
 from tests.support.commands import cli
 from tests.support.directories import browser_files, codes, doctor
+from tests.support.needs import need
 from tests.support.tools import visit
+from tests.support.waiting import until
 
 
 def change_cookies(directory, sql, *values):
@@ -37,6 +39,33 @@ def test_a_directory_from_a_mac_is_refused_untouched(used):
     with pytest.raises(profilelease.BrowserUnavailable, match="from a Mac"), profilelease.acquire("shop-1"):
         pass
     assert browser_files(used) == before
+
+
+def test_an_older_headless_shell_is_refused(shop, tmp_path):
+    shell = need("chromium-headless-shell")
+    (newer := tmp_path / "headless-shell").write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && exec echo Chromium 999.0.1.2\nexec {shell} "$@"\n'
+    )
+    newer.chmod(0o700)
+    stores.add("shop-1", browser=str(newer))
+    visit(shop.url)
+    stores.configure("shop-1", browser=shell)
+    with pytest.raises(profilelease.BrowserUnavailable, match=r"newer version 999\.0\.1\.2"):
+        visit(shop.url)
+
+
+@pytest.mark.parametrize("browser", ["chromium", "chromium-headless-shell"])
+def test_a_session_cookie_that_only_the_restoring_of_tabs_kept(shop, tmp_path, browser):
+    directory = with_settings(tmp_path / "p", {"session": {"restore_on_startup": 1}})
+    with profiles.chromium(directory) as everyday:
+        everyday.call("Target.createTarget", url=f"{shop.url}/login?account=ann&cookie=session")
+        until(lambda: everyday.call("Storage.getCookies")["cookies"], "the login")
+        everyday.close()
+    stores.add("shop-1", directory=str(directory), browser=need(browser))
+    shop.requests.clear()
+    for _ in range(2):
+        visit(f"{shop.url}/account")
+    assert [(request.path, request.user) for request in shop.requests] == [("/account", "ann")] * 2
 
 
 @pytest.mark.parametrize("harm", ["deleted", "changed"])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from profilelease.backups.jar import SealedFiles
-from profilelease.browsers import chromium
+from profilelease.browsers import chromium, startup_pages
 from profilelease.browsers.builds import Build
 from profilelease.core import cookies
 from profilelease.core.cookies import Cookie, Jar
@@ -67,7 +67,7 @@ class CookieSaver:
 
     def plan(self, build: Build, command: list[str]) -> Jar | None:
         """Before the browser starts, while its files still show what happened to them."""
-        from profilelease.browsers.cookie_db import put_rows
+        from profilelease.browsers.cookie_db import keep_session_cookies, put_rows
 
         folder = chromium.folder_of(command)
         found = self._sealed_files.begin_restoring(folder.name)
@@ -89,6 +89,8 @@ class CookieSaver:
             for site, rows in self._jar.rows.items()
         }
         self._rows_are_back = put_rows(folder, rows, self._jar.leave)
+        if found is None and startup_pages.restores_its_session(folder):  # no jar has what that setting kept
+            keep_session_cookies(folder)
         return found
 
     async def put_back(self, pipe: Pipe, jar: Jar | None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from profilelease.browsers import chromium, compatibility, native_locks, own_proxies, startup_pages
+from profilelease.browsers import chromium, compatibility, last_use, native_locks, own_proxies, startup_pages
 from profilelease.browsers.builds import Build
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.launch_flags import read_switches, refuse_rerouting
@@ -49,6 +49,8 @@ class Launch:
                 f"{process.describe(pid)} already has this profile open. Close it first."
             )
         startup_pages.set_aside(self.directory)
+        if self.build.headless_shell:
+            last_use.record_version(self.directory, self.build.version)
         return self.build, command
 
     def check_started(self, command: list[str], pid: int) -> None:
