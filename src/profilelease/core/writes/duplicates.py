@@ -30,7 +30,7 @@ class Submission(NamedTuple):
     frame: str
     moment: Moment
     sender: tuple[str, str] = ("", "")  # its Origin and its Referer
-    after_input: bool = False  # lately, and since the last load of a page
+    after_input: bool = False  # lately, and since its page was loaded
 
 
 class Fingerprint(NamedTuple):
@@ -96,6 +96,12 @@ class Attempt(NamedTuple):
     fingerprint: Fingerprint
     submission: Submission
     preflight: bool = False  # the browser only asks whether it may send it, so its body is not known
+    sent_on: bool = False  # a redirect has made it of another write
+
+    @property
+    def is_steps_click(self) -> bool:
+        """Did input cause it, in a sensitive step? Then it may be the step's work, whatever its words and host."""
+        return bool(self.write.steps) and self.submission.after_input
 
 
 class Unanswered:
@@ -106,7 +112,7 @@ class Unanswered:
         self._for_task = for_task
         self._attempts: dict[str, Attempt] = {}  # by the write's id
         self._by_message: dict[tuple[bytes, bytes], set[str]] = {}
-        self._weighty: dict[bytes, set[str]] = {}  # by purpose
+        self._by_purpose: dict[bytes, set[str]] = {}  # those that may be the work itself
         self._over: dict[
             str, bool
         ] = {}  # those that the browser is done with: by an error, and not by their page's wish?
@@ -117,8 +123,8 @@ class Unanswered:
 
     def is_duplicate(self, new: Attempt) -> bool:
         ids = self._by_message.get(new.fingerprint.message, set())
-        if new.write.weighty and not new.fingerprint.query:
-            ids = ids | self._weighty.get(new.fingerprint.purpose, set())
+        if (new.write.weighty or new.is_steps_click) and not new.fingerprint.query:
+            ids = ids | self._by_purpose.get(new.fingerprint.purpose, set())
         return any(self._repeats(self._attempts[each], new) for each in ids)
 
     def add(self, new: Attempt) -> None:
@@ -127,8 +133,8 @@ class Unanswered:
             return
         self._attempts[write.id] = new
         self._by_message.setdefault(new.fingerprint.message, set()).add(write.id)
-        if write.weighty and write.own:
-            self._weighty.setdefault(new.fingerprint.purpose, set()).add(write.id)
+        if (write.weighty and write.own) or new.is_steps_click:
+            self._by_purpose.setdefault(new.fingerprint.purpose, set()).add(write.id)
 
     def ended_unknown(self, write: Write) -> None:
         if write.status is not None and not self._for_task:
@@ -151,23 +157,28 @@ class Unanswered:
         self._by_message[message].remove(write_id)
         if not self._by_message[message]:
             del self._by_message[message]
-        self._weighty.get(purpose, set()).discard(write_id)
-        if not self._weighty.get(purpose):
-            self._weighty.pop(purpose, None)
+        self._by_purpose.get(purpose, set()).discard(write_id)
+        if not self._by_purpose.get(purpose):
+            self._by_purpose.pop(purpose, None)
 
     def _repeats(self, old: Attempt, new: Attempt) -> bool:
         over, was, now = old.write.id in self._over, old.submission.moment, new.submission.moment
         if over and old.fingerprint.shares_key(new.fingerprint):
             return False
-        if self._for_task and old.write.weighty and old.write.own and new.write.weighty:
-            # The body need not match, since a page that is loaded anew has a new token.
-            loaded_anew = now.loads > was.loads and (over or new.submission.frame == old.submission.frame)
-            if (self._over.get(old.write.id) or loaded_anew) and same_site(old.write.url, new.write.url):
-                return True
+        # The body need not match, since a page that is loaded anew has a new token.
+        loaded_anew = now.loads > was.loads and (over or new.submission.frame == old.submission.frame)
+        if old.write.weighty and old.write.own and new.write.weighty:
+            same_work = self._over.get(old.write.id) or loaded_anew
+        else:
+            same_work = loaded_anew and old.is_steps_click and new.is_steps_click and now.inputs > was.inputs
+        if self._for_task and same_work and same_site(old.write.url, new.write.url):
+            return True
         if old.fingerprint.message != new.fingerprint.message or not new.fingerprint.comparable:
             return False
         # A page that tries a click's write again after an error may be ordering again.
-        retried = self._over.get(old.write.id) and old.write.own and old.submission.after_input
+        retried = self._over.get(old.write.id) and (
+            old.is_steps_click or (old.write.own and old.submission.after_input)
+        )
         if now.inputs > was.inputs or retried:
             return True
         # Pages repeat their reads by themselves, and a script that waits cannot be told from one that acts.

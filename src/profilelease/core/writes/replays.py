@@ -29,8 +29,10 @@ class Prompt(NamedTuple):
 
 def could_be_kept(write: Write, prompt: Prompt) -> bool:
     """What a page sends as it loads is not remembered, or that page would never load again."""
-    if write.form or not write.own:
+    if write.form:
         return False
+    if not write.own:  # a shop may have its API on another site
+        return write.third_party and prompt.in_step and prompt.after_input and prompt.from_worker
     if write.weighty:
         return prompt.after_input or prompt.in_step or (prompt.after_action and prompt.from_worker)
     return prompt.after_input and not write.unprompted

@@ -24,6 +24,7 @@ class _Page:
     loader: str = ""
     loads: int = 0  # of all tabs, when it was loaded
     touched: bool = False  # input has reached it
+    input_s: float = -math.inf
     typed_s: float = -math.inf  # and no write has followed
     touched_before: bool = False  # input had reached the tab's last page
     loaded_url: str = ""
@@ -64,6 +65,11 @@ class Activity:
         """Lately, and since the last load of a page."""
         return self.moment.inputs > self._at_load.inputs and uptime_s() - self._input_s < replays.INPUT_S
 
+    def after_input_in(self, frame: str) -> bool:
+        """A load in another tab, such as a look at the orders, says nothing of what this one sends."""
+        page = self._tabs.get(frame)
+        return self.after_input or bool(page and uptime_s() - page.input_s < replays.INPUT_S)
+
     @property
     def after_action(self) -> bool:
         return self.moment.actions > self._at_load.actions and not self.unprompted
@@ -81,9 +87,11 @@ class Activity:
             self._used.add(target)
         if method in actions.NAVIGATIONS:  # for a client that does not ask to hear of loads
             self._at_load = self.moment = self.moment._replace(loads=self.moment.loads + 1)
+            for page in self._pages_of(target):
+                page.input_s = -math.inf
         elif actions.is_input(method):
             for page in self._pages_of(target):
-                page.touched = True
+                page.touched, page.input_s = True, uptime_s()
                 page.typed_s = uptime_s() if method in actions.TYPING else page.typed_s
 
     def act(self, *, is_input: bool = False) -> None:
@@ -148,6 +156,10 @@ class Activity:
 
     def is_worker(self, frame: str) -> bool:
         return frame in self._workers
+
+    def is_workers_click(self, frame: str) -> bool:
+        """Is it a service worker that passes on what input has caused?"""
+        return self.is_worker(frame) and self.after_input
 
     def tab_of(self, frame: str) -> list[str]:
         """The tabs that it may belong to."""

@@ -319,7 +319,10 @@ class OpenWrites:
             entry.left = self._open.get(request_id) is entry  # else its browser went meanwhile
         finally:
             if not entry.left:
-                refuse(pipe, request_id)
+                if (
+                    self._gate.serves_browser or not write.replayable
+                ):  # else its page would keep it, unrecorded
+                    refuse(pipe, request_id)
             elif entry.if_abandoned is None:
                 self._let_go(pipe, request_id, entry)
             else:

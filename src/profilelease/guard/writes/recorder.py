@@ -97,12 +97,19 @@ class Recorder:
     def _paused(self, pipe: Pipe, event: dict[str, Any]) -> None:
         request_id, url = event["requestId"], event["request"]["url"]
         link_rules = self.classifier.link_rules
+        # The lease has been cut short. A service worker that saw this fail would keep it, and no record may tell.
+        stays_paused = not self._gate.serves_browser and self.activity.is_workers_click(
+            event.get("frameId", "")
+        )
         if is_answer(event):
-            release(pipe, request_id)
+            if not stays_paused:
+                release(pipe, request_id)
             status, allowed = event.get("responseStatusCode"), allows_origin(event)
             return self.open_writes.close(
                 request_id, status, redirect=redirect_of(event), failed=status is None, allowed=allowed
             )
+        if stays_paused:
+            return None
         if not url.startswith("http"):
             return release(pipe, request_id)
         seen = read_paused(event) if link_rules or event["request"]["method"] not in READS else None
@@ -313,9 +320,9 @@ class Recorder:
         ):
             return False
         attempt = Attempt(write, seen.fingerprint(), self._submission(seen), preflight=True)
-        self.open_writes.add(
-            pipe, request_id, self.replays.marked(attempt, self.replays.prompt(attempt)), seen.site
-        )
+        if self.replays.announces_replay(attempt, prompt := self.replays.prompt(attempt)):
+            return False  # it is no work of this task's, and will be refused
+        self.open_writes.add(pipe, request_id, self.replays.marked(attempt, prompt), seen.site)
         return True
 
     def _note_acted(self, attempt: Attempt) -> None:
@@ -338,11 +345,12 @@ class Recorder:
             # It is the same piece of work at another address, whose words may say nothing.
             fingerprint = fingerprint._replace(purpose=first.fingerprint.purpose)
             if bool(first.write.excuse) == bool(write.excuse):
-                write = replace(first.write, id="", url=write.url, replayable=None)
-        return Attempt(write, fingerprint, self._submission(seen))
+                write = replace(first.write, id="", url=write.url)
+            write = replace(write, replayable=first.write.replayable)  # an outbox keeps the first address
+        return Attempt(write, fingerprint, self._submission(seen), sent_on=bool(first))
 
     def _submission(self, seen: Paused) -> Submission:
-        return Submission(seen.frame, self.moment, seen.sender, self.activity.after_input)
+        return Submission(seen.frame, self.moment, seen.sender, self.activity.after_input_in(seen.frame))
 
     def _excuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write) -> None:
         self._counter.add(write)

@@ -40,7 +40,7 @@ class ReplayWatch:
 
     def refusal(self, attempt: Attempt, prompt: Prompt) -> Refusal | None:
         holder, write = self._holder, attempt.write
-        if write.excuse in (Excuse.RULE, Excuse.TELEMETRY):
+        if attempt.sent_on or write.excuse in (Excuse.RULE, Excuse.TELEMETRY):
             return None
         kept = self._find(attempt)
         if kept and replays.is_replay(kept, prompt):
@@ -55,15 +55,23 @@ class ReplayWatch:
         repeats = refusals.repeats_a_doubt(write, self._digest(attempt.fingerprint), holder.in_doubt)
         return Refusal.IN_DOUBT if repeats else None
 
+    def announces_replay(self, preflight: Attempt, prompt: Prompt) -> bool:
+        kept = self._find(preflight)
+        return bool(kept and replays.is_replay(kept, prompt))
+
     def marked(self, attempt: Attempt, prompt: Prompt) -> Attempt:
         """With what is to be remembered of it, should its page not see it succeed."""
         write = attempt.write
-        if not (self._holder.task and attempt.fingerprint.comparable and write.own):
+        if attempt.sent_on or not (self._holder.task and attempt.fingerprint.comparable):
             return attempt
         any_body = self._digest(attempt.fingerprint, any_body=True)
         digest = any_body if attempt.preflight else self._digest(attempt.fingerprint)
         if digest in self._sent_on_load or not replays.could_be_kept(write, prompt):
-            if not (prompt.after_input or prompt.in_step) and len(self._sent_on_load) < MAX_NOTED:
+            if (
+                write.own
+                and not (prompt.after_input or prompt.in_step)
+                and len(self._sent_on_load) < MAX_NOTED
+            ):
                 self._sent_on_load |= {digest, any_body}
             return attempt
         kept = Replayable(
