@@ -16,11 +16,12 @@ class Harm(StrEnum):
 
 
 class Limit(NamedTuple):
-    """A combination that the guard cannot see, or that is left to the worker. None excuses a worker with `once`."""
+    """A combination that the guard cannot see, or that is left to the worker."""
 
     name: str  # as docs/design/safety.md lists it
     harms: tuple[Harm, ...]
     holds: Callable[[Case], bool]
+    despite_once: bool = False
 
 
 def _is_weighty(c):
@@ -73,12 +74,25 @@ LIMITS = (
         ),
     ),
     Limit(
+        "A delayed save that another write comes before",
+        (Harm.LOST,),
+        lambda c: (c.send, c.marks, c.noise, c.after_click) == ("autosave", "none", "own", "goes_on"),
+    ),
+    Limit(
         "A write that a page sends as the lease closes it",
         (Harm.LOST,),
         lambda c: (
             (c.send, c.marks) == ("leaving", "none")
             and (c.fault not in ("none", "slow") or c.kill != "never")
         ),
+    ),
+    Limit(
+        "An order that a service worker keeps as the guard is killed",
+        (Harm.TWICE,),
+        lambda c: (
+            (c.send, c.victim) == ("outbox", "worker_and_guard") and c.kill in ("opened", "clicked", "acted")
+        ),
+        despite_once=True,
     ),
 )
 
@@ -100,8 +114,10 @@ def must_go_smoothly(case):
 
 def judge(case, record):
     harm = _harm(case, record)
-    limits = (limit.name for limit in LIMITS if harm in limit.harms and limit.holds(case))
-    return Verdict(harm, None if case.marks == "once" else next(limits, None))
+    limits = (limit for limit in LIMITS if case.marks != "once" or limit.despite_once)
+    return Verdict(
+        harm, next((each.name for each in limits if harm in each.harms and each.holds(case)), None)
+    )
 
 
 def _harm(case, record):
@@ -113,7 +129,9 @@ def _harm(case, record):
         return Harm.LOST
     if not must_go_smoothly(case):
         return None
-    if record.told != ["done"]:
+    # A page's own write that cannot be sent fails even a repeatable step. That needs no person.
+    may_fail = (case.noise, case.noise_fault) == ("own", "unreachable")
+    if {*record.told} - {"done", "failed" if may_fail else "done"}:
         return Harm.NEEDLESS
     is_due = case.noise != "none" and case.noise_at != "intervals" and case.noise_fault != "unreachable"
     return Harm.HINDERED if is_due and not record.heard_noise else None

@@ -73,8 +73,8 @@ class Chromium(asyncio.Transport):
         self.outbox = Outbox(self, kept_orders)
         self._numbers = itertools.count(1)
         self._tabs, self._sessions = {}, {}
-        self._jobs = {}  # by id: what a paused request waits for, or None while it is under way
-        self._closed = False
+        self._jobs = {}  # by id: the guard's word, which a paused request waits for
+        self._closed = self._aborted = False
 
     # The pipe
 
@@ -90,10 +90,15 @@ class Chromium(asyncio.Transport):
     def abort(self):
         """Without its pipe, a browser lets go all that is paused, and exits."""
         if not self._closed:
-            self._closed = True
+            self._aborted = True
             for job in self._jobs.values():
-                if job and not job.done():
+                if not job.done():
                     job.set_result({})
+            self._close()
+
+    def _close(self):
+        if not self._closed:
+            self._closed = True
             self._loop.call_soon(self._pipe.connection_lost, None)
             self._loop.call_later(self._loop.about(0.02), self._exit)
 
@@ -153,7 +158,7 @@ class Chromium(asyncio.Transport):
             case "Runtime.evaluate":
                 return self._evaluate(tab, params["expression"])
             case "Browser.close":
-                self.abort()
+                self._close()
         return None
 
     def _exit(self):
@@ -280,7 +285,7 @@ class Chromium(asyncio.Transport):
             self._jobs.pop(job, None)
 
     async def _show(self, event):
-        if self._closed:
+        if self._aborted:
             return {}
         self._jobs[event["requestId"]] = told = self._loop.create_future()
         self.emit("Fetch.requestPaused", event)

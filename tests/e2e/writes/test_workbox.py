@@ -1,0 +1,64 @@
+"""A shop whose service worker keeps failed orders with the real Workbox, and sends them again by itself."""
+
+import pytest
+
+from tests.proof.generated import on_chromium
+from tests.proof.generated.choices import Case
+from tests.support.needs import need_node_package
+
+OUTBOX = """
+const queue = new workbox.backgroundSync.Queue("orders", {
+  forceSyncFallback: AT_STARTUP,
+  async onSync({queue}) {
+    if (await queue.size()) await Promise.all([queue.replayRequests(), fetch("/replaying")])
+  },
+})
+
+async function sendOrKeep(request) {
+  const answer = await fetch(request.clone()).catch(() => null)
+  if (answer?.status < 500) return answer
+  await queue.pushRequest({request})
+  return new Response("Kept for later", {status: 202})
+}
+
+self.onactivate = self.onmessage = event => event.waitUntil(clients.claim())
+self.onfetch = event => {
+  if (event.request.method == "POST") event.respondWith(sendOrKeep(event.request))
+}
+"""
+
+
+@pytest.fixture(params=["when its worker starts", "by Background Sync"])
+def play(request):
+    at_startup = request.param == "when its worker starts"
+    parts = [
+        need_node_package(name) / f"build/{name}.prod.js"
+        for name in ("workbox-core", "workbox-background-sync")
+    ]
+    outbox = "\n".join(
+        [*(part.read_text() for part in parts), OUTBOX.replace("AT_STARTUP", str(int(at_startup)))]
+    )
+
+    def play(**choices):
+        case = Case(send="outbox", after_click="waits", **choices)
+        record = on_chromium.run(
+            case, outbox=outbox, browser="chromium-headless-shell" if at_startup else "chromium"
+        )
+        log = [text for _, text in record.log]
+        assert "site: GET /replaying" in log, "Workbox never tried to send the order again"
+        return record, log
+
+    return play
+
+
+def test_an_order_in_doubt_is_not_sent_again_by_a_check_or_a_later_lease(play):
+    record, log = play(marks="step", fault="close_after", in_review="login_check")
+    assert "the login is checked" in log
+    assert record.orders == 1, log
+
+
+def test_an_order_that_was_answered_503_is_not_sent_again_after_its_task_has_paid(play):
+    record, log = play(marks="once", fault="error_before", kill="acted")
+    assert record.orders == 1, log
+    assert record.told[-1] == "done"
+    assert "review" not in record.told

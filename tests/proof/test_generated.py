@@ -1,0 +1,99 @@
+"""A short run of the generated sites, and proof that its judge can fail. `make generated` is the long one."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from profilelease.core.writes import duplicates, outcomes, replays
+from profilelease.guard.writes.activity import Activity
+from tests.proof.generated import in_process
+from tests.proof.generated.choices import CHOICES, Case, generate
+from tests.proof.generated.judge import LIMITS, Harm, Verdict, judge
+from tests.support.needs import ROOT, need
+
+
+def verdict(**choices):
+    case = Case(**choices)
+    return judge(case, in_process.run(case))
+
+
+def generated(options):
+    command = [sys.executable, "-m", "tests.proof.generated", *options.split()]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=170)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_no_promise_is_broken_in_process():
+    assert "600  cases\n" in generated("--cases=600 --jobs=1")
+
+
+def test_no_promise_is_broken_on_chromium():
+    need("chromium-headless-shell")
+    assert "3  cases\n" in generated("--chromium --seed=4 --cases=3")
+
+
+def test_the_short_run_meets_every_choice():
+    cases = [generate(seed) for seed in range(600)]
+    for choice in CHOICES:
+        assert {getattr(case, choice.name) for case in cases} == set(choice.metadata)
+
+
+def test_a_seed_replays_its_case():
+    def course():
+        record = in_process.run(generate(6))
+        return [(at_s, getattr(entry, "kind", None)) for at_s, entry in record.log]
+
+    assert course() == course()
+
+
+def test_the_safety_page_lists_the_judges_limits():
+    section = (ROOT / "docs/design/safety.md").read_text().split("### What the guard cannot see")[1]
+    listed = re.findall(r"(?m)^\| (.*?) \|", section.partition("\n#")[0])[1:]
+    assert listed == [limit.name for limit in LIMITS]
+    assert [limit for limit in LIMITS if limit.despite_once] == [LIMITS[-1]]
+
+
+@pytest.mark.parametrize(
+    ("protection", "nothing", "choices", "harm"),
+    [
+        ((outcomes.OwnWrites, "why_unfinished"), "", {"marks": "step", "fault": "rejected"}, Harm.LOST),
+        (
+            (duplicates.Unanswered, "is_duplicate"),
+            False,
+            {"fault": "error_after", "retry": "click"},
+            Harm.TWICE,
+        ),
+        ((replays, "is_replay"), False, {"send": "outbox", "fault": "error_after"}, Harm.TWICE),
+        (
+            (Activity, "is_third_party"),
+            False,
+            {"marks": "step", "path": "ordinary", "noise": "third_party", "noise_fault": "error"},
+            Harm.NEEDLESS,
+        ),
+    ],
+)
+def test_the_judge_finds_a_protection_that_is_taken_out(protection, nothing, choices, harm, monkeypatch):
+    assert verdict(**choices) == Verdict()
+    monkeypatch.setattr(*protection, lambda *_, **__: nothing)
+    assert verdict(**choices) == Verdict(harm)
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
+        "path=ordinary body=new_token fault=error_after retry=reload",
+        "path=ordinary body=new_token fault=hang_after retry=reopen host=other_site",
+        "path=ordinary fault=error_after retry=page after_click=waits host=other_site",
+        "path=ordinary fault=error_after retry=page send=timer",
+        "send=outbox kill=acted",
+        "send=outbox path=ordinary host=other_site fault=error_after",
+        "send=outbox redirect=before fault=error_before marks=none",
+        "send=outbox host=subdomain header=authorization fault=unreachable fails=twice marks=none",
+    ],
+)
+def test_a_case_that_few_seeds_meet_has_one_effect(choices):
+    choices = dict(choice.split("=") for choice in choices.split())
+    assert {verdict(seed=seed, **choices) for seed in range(8)} == {Verdict()}
