@@ -14,6 +14,7 @@
 mtype = { available, held, suspected_stale, quarantined, inspected, resume_pending, manual_review };
 mtype = { idle, seated, browsing, filling, marking, beginning, paying, ending, finishing, releasing };
 mtype = { looking, resolving, waiting, deciding };
+mtype = { none, rejected, unknown, concealed };
 
 /* The store */
 mtype state = available;
@@ -35,6 +36,7 @@ bool trusted[2];        /* the heartbeat's deadline has not passed */
 bool fresh[2];          /* the ttl has not passed since the last renewal was sent */
 bool owner_gone;
 bool on_its_way;        /* the order has left, and the site has not acted on it yet */
+mtype failure = none;   /* of the order: a 4xx or no connection, a 5xx, or an error inside a 200 */
 byte faults;
 
 /* What the promises count */
@@ -85,6 +87,31 @@ byte starts, carts, orders, decisions, verdicts;
 #define UNANSWERED true
 #endif
 
+/* Only a worker that checks is safe on a site that hides its errors, so no other is run on one. */
+#ifdef NO_FAILING_A_REJECTED_STEP
+#define MAY_FINISH (failure == none || failure == rejected)
+#else
+#define MAY_FINISH failure == none
+#endif
+
+#ifdef NO_DOUBT_AFTER_A_5XX
+#define ACCEPTED (orders > 0 || failure == unknown)
+#else
+#define ACCEPTED (orders > 0 && failure == none)
+#endif
+
+#ifdef NO_REFUSAL_AFTER_A_5XX
+#define MAY_PAY_AGAIN (failure == rejected || failure == unknown)
+#else
+#define MAY_PAY_AGAIN failure == rejected
+#endif
+
+#ifdef NO_LOOK_BEFORE_CONFIRMING
+#define CHECK_PASSES (orders > 0 || failure == concealed)
+#else
+#define CHECK_PASSES orders > 0
+#endif
+
 #ifdef NO_PAGE_RELEASE
 #define STILL_AWAITED true
 #else
@@ -95,6 +122,12 @@ byte starts, carts, orders, decisions, verdicts;
 #define AWAITED (checkpoint || finished) && !overruled
 #else
 #define AWAITED (checkpoint || finished)
+#endif
+
+#ifdef NO_WHOLE_WORK_BEFORE_DONE
+#define MAY_END true
+#else
+#define MAY_END !unanswered
 #endif
 
 #ifdef NO_CLEAN_END_BEFORE_THE_NEXT
@@ -133,6 +166,7 @@ inline revive() {
 
 inline leave() {
     owner_gone = owner_gone || mine == lease;
+    failure = (mine == lease -> none : failure);  /* nobody is left to hear of it */
     trusted[me] = false; fresh[me] = false; renewing = false; resumed = false; saw_order = false; mine = 0; at = idle
 }
 
@@ -152,9 +186,17 @@ inline send_order() {
     assert(orders + on_its_way == 0); on_its_way = true
 }
 
+inline record_done() {
+    assert(orders == 1); done = true
+}
+
+inline finish_step() {
+    unfinished = false; finished = true; failure = none
+}
+
 inline one_verdict() {
     verdicts++; assert(verdicts == 1);
-    unfinished = false; recent = false; unanswered = false; verifying = false; page_held = false
+    unfinished = false; recent = false; unanswered = false; verifying = false; page_held = false; failure = none
 }
 
 inline the_review_stays_open() {
@@ -216,18 +258,26 @@ end:
         starts++; assert(starts == 1);
         reply(paying) }
     :: atomic { at == paying && GATE_OPEN -> the_site_is_reached(); send_order(); at = ending }
-    :: atomic { at == ending && HOLDS ->  /* the worker need not wait for the answer */
-        only_the_owner_writes(); unfinished = false; finished = true;
-        unanswered = orders == 0 && UNANSWERED; reply(finishing) }
-    :: atomic { at == finishing && HOLDS -> only_the_owner_writes(); done = true; reply(releasing) }
+    :: atomic { at == ending && MAY_FINISH && HOLDS ->  /* the worker need not wait for the answer */
+        only_the_owner_writes(); unanswered = orders == 0 && failure == none && UNANSWERED;
+        finish_step(); reply(finishing) }
+    :: atomic { at == ending && CHECK_PASSES && HOLDS ->  /* confirmed, whatever the answer was */
+        only_the_owner_writes(); finish_step(); reply(finishing) }
+    :: atomic { at == ending && MAY_PAY_AGAIN && HOLDS -> failure = none; at = paying }
+    :: atomic { at == ending && failure != none -> leave() }  /* the step raises */
+    /* The answer comes after the step's end. If it is a failure, the step is unfinished again. */
+    :: atomic { at == finishing && unanswered && ACCEPTED && HOLDS -> only_the_owner_writes(); unanswered = false }
+    :: atomic { at == finishing && unanswered && failure != none && HOLDS ->
+        only_the_owner_writes(); unanswered = false; finished = false; unfinished = true; leave() }
+    :: atomic { at == finishing && unanswered -> leave() }
+    :: atomic { at == finishing && MAY_END && HOLDS -> only_the_owner_writes(); record_done(); reply(releasing) }
     /* One commit ends the first task and claims the second. If that is refused, it is the commit above. */
     :: atomic { at == finishing && !second && MAY_GO_ON && HOLDS ->
-        only_the_owner_writes(); done = true; nothing_is_lost();
+        only_the_owner_writes(); record_done();
         second = true; done = false; checkpoint = false; finished = FINISHED_AT_FIRST; wrote = false;
         checks = 0; starts = 0; carts = 0; orders = 0; resumed = false;
         reply(seated) }
-    :: atomic { at == releasing && unanswered -> leave() }
-    :: atomic { at == releasing && !unanswered && HOLDS ->
+    :: atomic { at == releasing && HOLDS ->
         only_the_owner_writes(); nothing_is_lost(); revive(); MOVE(held, released, available); lease = 0; leave() }
 
     /* A lease that verifies: it looks at the site, then resolves or just leaves. */
@@ -315,6 +365,14 @@ end:
     do
     :: atomic { on_its_way -> on_its_way = false; orders++ }
     :: atomic { on_its_way && FAULT; on_its_way = false }  /* it never arrives */
+    /* It fails. To an owner that is gone, that is the same as the two above. */
+    :: atomic { on_its_way && failure == none && !owner_gone && FAULT;
+        if
+        :: on_its_way = false; failure = rejected
+        :: on_its_way = false; failure = unknown
+        :: failure = unknown  /* a gateway gives up, and the site still acts */
+        :: unfinished -> on_its_way = false; failure = concealed
+        fi }
     od
 }
 

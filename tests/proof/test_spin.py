@@ -14,7 +14,7 @@ MODEL = Path(__file__).with_name("lease.pml")
 FAULTS = int(os.environ.get("SPIN_FAULTS", 2))
 
 
-def verify(folder, *definitions, faults=FAULTS):
+def verify(folder, *definitions, faults=FAULTS, liveness=True):
     """The verifier's report. It checks the assertions and the liveness claim in one search."""
 
     def run(*command):
@@ -23,8 +23,8 @@ def verify(folder, *definitions, faults=FAULTS):
         return done.stdout
 
     run(need("spin"), "-a", f"-DFAULTS={faults}", *definitions, MODEL)
-    run(need("gcc"), "-w", f"-O{2 * (faults > 2)}", "-DMEMLIM=8192", "-o", "pan", "pan.c")
-    return run("./pan", "-a", "-w20")
+    run(need("gcc"), "-w", f"-O{0 if definitions else 2}", "-DMEMLIM=8192", "-o", "pan", "pan.c")
+    return run("./pan", *["-a"] * liveness, "-w20")
 
 
 def test_the_model_moves_exactly_as_the_table_does():
@@ -58,18 +58,23 @@ def test_every_interleaving_keeps_the_promises_and_comes_to_rest(tmp_path):
         ("QUARANTINE", "assertion violated (lease==mine)"),
         ("REVIEW", "assertion violated (starts==1)"),
         ("TAKEOVER", "acceptance cycle"),
-        ("ANSWER_NEEDED", "assertion violated (((overruled&&done)"),
+        ("ANSWER_NEEDED", "assertion violated (orders==1)"),
+        ("FAILING_A_REJECTED_STEP", "assertion violated (orders==1)"),
+        ("DOUBT_AFTER_A_5XX", "assertion violated (orders==1)"),
+        ("REFUSAL_AFTER_A_5XX", "assertion violated ((orders+on_its_way)==0)"),
+        ("LOOK_BEFORE_CONFIRMING", "assertion violated (orders==1)"),
+        ("WHOLE_WORK_BEFORE_DONE", "assertion violated (orders==1)"),
         ("PROOF_OF_NEVER_SENT", "assertion violated (carts==1)"),
         ("WAIT", "assertion violated ((orders+on_its_way)==0)"),
         ("REFUSAL", "assertion violated ((orders+on_its_way)==0)"),
         ("FIRST_VERDICT_WINS", "assertion violated (verdicts==1)"),
         ("KEEPING_A_VERDICT", "assertion violated (((overruled&&done)"),
-        ("CLEAN_END_BEFORE_THE_NEXT", "assertion violated (((overruled&&done)"),
-        ("LEDGER_OF_ITS_OWN", "assertion violated (((overruled&&done)"),
+        ("CLEAN_END_BEFORE_THE_NEXT", "assertion violated (orders==1)"),
+        ("LEDGER_OF_ITS_OWN", "assertion violated (orders==1)"),
         ("LIMIT", "acceptance cycle"),
         ("PAGE_RELEASE", "assertion violated ( !(page_held)"),
     ],
 )
 def test_it_finds_the_bug_when_a_protection_is_removed(tmp_path, removed, found):
     faults = 2 if removed in ("TAKEOVER", "KEEPING_A_VERDICT") else 1  # the fewest that show it
-    assert f"pan:1: {found}" in verify(tmp_path, f"-DNO_{removed}", faults=faults)
+    assert f"pan:1: {found}" in verify(tmp_path, f"-DNO_{removed}", faults=faults, liveness="cycle" in found)
