@@ -21,7 +21,8 @@ def can_settle(task: Task) -> bool:
         and task.verifications < MAX_VERIFICATIONS
         and not book.flags
         and len(book.unfinished) == 1
-        and set(book.recent_sensitive) <= set(book.unfinished)
+        # Nor may the worker have gone past the step: from a later checkpoint it would not come back to it.
+        and set(book.recent_sensitive) == set(book.unfinished)
         and all(write.steps == book.unfinished for write in book.writes)
         and not any(write.unconfirmed and write.unanswered for write in book.writes)  # of an inner step
     )

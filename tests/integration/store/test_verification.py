@@ -113,7 +113,14 @@ def an_inner_step_that_got_no_answer(play):
     play.write(progress.end_step, "inner", True)
 
 
-@pytest.mark.parametrize("more", [a_write_outside_the_step, a_flag, an_inner_step_that_got_no_answer])
+def a_checkpoint_past_the_step(play):
+    play.write(progress.end_step, "pay", False)
+    play.write(progress.checkpoint, StoredCheckpoint("paid"))
+
+
+@pytest.mark.parametrize(
+    "more", [a_write_outside_the_step, a_flag, an_inner_step_that_got_no_answer, a_checkpoint_past_the_step]
+)
 def test_any_doubt_beside_the_step_needs_a_person_at_once(play, more):
     play.grant()
     play.write(progress.begin_step, PAY)
