@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import replace
+
 from profilelease.core import leases, progress, verdicts, verification
 from profilelease.core.cookies import Jar
 from profilelease.core.errors import (
@@ -20,8 +22,10 @@ from profilelease.core.leases import LeaseRequest
 from profilelease.core.processes import Liveness
 from profilelease.core.records import Ruling, StoredCheckpoint
 from profilelease.core.states import Cause, State, Verdict
-from profilelease.core.writes import classes, refusals
-from profilelease.core.writes.ledger import Excuse, Step
+from profilelease.core.writes import classes, duplicates, outcomes, refusals
+from profilelease.core.writes.duplicates import Attempt, Moment, Submission
+from profilelease.core.writes.ledger import Excuse, Step, WriteOutcome
+from profilelease.core.writes.operations import Body
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.requests import Request
 from profilelease.fleet import rounds
@@ -29,14 +33,26 @@ from profilelease.fleet.context import new_id
 from profilelease.fleet.lease import acquiring, maintenance, prepare
 from profilelease.fleet.recovery import lapsed_leases, review
 from profilelease.fleet.snapshots import taking
+from profilelease.host import clock
 from profilelease.host.clock import uptime_s
 from profilelease.store import queries
 from tests.proof.promises import require
 
 LATE_S = 3  # the site acts on an order within this long
+CHECK_S = 1  # a worker looks for it for this long, so it may give up too soon
 CART, DRAFT = Request("POST", "http://shop/cart"), Request("POST", "http://shop/draft")
 PAY, PLAIN_PAY = Request("POST", "http://shop/pay"), Request("POST", "http://shop/api")
 FORM_PAY = PLAIN_PAY._replace(form=True)
+PAYING = Step("pay", sensitive=True)
+CONCEALED = "error inside a 200"
+FAILURES = {
+    "cannot connect": None,
+    "rejected": 402,
+    "5xx before acting": 503,
+    "5xx after acting": 500,
+    "5xx while acting": 504,
+    CONCEALED: 200,
+}
 
 
 @dataclass(eq=False)
@@ -45,6 +61,7 @@ class Job:
     profile: str | None  # None: any of the pool
     named: bool = True
     declares_step: bool = True
+    confirms: bool = False  # its step, by a look at the site
     fills_cart: bool = True
     pays_by: Request = PAY
     verifies: bool = False
@@ -104,6 +121,8 @@ class Guard:
         self._world, self._kernel, self._site, self._random = world, world.kernel, world.site, world.random
         self._worker, self._job, self._terms, self._wait_s = worker, job, terms, wait_s
         self._fleet = worker.host.fleet
+        self._own, self._unanswered, self._clicks = outcomes.OwnWrites(), duplicates.Unanswered(), 0
+        self._open = None  # a payment whose answer may still come
 
     def run(self):
         job = self._job
@@ -175,19 +194,60 @@ class Guard:
             return
         if resume is None and job.fills_cart:
             self._post(CART)
-            self._mark(progress.checkpoint, StoredCheckpoint("cart"))
+            self._checkpoint("cart")
             self._post(DRAFT, idle=job.named)
-        if job.declares_step and "pay" not in holder.task.ledger.finished:
-            self._mark(progress.begin_step, Step("pay", sensitive=True))
-            self._post(job.pays_by)
-            self._mark(progress.end_step, "pay", True)
-        elif not job.declares_step and (resume is None or resume.name != "paid"):
-            self._post(job.pays_by)
+        if "pay" not in holder.task.ledger.finished and (resume is None or resume.name != "paid"):
+            (self._pay_once if job.confirms else self._pay_in_a_step if job.declares_step else self._pay)()
+        self._hear_late()
         if self._random.random() < 0.5:
-            self._mark(progress.checkpoint, StoredCheckpoint("paid"))
+            self._checkpoint("paid")
+            self._hear_late()
         if self._world.unlucky(0.03):
             self._mark(progress.flag, "a security prompt")
         self._think()
+        self._require_whole_work()
+
+    def _pay(self):
+        """The worker does not look at what came of it, but may click again if the page shows an error."""
+        ended = self._post(self._job.pays_by)
+        if ended and ended.status != 200 and self._random.random() < 0.5:
+            self._post(self._job.pays_by)
+
+    def _pay_in_a_step(self):
+        self._mark(progress.begin_step, PAYING)
+        self._pay()
+        self._end_step(ok=not self._own.why_unfinished(sensitive_step="pay"))
+
+    def _pay_once(self):
+        """The marks that `Lease.once` makes."""
+        found = self._holder.task.attempts > 1 and self._has_order
+        self._mark(progress.begin_step, PAYING)
+        if not found:
+            self._pay()
+            clock.wait_until(lambda: self._think() or self._has_order, CHECK_S)
+        self._open = None
+        self._end_step(ok=self._check(), confirmed=self._check())
+
+    def _check(self):
+        return self._has_order
+
+    @property
+    def _has_order(self):
+        return self._site.orders[self._job.ref] > 0
+
+    def _end_step(self, ok, confirmed=False):
+        self._own.step_ended("pay")
+        self._mark(progress.end_step, "pay", ok, confirmed)
+        if not ok:
+            raise Over(Cause.TASK_FAILED)
+
+    def _checkpoint(self, name):
+        self._require_whole_work()
+        self._mark(progress.checkpoint, StoredCheckpoint(name))
+
+    def _require_whole_work(self):
+        if self._own.why_unfinished():
+            raise Over(Cause.TASK_FAILED)
 
     def _mark(self, rule, *args):
         self._think()
@@ -214,7 +274,7 @@ class Guard:
         if holder.doubt.evidence.writes and self._random.random() < 0.5:
             self._post(job.pays_by)  # the restored page submits again
         self._think()
-        went_through = self._site.orders[job.ref] > 0
+        went_through = self._has_order
         self._think()
         if self._world.unlucky(0.2):
             raise Over(Cause.TASK_FAILED)
@@ -228,7 +288,10 @@ class Guard:
         return True
 
     def _post(self, request, idle=False):
-        """As the guard's recorder does: refuse the write, excuse it, or record it before it leaves."""
+        """As the guard's recorder does: refuse the write, excuse it, or record it before it leaves.
+
+        Returns it with its outcome, if that is known at once.
+        """
         holder, job = self._holder, self._job
         running = holder.task.ledger.running if holder.task else ()
         write = classes.describe(request, classes.Circumstances(steps=running, idle=idle), new_id())
@@ -240,14 +303,40 @@ class Guard:
         if write.excuse is Excuse.IDLE:
             self._arrive(request)
             return self._mark(progress.count, [progress.Count(write, None, 1)])
+        attempt = self._attempt(request, write)
+        if self._unanswered.is_duplicate(attempt):
+            return self._mark(progress.count, [progress.Count(write, Refusal.DUPLICATE, 1)])
+        self._unanswered.add(attempt)
+        self._own.sent(attempt)
         self._mark(progress.request, write)
-        if self._world.fault("never sent", 0.03):
-            self._mark(progress.never_sent, write.id)
-            raise Over(Cause.TASK_FAILED)
-        if request is job.pays_by and self._world.unlucky(0.7 if self._world.dwells_on_checks else 0.1):
+        world = self._world
+        failing = request is job.pays_by and self._random.random() < world.failing
+        if world.fault("never sent", 0.03):
+            return self._note_outcome(write, None, WriteOutcome.NEVER_SENT)
+        if request is job.pays_by and (
+            self._random.random() < 0.3 * failing or world.unlucky(0.5 * world.dwells_on_checks)
+        ):
             return self._get_no_answer(write)
+        if failing:
+            return self._fail_at_the_site(write)
         self._arrive(request)
-        return self._mark(progress.answer, write.id, None if self._world.unlucky(0.03) else 200)
+        return self._note_outcome(write, None if world.unlucky(0.03) else 200)
+
+    def _attempt(self, request, write):
+        """Each write follows a click of its own."""
+        self._clicks += 1
+        fingerprint = duplicates.fingerprint_of(request, {}, Body(self._job.ref.encode()))
+        return Attempt(write, fingerprint, Submission("tab", Moment(self._clicks, self._clicks)))
+
+    def _note_outcome(self, write, status, outcome=None, cut=False):
+        write = replace(write, status=status, outcome=outcome or outcomes.of_answer(status), cut=cut)
+        if write.outcome is WriteOutcome.UNKNOWN:
+            self._unanswered.ended_unknown(write.id, with_error=status is not None)
+        else:
+            self._unanswered.forget(write.id)
+        self._own.ended(write)
+        self._mark(progress.cut if cut else progress.answer, write)
+        return write
 
     def _arrive(self, request):
         self._pass_gate()
@@ -256,24 +345,54 @@ class Guard:
         elif request is self._job.pays_by:
             self._site.order(self._job.ref)
 
+    def _arrive_late(self):
+        ref = self._job.ref
+        self._world.faults["late order"] += 1
+        self._site.on_their_way.append(ref)
+        self._kernel.later(self._random.uniform(0, LATE_S), partial(self._site.act_late, ref))
+
+    def _fail_at_the_site(self, write):
+        """Only a worker that checks is promised anything about an error inside a 200."""
+        failure = self._random.choice([each for each in FAILURES if each != CONCEALED or self._job.confirms])
+        self._pass_gate()
+        self._world.faults[failure] += 1
+        if failure == "cannot connect":
+            return self._note_outcome(write, None, WriteOutcome.NEVER_SENT)
+        if failure == "5xx after acting":
+            self._site.order(self._job.ref)
+        elif failure == "5xx while acting":
+            self._arrive_late()
+        ended = self._note_outcome(write, FAILURES[failure])
+        if not write.steps and (failure == "rejected" or not write.weighty):
+            raise Over(Cause.TASK_FAILED)  # these are left to the worker
+        return ended
+
     def _get_no_answer(self, write):
         """The site acts late or never. The worker fails, or goes on as if all were well."""
-        ref = self._job.ref
         self._pass_gate()
         if self._random.random() < 0.7:
-            self._world.faults["late order"] += 1
-            self._site.on_their_way.append(ref)
-            self._kernel.later(self._random.uniform(0, LATE_S), partial(self._site.act_late, ref))
-        fate = self._random.choice(["open", "abandoned", "cut" if write.risk == "sensitive" else "open"])
+            self._arrive_late()
+        fate = self._random.choice(
+            ["open", "open", "abandoned", "cut" if write.risk == "sensitive" else "open"]
+        )
         self._world.faults[f"{fate} write"] += 1
-        if fate == "abandoned":
-            self._mark(progress.answer, write.id, None)
-        elif fate == "cut":
-            self._mark(progress.cut, write)
+        if fate == "open":
+            self._open = write
+        else:
+            self._note_outcome(write, None, cut=fate == "cut")
         # Nothing but the worker's word stands behind an ordinary write, so there the word is honest.
         ordinary = write.risk == "plain" and not write.form
-        if ordinary or self._random.random() < 0.6:
+        if ordinary or self._random.random() < 0.4:
             raise Over(Cause.TASK_FAILED)
+
+    def _hear_late(self):
+        """The answer to a payment that was left open may come after its step, or after the next checkpoint."""
+        if self._open and self._open.steps and self._random.random() < 0.6:
+            write, self._open = self._open, None
+            self._site.act_late(self._job.ref)
+            status = 200 if self._has_order else 402
+            self._world.faults["late answer"] += 1
+            self._note_outcome(write, self._random.choice([status, status, 504]))
 
     def _think(self):
         """The worker takes its time, or is frozen. Its page goes on polling either way."""

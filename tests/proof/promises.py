@@ -25,8 +25,9 @@ RAISE_THE_TOKEN = ("granted", "quarantined", "taken_over")
 BY_THE_OWNER = (
     "renewed", "released", "reached_network", "write", "answer", "checkpoint", "step_began", "step_finished",
     "step_failed", "flagged", "done", "excused", "write_refused", "repeat_refused", "next_task",
+    "ended_incomplete", "made_up_for",
 )  # fmt: skip
-MARKS = ("checkpoint", "step_began", "step_finished", "step_failed", "flagged", "done")
+MARKS = ("checkpoint", "step_began", "step_finished", "step_failed", "flagged", "done", "ended_incomplete")
 OF_OLD_TOKENS = ("refused", "cause_reported")
 
 
@@ -42,20 +43,27 @@ def require(condition, promise):
 @dataclass
 class Write:
     risk: str
-    own_risk: str  # without the steps that sent it
     steps: set  # those that are sensitive and unfinished
     needs_answer: bool
-    answered: bool = False
-    unconfirmed: bool = False  # a step that sent it finished, and the site had answered nothing
+    own: bool
+    status: int | None = None
+    unconfirmed: bool = False  # a step that sent it finished, and nothing vouched for it
+    confirmed: bool = False  # the worker has seen the effect of such a step
+    outlived: set = field(default_factory=set)  # the steps that finished while it was open
     accounted: bool = False
 
     @property
     def open(self):
-        return not self.answered and self.risk != "unwatched"
+        unknown = self.status is None or self.status == 408 or self.status >= 500
+        return unknown and self.risk != "unwatched"
+
+    @property
+    def accepted(self):
+        return self.status is not None and self.status < 400
 
     @property
     def grave(self):
-        return self.open and (self.needs_answer or self.unconfirmed)
+        return self.open and (self.needs_answer or self.unconfirmed) and not self.confirmed
 
     @property
     def in_doubt(self):
@@ -83,17 +91,34 @@ class Task:
         for write in self.writes.values():
             write.accounted |= not write.steps
 
-    def finish_step(self, name):
+    def finish_step(self, name, confirmed):
         sent = [write for write in self.writes.values() if name in write.steps]
-        answered = {write.own_risk for write in sent if write.answered}
+        vouched = any(write.own and write.accepted for write in sent)  # all go to one site
         for write in sent:
             write.steps.remove(name)
-            write.unconfirmed |= write.open and answered <= {"harmless"} and write.own_risk not in answered
+            write.confirmed |= confirmed
+            if write.confirmed:
+                write.unconfirmed = False
+            elif write.own and write.open:
+                write.unconfirmed |= write.status is None and not vouched
+                write.outlived.add(name)
             write.accounted = self.named and not write.steps
         self.unfinished.remove(name)
         self.fruitless_attempts = 0
         if self.named:
             self.unaccounted.discard(name)
+
+    def answer(self, write, status, never_sent):
+        """A step that has finished without this answer is unfinished again if it is a failure."""
+        awaited, write.status = write.grave, status
+        if awaited and write.outlived and (never_sent or (status is not None and not write.accepted)):
+            self.unfinished |= write.outlived
+            write.steps |= write.outlived
+            write.outlived, write.unconfirmed, write.accounted = set(), False, False
+
+    @property
+    def whole(self):
+        return not (self.unfinished or any(write.grave for write in self.writes.values()))
 
     @property
     def doubted(self):
@@ -107,7 +132,7 @@ class Task:
     @property
     def can_verify(self):
         others = [w for w in self.doubted if w.steps != self.unfinished or (w.unconfirmed and w.open)]
-        one_step = len(self.unfinished) == 1 and self.unaccounted <= self.unfinished and not others
+        one_step = len(self.unfinished) == 1 and self.unaccounted == self.unfinished and not others
         return self.named and one_step and self.checks < 3 and not (self.closed or self.flagged)
 
     @property
@@ -227,6 +252,7 @@ class Promises:
         elif kind in BY_THE_OWNER and not profile.visiting:
             require(not (profile.reviewed and kind in MARKS), f"4: {kind} came before resolve")
             self.counts[f"excuse {detail.get('excuse')}"] += 1
+            self.counts["confirmed"] += detail.get("confirmed", False)
             self.counts[f"refusal {detail.get('refusal')}"] += 1
             if profile.task:
                 _progress(profile.task, kind, detail)
@@ -385,26 +411,30 @@ def _progress(task, kind, detail):
                 names.add(detail["name"])
             task.wrote = True
     elif kind == "step_finished" and detail["sensitive"]:
-        task.finish_step(detail["name"])
+        task.finish_step(detail["name"], detail.get("confirmed", False))
     elif kind == "write":
         own_risk = detail.get("own_risk", detail["risk"])
         steps = task.unfinished & {*detail.get("steps", ())}
         needs_answer = detail.get("form", False) or own_risk == "sensitive"
-        task.writes[detail["id"]] = Write(detail["risk"], own_risk, steps, needs_answer)
+        own = own_risk in ("plain", "sensitive") and (needs_answer or not detail.get("third_party"))
+        task.writes[detail["id"]] = Write(detail["risk"], steps, needs_answer, own)
         task.wrote = task.reached_network = True
     elif kind == "answer" and (write := task.writes.get(detail["id"])):
-        write.answered = detail["status"] is not None
+        task.answer(write, detail["status"], never_sent := detail.get("excuse") == "never_sent")
         write.needs_answer |= detail.get("cut", False)
-        if detail.get("excuse") == "never_sent":
+        if never_sent:
             del task.writes[detail["id"]]
+    elif kind == "made_up_for":
+        task.writes = {key: write for key, write in task.writes.items() if key not in detail["writes"]}
     elif kind == "excused":
         task.wrote |= detail["excuse"] == "idle"
     elif kind == "checkpoint":
         if detail["name"] != task.checkpoint:
             task.checkpoint, task.fruitless_attempts = detail["name"], 0
         task.mark()
-    elif kind == "done":
-        task.closed = True
+    elif kind in ("done", "ended_incomplete"):
+        require(kind != "done" or task.whole, "6: a task was recorded as done with its work in doubt")
+        task.closed = kind == "done"
         task.mark()
     elif kind == "flagged":
         task.flagged = True

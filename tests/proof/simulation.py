@@ -87,7 +87,7 @@ class FarAway:
 class World:
     """One seed's fleet. With several hosts the store is treated as a shared one, and profiles roam."""
 
-    def __init__(self, seed, folder, hosts=None, trace=False):
+    def __init__(self, seed, folder, hosts=None, trace=False, quiet=False):
         self.random = random.Random(seed)
         self.kernel = Kernel(seed)
         self.promises = Promises()
@@ -97,6 +97,9 @@ class World:
         count = hosts or self.random.choice([1, 1, 2, 3])
         self.hosts = [Host(f"h{n}", self.random.uniform(0.98, 1.02)) for n in range(count)]
         self.storm = self.random.choice([0.3, 1, 3])  # multiplies the chance of each fault
+        self.failing = self.random.choice([0.2, 0.6])  # of the payments
+        if quiet:  # next to nothing fails but the site
+            self.storm, self.failing = 0.01, 0.7
         self.dwells_on_checks = self.random.random() < 0.4  # in a mixed fleet they are rare
         self.faults = Counter()
         self.history = []
@@ -128,6 +131,8 @@ class World:
                 self.note(f"{name} {event['kind']} {event['token']} {event['task'] or ''} {event['detail']}")
                 if event["kind"] == "inspected":
                     self._inspected(name, event["incident"])
+                elif event["kind"] == "done" and event["task"]:
+                    self._require_order(self.jobs[event["task"]])
                 elif event["kind"] == "verdict" and event["detail"]["by"] == "simulation":
                     self._ruled(event["task"], event["detail"]["verdict"])
         self.promises.check_paging(self.database)
@@ -152,10 +157,13 @@ class World:
 
     def close(self, job):
         """Its worker was told that it is done."""
-        excused = job.cancelled or job.read_only
-        require(excused or self.site.orders[job.ref], f"4: the order of {job.ref} was lost unnoticed")
+        self._require_order(job)
         if job in self.open_jobs:
             self.open_jobs.remove(job)
+
+    def _require_order(self, job):
+        excused = job.cancelled or job.read_only
+        require(excused or self.site.orders[job.ref], f"6: {job.ref} is done, and the site has no order")
 
     # Faults
 
@@ -219,6 +227,8 @@ class World:
             read_only=job.read_only,
             verify_after_s=actors.LATE_S if job.verifies else None,
         )
+        if job.named:
+            self.jobs[job.ref] = job
         worker = self.kernel.start(host, "worker")
         guard = actors.Guard(self, worker, job, terms, wait_s)
         process = self.kernel.start(host, "guard", guard.run)
@@ -233,8 +243,8 @@ class World:
         job.verifies, job.can_tell, job.read_only = job.named and roll() < 0.7, roll() < 0.7, roll() < 0.1
         if self.dwells_on_checks:
             job.named = job.declares_step = job.verifies = True
+        job.confirms = job.declares_step and not job.read_only and roll() < 0.4
         if job.named:
-            self.jobs[job.ref] = job
             self.open_jobs.append(job)
         return job
 
@@ -273,7 +283,7 @@ class World:
         self.tick()
         while self.kernel.steps < STORMY_STEPS:
             self.kernel.step()
-        self.storm = 0
+        self.storm = self.failing = 0
 
         def at_rest():
             busy = self.open_jobs or any(each.role == "guard" for each in self.kernel.alive.values())
@@ -292,17 +302,18 @@ def world(seed, **options):
                 made.open()
                 yield made
         except Exception as error:
-            error.add_note(f"Replay it: python -m tests.proof.simulation --seed {seed} --steps 1 --trace")
+            flags = f"--seed {seed} --steps 1 --trace" + " --quiet" * options.get("quiet", False)
+            error.add_note(f"Replay it: python -m tests.proof.simulation {flags}")
             raise
         finally:
             made.database.close()
 
 
-def simulate(first_seed, steps, trace=False):
+def simulate(first_seed, steps, trace=False, quiet=False):
     """Run seed after seed until `steps` are done. Returns how often each thing happened."""
     totals = Counter()
     for seed in itertools.count(first_seed):
-        with world(seed, trace=trace) as made:
+        with world(seed, trace=trace, quiet=quiet) as made:
             made.run()
         totals.update(made.promises.counts, seeds=1, steps=made.kernel.steps, orders=made.site.orders.total())
         totals.update({f"fault {kind}": count for kind, count in made.faults.items()})
@@ -316,9 +327,10 @@ def main():
     parser.add_argument("--seed", type=int, default=int(time.time()), help="the first one")
     parser.add_argument("--steps", type=int, default=1_000_000)
     parser.add_argument("--trace", action="store_true", help="print each event and fault")
+    parser.add_argument("--quiet", action="store_true", help="let next to nothing fail but the site")
     options = parser.parse_args()
     print(f"From seed {options.seed}", file=sys.stderr)
-    for what, count in sorted(simulate(options.seed, options.steps, options.trace).items()):
+    for what, count in sorted(simulate(options.seed, options.steps, options.trace, options.quiet).items()):
         print(f"{count:>10,}  {what}")
     print("Every promise was kept.")
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from profilelease.core import decision, incidents, leases, verdicts, verification
-from profilelease.core.writes import classes, ledger, refusals
+from profilelease.core.writes import classes, duplicates, ledger, outcomes, refusals
 from profilelease.fleet.recovery import review
 from profilelease.host import clock
 from profilelease.store import rows
@@ -40,6 +40,13 @@ def test_the_promises_hold_under_every_kind_of_fault():
     assert [each for each in wanted if not seen[each]] == []
 
 
+def test_the_promises_hold_however_the_site_fails():
+    seen = simulate(first_seed=1, steps=12_000, quiet=True)
+    wanted = ["confirmed", "ended_incomplete", "refusal duplicate", "verdict own"]
+    wanted += [f"fault {each}" for each in (*actors.FAILURES, "late answer")]
+    assert [each for each in wanted if not seen[each]] == []
+
+
 def test_a_seed_replays_exactly(monkeypatch):
     monkeypatch.setattr(simulation, "STORMY_STEPS", 1500)
 
@@ -69,6 +76,33 @@ def without_doubt_about_plain_writes(patch):
 
 def without_needing_an_answer(patch):
     patch.setattr(ledger.Write, "needs_answer", False)
+
+
+def without_failing_a_step(patch):
+    patch.setattr(outcomes.OwnWrites, "_of_step", lambda *_: iter(()))
+
+
+def without_failing_other_work(patch):
+    patch.setattr(outcomes.OwnWrites, "_of_other_work", lambda *_: iter(()))
+
+
+def without_doubt_about_a_5xx(patch):
+    of_answer = outcomes.of_answer
+    patch.setattr(
+        outcomes, "of_answer", lambda status: of_answer(200 if status and status >= 500 else status)
+    )
+
+
+def without_refusing_a_second_click(patch):
+    patch.setattr(duplicates.Unanswered, "is_duplicate", lambda *_: False)
+
+
+def without_whole_work_before_done(patch):
+    patch.setattr(ledger, "is_whole", lambda _: True)
+
+
+def without_a_look_before_confirming(patch):
+    patch.setattr(actors.Guard, "_check", lambda _: True)
 
 
 def without_asking_whether_the_worker_was_idle(patch):
@@ -130,14 +164,14 @@ def without_holding_pages_back(patch):
     [
         (without_the_token_check, "2: ", 4),
         (without_doubt_about_plain_writes, "the table says manual_review", 1),
-        (without_needing_an_answer, "released with a doubt|the table says manual_review", 4),
+        (without_needing_an_answer, "6: |the table says manual_review", 4),
         (without_asking_whether_the_worker_was_idle, "filled twice|two orders", 2),
         (without_refusals_under_read_only, "from the read-only", 1),
         (without_refusals_before_resolve, "two orders", 3),
         (without_verify_after, "two orders", 4),
         (without_a_limit_on_checks, "a page is|granted a profile in review", 3),
         (without_the_first_verdict_winning, "second verdict", 1),
-        (without_naming_the_incident, "two orders|lost unnoticed", 18),
+        (without_naming_the_incident, "two orders|the site has no order", 18),
         (without_keeping_a_verdict_through_a_crash, "the table says resume_pending", 8),
         (without_releasing_pages, "a page is held back", 4),
         (without_holding_pages_back, "not held back", 1),
@@ -151,10 +185,27 @@ def test_it_finds_the_bug_when_a_protection_is_removed(monkeypatch, remove, foun
     assert "--seed" in broken.value.__notes__[0]
 
 
+@pytest.mark.parametrize(
+    ("remove", "found"),
+    [
+        (without_failing_a_step, "the site has no order"),
+        (without_failing_other_work, "the site has no order"),
+        (without_doubt_about_a_5xx, "6: |two orders|the table says manual_review"),
+        (without_refusing_a_second_click, "two orders"),
+        (without_whole_work_before_done, "done with its work in doubt"),
+        (without_a_look_before_confirming, "the site has no order"),
+    ],
+)
+def test_it_finds_the_bug_when_a_failing_site_is_not_guarded_against(monkeypatch, remove, found):
+    remove(monkeypatch)
+    with pytest.raises(Broken, match=found):
+        simulate(first_seed=1, steps=400_000, quiet=True)
+
+
 @pytest.fixture
 def calm():
     with world(0, hosts=2) as made:
-        made.storm = 0
+        made.storm = made.failing = 0
         yield made
 
 

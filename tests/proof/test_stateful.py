@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from msgspec.structs import replace
 
 from profilelease.core import incidents, leases, progress, registry, verdicts
 from profilelease.core.errors import (
@@ -34,8 +35,8 @@ from profilelease.core.records import (
 )
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
-from profilelease.core.writes import classes
-from profilelease.core.writes.ledger import Step
+from profilelease.core.writes import classes, outcomes
+from profilelease.core.writes.ledger import Step, WriteOutcome
 from profilelease.core.writes.requests import UNWATCHED, Request
 from profilelease.fleet.lease.switching import Switch
 from profilelease.store.sqlite import SQLite
@@ -49,7 +50,7 @@ PROCESS = ProcessId("boot", 1, 1, 1)
 OWNER = Owner(label="worker", host="here", worker=PROCESS, guard=PROCESS)
 
 step_names = st.sampled_from(["pay", "browse"])
-fates = st.lists(st.sampled_from(["answered", "abandoned", "cut", "never sent"]), max_size=2)
+fates = st.lists(st.sampled_from([200, 200, 402, 504, "abandoned", "cut", "never sent"]), max_size=2)
 requests = st.sampled_from(
     [
         Request("POST", "http://shop/cart"),
@@ -212,19 +213,22 @@ class Machine(RuleBasedStateMachine):
         for fate in fates[: len(self.open_writes)]:
             write = self.open_writes.pop(0)
             if fate == "never sent":
-                self.write(progress.never_sent, write.id)
+                self.write(progress.answer, replace(write, outcome=WriteOutcome.NEVER_SENT))
             elif fate == "cut" and write.risk == "sensitive":  # the gate cuts no others
                 self.write(progress.cut, write)
             else:
-                self.write(progress.answer, write.id, 200 if fate == "answered" else None)
+                status = fate if isinstance(fate, int) else None
+                self.write(progress.answer, replace(write, status=status, outcome=outcomes.of_answer(status)))
 
     @when(*LIVE)
-    @rule(name=step_names, sent=st.lists(st.tuples(requests, fates), max_size=3))
-    def run_a_sensitive_step(self, name, sent):
+    @rule(name=step_names, sent=st.lists(st.tuples(requests, fates), max_size=3), confirmed=st.booleans())
+    def run_a_sensitive_step(self, name, sent, confirmed):
         self.write(progress.begin_step, Step(name, sensitive=True))
         for request, its_fates in sent:
             self.send(request, idle=False, fates=its_fates)
-        self.write(progress.end_step, name, True)
+        self.write(progress.end_step, name, True, confirmed)
+        if confirmed:  # the guard waits for none of them any more
+            self.open_writes = [write for write in self.open_writes if name not in write.steps]
 
     @when(*LIVE)
     @rule(flagged=st.booleans())

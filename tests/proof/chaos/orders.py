@@ -21,9 +21,10 @@ from tests.proof.chaos import judge
 from tests.proof.chaos.faults import FAULTS, SUDDEN, WITHOUT_A_WORKER
 from tests.proof.chaos.report import Findings
 from tests.proof.chaos.rig import Rig
-from tests.proof.chaos.shop import PAYING_S
+from tests.proof.chaos.shop import PAYING_S, STYLES
 
 TIMINGS = {"ttl": 2, "grace": 1, "max_runtime": 60, "wait": 20}
+VERIFY_AFTER_S = 1
 MOMENTS = {
     "launch": 10,
     "any": 30,
@@ -81,7 +82,7 @@ class Lane:
     def __init__(self, storm, number, seed):
         self._storm, self._rig = storm, storm.rig
         self._random = random.Random(f"{seed} {number}")
-        self._name = f"shop-{number}"
+        self._number, self._name = number, f"shop-{number}"
         kind = storm.kinds[self._name] = KINDS[number % len(KINDS)]
         url = self._rig.https_url if kind.https else self._rig.shop.url
         self._page = {"url": url + ("/quiet" if kind.noise == QUIET else "/"), "cookie": kind.cookie}
@@ -122,9 +123,13 @@ class Lane:
     def _work(self, worker):
         while not self._dismissed and (number := self._task) <= self._last_task:
             # An even task's lease goes on to the odd one, which is then delivered like any other.
-            tasks = {f"{self._name}-order-{n}": n % 3 != 0 for n in range(number, (number | 1) + 1)}
+            tasks = {
+                f"{self._name}-order-{n}": STYLES[(n + self._number) % 3]
+                for n in range(number, (number | 1) + 1)
+            }
             ref = next(iter(tasks))
             options = {"profile": self._name, "task": ref, **TIMINGS}
+            options["verify_after"] = VERIFY_AFTER_S if tasks[ref] == "once" else None
             end = worker.run("orders", options, **self._page, tasks=tasks)
             self._storm.ends[end] += 1
             if end == "NeedsReview":
@@ -233,7 +238,7 @@ def run(database, faults, seed, lanes, deadline, stop):
     No fault is struck after `deadline`, or once `stop` is set.
     """
     print(f"\nOrders on {database}")
-    with Rig(database) as rig, ThreadPoolExecutor(lanes) as threads:
+    with Rig(database, seed) as rig, ThreadPoolExecutor(lanes) as threads:
         storm = Storm(rig, faults, deadline, stop)
         try:
             all_lanes = [Lane(storm, number, seed) for number in range(lanes)]

@@ -9,6 +9,7 @@ from pathlib import Path
 from profilelease.core.states import Verdict
 from profilelease.fleet.context import Fleet
 from tests.proof.chaos import judge, logins
+from tests.proof.chaos.shop import FAILURES
 
 ENOUGH_FAULTS = 100  # to expect that every part of the promise was put to the test
 
@@ -65,6 +66,8 @@ class Findings:
                 found.append(f"{name} spoke {protocol}")
         if len(self._strikes) >= ENOUGH_FAULTS:
             found += [] if self._storm.moments["next task"] else ["no fault struck between two tasks"]
+            met = {failure for _, failure in self._rig.shop.payments}
+            found += [f"no payment met with: {failure}" for failure in FAILURES if failure not in met]
             found += [
                 f"no {place.name} login was {standing}, so the run proves nothing about those"
                 for place in (logins.COOKIE, logins.LOCAL_STORAGE)
@@ -79,6 +82,8 @@ class Findings:
         _table("A lease's first fault was aimed at", self._storm.moments)
         _table("The hurt lease had reached", judge.reached(self._requests, self._strikes))
         _table("Deliveries ended as", self._storm.ends)
+        payments = self._rig.shop.payments.items()
+        _table("Payments", {f"{style}: {failure or 'no failure'}": n for (style, failure), n in payments})
         pages = self._protocols().elements()
         _table("Pages opened", Counter(f"{protocol}, {self._storm.kinds[n].noise}" for n, protocol in pages))
         print(f"  The shop saw {len(self._requests)} requests.")
@@ -110,12 +115,14 @@ class Findings:
         reviews = [each for each in incidents if each.outcome == "manual_review"]
         _table("Causes", Counter(each.cause for each in incidents))
         _table("Outcomes", Counter(f"{self._storm.kinds[e.profile].noise}: {e.outcome}" for e in incidents))
-        paid = sum(bool(each.ruling and each.ruling.verdict is Verdict.DONE) for each in reviews)
+        rulings = [each.ruling for each in reviews if each.ruling]
+        paid = sum(each.verdict is Verdict.DONE or each.step_done for each in rulings)
+        own = sum(each.by.startswith("task ") for each in rulings)
         print(
             f"  {len(reviews)} reviews: {len(reviews) / max(len(self._strikes), 1):.0%} of the faults.",
             end=" ",
         )
-        print(f"In {paid} the order had gone through.")
+        print(f"In {paid} the order had gone through. The task settled {own} by itself.")
         _table("Why", Counter(re.split(r" \(|[;.]", each.reason)[0] for each in reviews))
 
 

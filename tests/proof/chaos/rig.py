@@ -44,9 +44,9 @@ class Link(Forwarder):
 class Rig(ExitStack):
     """On PostgreSQL there are two homes, so each profile roams between two copies of its directory."""
 
-    def __init__(self, database):
+    def __init__(self, database, seed=0):
         super().__init__()
-        self._database = database
+        self._database, self._seed = database, seed
         self.guards = set()
         self._decided = {}
         self.checkpoints = {}  # PROFILE:TOKEN -> when its last completed checkpoint or clean end began
@@ -56,7 +56,7 @@ class Rig(ExitStack):
         with ExitStack() as undo:
             undo.push(self)
             self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="chaos")))
-            self.shop = self.enter_context(ChaosShop())
+            self.shop = self.enter_context(ChaosShop(self._seed))
             self.https_url = f"https://localhost:{free_port()}"
             self.enter_context(caddy(self.folder, self.https_url, self.shop.port))
             self.stalls = self.enter_context(Stalls())

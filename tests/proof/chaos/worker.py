@@ -4,7 +4,7 @@ import itertools
 import json
 import sys
 import time
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 
 from websockets.sync.client import connect
 
@@ -83,8 +83,8 @@ def checkpoint(lease, name):
 
 
 def orders(lease, page, cookie, tasks):
-    """`tasks` says of each, in turn, whether it declares its step."""
-    for task, declares_step in tasks.items():
+    """`tasks` says of each, in turn, how it marks its payment."""
+    for task, style in tasks.items():
         if task != lease.task:
             began = time.monotonic()
             print("switching", flush=True)
@@ -92,10 +92,10 @@ def orders(lease, page, cookie, tasks):
                 lease.next_task(task)
             print("checkpoint", began, flush=True)
         if lease.task:
-            order(lease, page, cookie, declares_step)
+            order(lease, page, cookie, style)
 
 
-def order(lease, page, cookie, declares_step):
+def order(lease, page, cookie, style):
     visit(lease, page, cookie)
     time.sleep(READING_S)
     if lease.resume is None:
@@ -104,9 +104,25 @@ def order(lease, page, cookie, declares_step):
         checkpoint(lease, "cart-filled")
         time.sleep(0.3)
     if not (lease.finished("pay") or (lease.resume and lease.resume.name == "paid")):
-        with lease.step("pay", sensitive=True) if declares_step else nullcontext():
-            page.post("/checkout", f"ref={lease.task}")
+        pay(lease, page, style)
         checkpoint(lease, "paid")
+
+
+def pay(lease, page, style):
+    """It does not look at what came of it, except where that is left to it: a 4xx outside a sensitive step."""
+    ref = f"ref={lease.task}"
+
+    def click():
+        address = page.get(f"/payment-address?{ref}&style={style}")
+        return page.run(f"fetch({address!r}, {{method: 'POST', body: {ref!r}}}).then(r => r.status, () => 0)")
+
+    if style == "once":
+        lease.once("pay", click, check=lambda: page.get(f"/ordered?{ref}") == "yes", within=1)
+    elif style == "a step":
+        with lease.step("pay", sensitive=True):
+            click()
+    elif 400 <= click() < 500:
+        raise RuntimeError("the payment was rejected")
 
 
 def count(lease, page):
@@ -126,7 +142,8 @@ def main():
                 ending = time.monotonic()
         except Exception as error:
             print(f"{type(error).__name__}: {error}"[:300].replace("\n", " "), file=sys.stderr, flush=True)
-            print(type(error).__name__, flush=True)
+            verifies = isinstance(error, profilelease.NeedsReview) and error.retryable
+            print("InDoubt" if verifies else type(error).__name__, flush=True)
         else:
             print("checkpoint", ending, flush=True)
             print("done", flush=True)
