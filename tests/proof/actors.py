@@ -121,7 +121,11 @@ class Guard:
         self._world, self._kernel, self._site, self._random = world, world.kernel, world.site, world.random
         self._worker, self._job, self._terms, self._wait_s = worker, job, terms, wait_s
         self._fleet = worker.host.fleet
-        self._own, self._unanswered, self._clicks = outcomes.OwnWrites(), duplicates.Unanswered(), 0
+        self._own, self._unanswered, self._clicks = (
+            outcomes.OwnWrites(),
+            duplicates.Unanswered(for_task=True),
+            0,
+        )
         self._open = None  # a payment whose answer may still come
 
     def run(self):
@@ -314,7 +318,7 @@ class Guard:
         if world.fault("never sent", 0.03):
             return self._note_outcome(write, None, WriteOutcome.NEVER_SENT)
         if request is job.pays_by and (
-            self._random.random() < 0.3 * failing or world.unlucky(0.5 * world.dwells_on_checks)
+            self._random.random() < 0.3 * failing or world.unlucky(0.7 if world.dwells_on_checks else 0.1)
         ):
             return self._get_no_answer(write)
         if failing:
@@ -329,13 +333,20 @@ class Guard:
         return Attempt(write, fingerprint, Submission("tab", Moment(self._clicks, self._clicks)))
 
     def _note_outcome(self, write, status, outcome=None, cut=False):
-        write = replace(write, status=status, outcome=outcome or outcomes.of_answer(status), cut=cut)
+        write = replace(
+            write, status=status, outcome=outcome or outcomes.of_answer(status), cut=cut, failed=cut
+        )
         if write.outcome is WriteOutcome.UNKNOWN:
-            self._unanswered.ended_unknown(write.id, with_error=status is not None)
+            self._unanswered.ended_unknown(write)
         else:
             self._unanswered.forget(write.id)
         self._own.ended(write)
-        self._mark(progress.cut if cut else progress.answer, write)
+        if cut:
+            self._mark(progress.cut, write)
+        elif outcome is WriteOutcome.NEVER_SENT:
+            self._mark(progress.never_sent, write.id)
+        else:
+            self._mark(progress.answer, write.id, status)
         return write
 
     def _arrive(self, request):
@@ -372,9 +383,7 @@ class Guard:
         self._pass_gate()
         if self._random.random() < 0.7:
             self._arrive_late()
-        fate = self._random.choice(
-            ["open", "open", "abandoned", "cut" if write.risk == "sensitive" else "open"]
-        )
+        fate = self._random.choice(["open", "abandoned", "cut" if write.risk == "sensitive" else "open"])
         self._world.faults[f"{fate} write"] += 1
         if fate == "open":
             self._open = write
@@ -382,7 +391,7 @@ class Guard:
             self._note_outcome(write, None, cut=fate == "cut")
         # Nothing but the worker's word stands behind an ordinary write, so there the word is honest.
         ordinary = write.risk == "plain" and not write.form
-        if ordinary or self._random.random() < 0.4:
+        if ordinary or self._random.random() < 0.5:
             raise Over(Cause.TASK_FAILED)
 
     def _hear_late(self):
@@ -447,7 +456,7 @@ def give_verdicts(world, fleet):
             else:
                 choices = [(Verdict.DONE, False)] + [(Verdict.RESUME, True)] * job.declares_step
             verdict, step_done = world.random.choice(choices)
-            world.kernel.sleep(world.random.expovariate(1))
+            world.kernel.sleep(world.random.expovariate(world.random.choice([1, 1, 1, 0.1])))
             with suppress(ProfileLeaseError):
                 ruling = Ruling(verdict=verdict, by="simulation", step_done=step_done)
                 review.resolve(fleet, s.profile.name, ruling, s.incident.id)

@@ -97,10 +97,10 @@ class World:
         count = hosts or self.random.choice([1, 1, 2, 3])
         self.hosts = [Host(f"h{n}", self.random.uniform(0.98, 1.02)) for n in range(count)]
         self.storm = self.random.choice([0.3, 1, 3])  # multiplies the chance of each fault
-        self.failing = self.random.choice([0.2, 0.6])  # of the payments
+        self.failing = self.random.choice([0.1, 0.4])  # of the payments
         if quiet:  # next to nothing fails but the site
             self.storm, self.failing = 0.01, 0.7
-        self.dwells_on_checks = self.random.random() < 0.4  # in a mixed fleet they are rare
+        self.dwells_on_checks = self.random.random() < 0.4 and not quiet  # in a mixed fleet they are rare
         self.faults = Counter()
         self.history = []
         self._folder, self._trace = folder, trace

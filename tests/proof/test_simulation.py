@@ -14,9 +14,15 @@ from tests.proof.promises import MOVES, Broken, Promises
 from tests.proof.simulation import World, simulate, world
 
 
+def simulate_until_seen(wanted, steps, **options):
+    """Any change to the product shifts what a seed does, and some things happen in one fleet in twenty."""
+    seen = simulate(first_seed=1, steps=steps, **options)
+    while missing := [each for each in wanted if not seen[each]]:
+        assert seen["seeds"] < 150, f"never seen: {missing}"
+        seen += simulate(first_seed=seen["seeds"] + 1, steps=1, **options)
+
+
 def test_the_promises_hold_under_every_kind_of_fault():
-    # A suspected lease is renewed in only about one fleet in twenty, such as the sixteenth.
-    seen = simulate(first_seed=1, steps=30_000) + simulate(first_seed=16, steps=1)
     faults = [
         "kill",
         "freeze",
@@ -32,19 +38,18 @@ def test_the_promises_hold_under_every_kind_of_fault():
         "abandoned write",
         "cut write",
     ]
-    outcomes = ["available", "retry", "resume_pending", "manual_review"]
+    decided = ["available", "retry", "resume_pending", "manual_review"]
     wanted = [*MOVES, "refused", "fetched", "orders", "page held", "page released"]
     wanted += ["verdict own", "verdict during a check", "check released", "check decided", "check 3"]
     wanted += ["excuse idle", "excuse workers_word", "refusal read_only", "refusal unresolved"]
-    wanted += [f"fault {each}" for each in faults] + [f"outcome {each}" for each in outcomes]
-    assert [each for each in wanted if not seen[each]] == []
+    wanted += [f"fault {each}" for each in faults] + [f"outcome {each}" for each in decided]
+    simulate_until_seen(wanted, steps=30_000)
 
 
 def test_the_promises_hold_however_the_site_fails():
-    seen = simulate(first_seed=1, steps=12_000, quiet=True)
     wanted = ["confirmed", "ended_incomplete", "refusal duplicate", "verdict own"]
     wanted += [f"fault {each}" for each in (*actors.FAILURES, "late answer")]
-    assert [each for each in wanted if not seen[each]] == []
+    simulate_until_seen(wanted, steps=8000, quiet=True)
 
 
 def test_a_seed_replays_exactly(monkeypatch):
@@ -162,19 +167,18 @@ def without_holding_pages_back(patch):
 @pytest.mark.parametrize(
     ("remove", "found", "seed"),
     [
-        (without_the_token_check, "2: ", 4),
+        (without_the_token_check, "2: ", 1),
         (without_doubt_about_plain_writes, "the table says manual_review", 1),
-        (without_needing_an_answer, "6: |the table says manual_review", 4),
-        (without_asking_whether_the_worker_was_idle, "filled twice|two orders", 2),
-        (without_refusals_under_read_only, "from the read-only", 1),
-        (without_refusals_before_resolve, "two orders", 3),
-        (without_verify_after, "two orders", 4),
+        (without_needing_an_answer, "6: |the table says manual_review", 1),
+        (without_asking_whether_the_worker_was_idle, "filled twice|two orders", 1),
+        (without_refusals_under_read_only, "from the read-only", 3),
+        (without_refusals_before_resolve, "two orders", 2),
+        (without_verify_after, "two orders", 2),
         (without_a_limit_on_checks, "a page is|granted a profile in review", 3),
-        (without_the_first_verdict_winning, "second verdict", 1),
-        (without_naming_the_incident, "two orders|the site has no order", 18),
-        (without_keeping_a_verdict_through_a_crash, "the table says resume_pending", 8),
-        (without_releasing_pages, "a page is held back", 4),
-        (without_holding_pages_back, "not held back", 1),
+        (without_the_first_verdict_winning, "second verdict", 2),
+        (without_keeping_a_verdict_through_a_crash, "the table says resume_pending", 26),
+        (without_releasing_pages, "a page is held back", 16),
+        (without_holding_pages_back, "not held back", 2),
     ],
 )
 def test_it_finds_the_bug_when_a_protection_is_removed(monkeypatch, remove, found, seed):
@@ -186,18 +190,20 @@ def test_it_finds_the_bug_when_a_protection_is_removed(monkeypatch, remove, foun
 
 
 @pytest.mark.parametrize(
-    ("remove", "found"),
+    ("remove", "failure", "found"),
     [
-        (without_failing_a_step, "the site has no order"),
-        (without_failing_other_work, "the site has no order"),
-        (without_doubt_about_a_5xx, "6: |two orders|the table says manual_review"),
-        (without_refusing_a_second_click, "two orders"),
-        (without_whole_work_before_done, "done with its work in doubt"),
-        (without_a_look_before_confirming, "the site has no order"),
+        (without_failing_a_step, "rejected", "the site has no order"),
+        (without_failing_other_work, "cannot connect", "the site has no order"),
+        (without_doubt_about_a_5xx, "5xx before acting", "6: |two orders|the table says manual_review"),
+        (without_refusing_a_second_click, "5xx after acting", "two orders"),
+        (without_whole_work_before_done, "5xx before acting", "done with its work in doubt"),
+        (without_naming_the_incident, "5xx after acting", "two orders|the site has no order"),
+        (without_a_look_before_confirming, actors.CONCEALED, "the site has no order"),
     ],
 )
-def test_it_finds_the_bug_when_a_failing_site_is_not_guarded_against(monkeypatch, remove, found):
+def test_it_finds_the_bug_when_a_failing_site_is_not_guarded_against(monkeypatch, remove, failure, found):
     remove(monkeypatch)
+    monkeypatch.setattr(actors, "FAILURES", {each: actors.FAILURES[each] for each in (failure, "rejected")})
     with pytest.raises(Broken, match=found):
         simulate(first_seed=1, steps=400_000, quiet=True)
 

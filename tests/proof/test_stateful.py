@@ -9,7 +9,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
-from msgspec.structs import replace
 
 from profilelease.core import incidents, leases, progress, registry, verdicts
 from profilelease.core.errors import (
@@ -35,8 +34,8 @@ from profilelease.core.records import (
 )
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
-from profilelease.core.writes import classes, outcomes
-from profilelease.core.writes.ledger import Step, WriteOutcome
+from profilelease.core.writes import classes
+from profilelease.core.writes.ledger import Step
 from profilelease.core.writes.requests import UNWATCHED, Request
 from profilelease.fleet.lease.switching import Switch
 from profilelease.store.sqlite import SQLite
@@ -213,12 +212,11 @@ class Machine(RuleBasedStateMachine):
         for fate in fates[: len(self.open_writes)]:
             write = self.open_writes.pop(0)
             if fate == "never sent":
-                self.write(progress.answer, replace(write, outcome=WriteOutcome.NEVER_SENT))
+                self.write(progress.never_sent, write.id)
             elif fate == "cut" and write.risk == "sensitive":  # the gate cuts no others
                 self.write(progress.cut, write)
             else:
-                status = fate if isinstance(fate, int) else None
-                self.write(progress.answer, replace(write, status=status, outcome=outcomes.of_answer(status)))
+                self.write(progress.answer, write.id, fate if isinstance(fate, int) else None)
 
     @when(*LIVE)
     @rule(name=step_names, sent=st.lists(st.tuples(requests, fates), max_size=3), confirmed=st.booleans())

@@ -25,7 +25,7 @@ from tests.proof.chaos.stalls import Stalls
 from tests.support.forwarders import Forwarder
 from tests.support.needs import need
 from tests.support.postgres import Postgres, new_key
-from tests.support.workers import kill, send, session
+from tests.support.workers import NOBODY, kill, send, session
 
 
 class Link(Forwarder):
@@ -74,7 +74,7 @@ class Rig(ExitStack):
 
     def add_profile(self, name):
         with Fleet(self.homes[0]) as fleet:
-            registration.add(fleet, name, {})
+            registration.add(fleet, name, registration.checked_options(fleet, name, user_agent=NOBODY))
 
     def add_rules(self, name, url):
         with Fleet(self.homes[0]) as fleet:
