@@ -104,7 +104,8 @@ TABLE = (
     Row(_not_stopped, _REVIEW, "The old browser is neither proven stopped nor cut off, or a stranger's "
         "browser holds the directory"),
     Row(_not_sound, _REVIEW, "The directory is missing, damaged or cannot be judged; the proxy differed; the "
-        "worker flagged it; a review was already open; or site storage went back under `--review-rollback`"),
+        "worker flagged it; a review was already open; or site storage went back, with too much "
+        "localStorage to carry or under `--review-rollback`"),
     Row(_sensitive_doubt, _REVIEW, "A sensitive step is unfinished, a sensitive write is in doubt, or the "
         "outcome of a form submission is unknown"),
     Row(_done, Outcome.AVAILABLE, "The task is recorded as done"),

@@ -81,7 +81,7 @@ def test_the_next_host_goes_on_logged_in_and_alone(fault, request, start, shop):
     begin(new, shop, "b", task="t", wait=120)
     assert (new.do("lease.resume.name"), new.account()) == ("halfway", "ann")
     assert next(r.cookie for r in shop.requests if r.who == "b") == cookie
-    assert new.evaluate("localStorage.note") == "published"
+    assert new.evaluate("localStorage.note") == "only on a"
     incident = stores.profile("p").incident
     assert (incident.outcome, incident.evidence.stop) == ("resume_pending", "cut_off")
     assert 0 < incident.evidence.storage_went_back_s < 180

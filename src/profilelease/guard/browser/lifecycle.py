@@ -231,7 +231,9 @@ class Browser:
         running.exited.add_done_callback(lambda _: self._launch.finish())
         await running.connect()
         pipe = running.pipe
-        storage = SiteStorage(pipe, running.scratch, self._cookies.saved_session_storage)
+        storage = SiteStorage(
+            pipe, running.scratch, self._cookies.saved_session_storage, self._cookies.local_changes
+        )
         self._cookies.session_storage = storage.session_storage.text
         if outsider:
             running.confinement = Confinement(pipe, self.transfers)
@@ -250,6 +252,7 @@ class Browser:
                 if running.confinement:
                     await running.confinement.start()
                 await asyncio.gather(*preparing)
+                await self._cookies.put_back_local_storage(running.scratch)
                 self._launch.check_started(command, running.id.pid)
                 self._gate.drop_watched()  # what waits there was asked for before the recorder could see it
                 self._gate.watching = True
@@ -258,8 +261,10 @@ class Browser:
             await _end(running)
             if isinstance(error, CdpError):
                 why = f"The browser did not start. {running.explain(error)}"
-                self._warn(why)  # most clients show only the status of a refused connection
-                raise BrowserUnavailable(why) from None
+                failure = BrowserUnavailable(why)
+                # Most clients show only the status of a refused connection.
+                self._warn(str(failure.for_token) if outsider else why)
+                raise failure from None
             raise
         duties = (
             self._cookies.follow(pipe),

@@ -30,7 +30,7 @@ class SiteStorage:
         pipe: Pipe,
         scratch: ScratchPage,
         saved_session_storage: str,
-        local_changes: LocalChanges | None = None,
+        local_changes: LocalChanges | None,
     ) -> None:
         self.root = b""
         self.session_storage = SessionStorage(saved_session_storage)

@@ -269,7 +269,8 @@ class RelayClient:
             self._fail(call, error)
 
     def _fail(self, call: Call, error: ProfileLeaseError) -> None:
-        self._reply(call, error={"code": -32000, "message": f"{messages.error_name(error)}: {error}"})
+        text = error.for_token if self._outsider and error.for_token else error
+        self._reply(call, error={"code": -32000, "message": f"{messages.error_name(error)}: {text}"})
 
     def _reply(self, call: Call, **body: object) -> None:
         session = {"sessionId": call.sessionId} if call.sessionId else {}
