@@ -46,9 +46,8 @@ async def once(
             "it cannot tell."
         )
 
-    async def act() -> bool:
-        await run.work(action)
-        await run.mark(lambda: lease._call("waitForWrites", {}))  # a look that navigates would cancel them
+    async def look_patiently() -> bool:
+        """A list may be drawn late, and an order may take its time to show."""
         deadline_s, pause_s = time.monotonic() + within, FIRST_PAUSE_S
         while not await look():
             if (left_s := deadline_s - time.monotonic()) <= 0:
@@ -56,6 +55,11 @@ async def once(
             await run.sleep(min(pause_s, left_s))
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
         return True
+
+    async def act() -> bool:
+        await run.work(action)
+        await run.mark(lambda: lease._call("waitForWrites", {}))  # a look that navigates would cancel them
+        return await look_patiently()
 
     async def found_already() -> bool:
         return True
@@ -87,7 +91,7 @@ async def once(
     if name in told["finished"]:
         return None
     if told["doubt"] and told["doubt"]["step"] == name:
-        went_through = await look()
+        went_through = await look_patiently()
         await run.mark(lambda: lease.resolve(went_through, f"The check of '{name}' said {went_through}."))
         if went_through:
             return None

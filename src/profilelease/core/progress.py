@@ -158,9 +158,15 @@ def _end_write(change: Change, write_id: str, status: int | None, outcome: Write
         if not ledger.find(book, write_id):
             excuse = excuse or Excuse.WORKERS_WORD  # it lacked only this answer
         if outcome is not WriteOutcome.ACCEPTED and status not in outcomes.SENDS_BODY_ON:
-            change.remember([replace(write, outcome=outcome)])
+            change.remember([replace(write, status=status, outcome=outcome)])
     excused: dict[str, Any] = {"excuse": excuse, "writes": [write_id]} if excuse else {}
     change.note("answer", id=write_id, status=status, outcome=outcome, **excused)
+
+
+@fenced
+def doubt_again(change: Change, write: Write) -> None:
+    if task := change.own_task:
+        change.set_task(ledger=ledger.doubt_again(task.ledger, replace(write, at=change.now)))
 
 
 @fenced

@@ -23,7 +23,7 @@ def can_settle(task: Task) -> bool:
         and len(book.unfinished) == 1
         # Nor may the worker have gone past the step: from a later checkpoint it would not come back to it.
         and set(book.recent_sensitive) == set(book.unfinished)
-        and all(write.steps == book.unfinished for write in book.writes)
+        and all(write.steps == book.unfinished for write in book.writes if not write.on_load)
         and not any(write.unconfirmed and write.unanswered for write in book.writes)  # of an inner step
     )
 

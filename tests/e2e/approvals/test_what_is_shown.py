@@ -4,6 +4,7 @@ import pytest
 
 from profilelease import ProfileLeaseError
 from tests.e2e.approvals.pages import CLICK
+from tests.e2e.done.sites import answers
 from tests.support.approvals import approve, asked, contents, waiting
 from tests.support.commands import cli
 from tests.support.waiting import until
@@ -74,3 +75,24 @@ def test_a_cart_that_has_changed_is_asked_about_anew(begin, worker, shop, pays_a
 
     assert f"| POST {shop.url}/cart" in until(approve_the_latest, "an answer that counts")
     assert len(until(shop.orders, "the order")) == 1
+
+
+def test_a_changed_quantity_is_asked_anew(begin, worker, shop):
+    cart = answers(shop, "/api/cart", 200)
+    bought = answers(shop, "/api/pay", 200)
+    shop.serve(
+        "/app",
+        "<select onchange=\"fetch('/api/cart', {method: 'POST', body: this.value})\">"
+        "<option>0<option>1<option>25</select>"
+        "<button onclick=\"fetch('/api/pay', {method: 'POST'})\">Pay</button>",
+    )
+    begin("/app", approve="sensitive")
+    worker.do("page.select_option('select', '1')")
+    until(lambda: cart, "one")
+    worker.do("page.click('button')")
+    question = asked()
+    worker.do("page.select_option('select', '25')")
+    until(lambda: len(cart) == 2, "many")
+    anew = until(lambda: (now := waiting()) and now[0].id != question.id and now[0], "the new question")
+
+    assert (anew.sent_before, bought) == ((f"POST {shop.url}/api/cart, 2 times",), [])

@@ -9,7 +9,7 @@ import pytest
 import profilelease
 from examples.shop import Response
 from profilelease import aio
-from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, state
+from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, other_site, state
 from tests.support import stores
 from tests.support.approvals import approve, asked
 from tests.support.commands import PROFILELEASE, cli
@@ -160,3 +160,97 @@ def test_from_a_shell_script(profile, tmp_path):
 
     assert [cli(*run, code=None).returncode for _ in range(2)] == [9, 0]
     assert (is_done(), state()) == (True, "available")
+
+
+def test_a_refused_list_of_orders_is_no_proof(begin, worker, shop):
+    effects = answers(shop, "/api/pay", 200)
+    shop.routes["POST", "/api/orders/mine"] = lambda request: Response(str(len(effects)))
+    button(shop, "await post('/api/pay')")
+    button(shop, "window.n = 0; window.n = +await (await post('/api/orders/mine')).text()", "/account-page")
+    once = f"""
+def ordered():
+    page.goto('/account-page'); {CLICK}
+    return page.evaluate('window.n') > 0
+def pay():
+    {CLICK}
+lease.once('pay', pay, check=ordered, prepare=lambda: page.goto('/app'), within=1)
+"""
+    begin("/app", verify_after=0)
+    worker.enter(PAY)
+    worker.do(CLICK)
+    worker.fail()
+    with pytest.raises(Raised, match="The doubt stays"):
+        come_back(worker, shop).do(once)
+    assert len(effects) == 1
+
+
+def test_the_look_that_settles_a_doubt_is_as_patient_as_the_one_that_confirms(quick_browser):
+    stores.add("shop-1")
+    effects = []
+
+    def deliver(die):
+        looks = []
+
+        def pay():
+            effects.append("order")
+            if die:
+                raise KeyError
+
+        def check():  # the list is drawn a moment after the first look
+            looks.append(1)
+            return len(looks) > 1 and bool(effects)
+
+        with profilelease.acquire("shop-1", task="order-1", verify_after=0, wait=30) as lease:
+            lease.once("pay", pay, check=check)
+
+    with pytest.raises(KeyError):
+        deliver(True)
+    deliver(False)
+    assert effects == ["order"]
+
+
+def test_a_third_partys_tag_blinds_no_look(begin, worker, shop):
+    answers(shop, "/api/pay", 503, 200)
+    answers(shop, "/tag", 200)
+    tag = f"fetch('{other_site(shop)}/tag', {{method: 'POST'}})"
+    button(shop, f"await {tag}; await post('/api/pay')")
+    shop.serve("/list", f"<script>{tag}.catch(() => 0).then(() => window.over = true)</script>")
+    begin("/app", verify_after=0)
+    worker.enter(PAY)
+    worker.do(CLICK)
+    worker.fail()
+    come_back(worker, shop).do("page.goto('/list'); page.wait_for_function('window.over')")
+    worker.do("lease.resolve(went_through=False)")
+    assert worker.do("lease.doubt") is None
+
+
+def test_a_check_may_use_the_request_api(begin, worker, shop):
+    effects = answers(shop, "/api/pay", 503, 200)
+    shop.routes["GET", "/count"] = lambda request: Response(str(len(effects)))
+    button(shop, "await post('/api/pay')")
+    once = f"""
+def pay():
+    {CLICK}
+ordered = lambda: page.request.get('{shop.url}/count').text() == '1'
+lease.once('pay', pay, check=ordered, prepare=lambda: page.goto('/app'), within=0)
+"""
+    begin("/app", verify_after=0)
+    with pytest.raises(Raised, match="does not show its effect"):
+        worker.do(once)
+    come_back(worker, shop).do(once)
+    worker.finish()
+    assert (len(effects), is_done()) == (1, True)
+
+
+def test_a_tag_on_the_first_page_does_not_bar_verifying(begin, worker, shop):
+    answers(shop, "/tag", 200)
+    shop.serve(
+        "/app",
+        f"<script>fetch('{other_site(shop)}/tag', {{method: 'POST'}}).then(() => window.over = true)</script>",
+    )
+    begin("/app", verify_after=0)
+    worker.do("page.wait_for_function('window.over')")
+    worker.enter(PAY)
+    worker.fail()
+    come_back(worker, shop)
+    assert worker.do("lease.doubt.step") == "pay"

@@ -194,3 +194,46 @@ def test_a_misspelt_key_of_a_mark_is_refused(begin, worker, mark, params):
         worker.do(
             "context.new_cdp_session(page).send(f'ProfileLease.{mark}', params)", mark=mark, params=params
         )
+
+
+def test_a_slow_order_that_fails_after_its_step_is_not_done(begin, worker, shop):
+    answers(shop, "/api/validate", 200)
+    answers(shop, "/api/bookings", 402)
+    button(shop, "await post('/api/validate'); post('/api/bookings')")
+    begin("/app")
+    with shop.holding("POST", "/api/bookings"):
+        worker.enter(PAY)
+        worker.do(CLICK)
+        worker.leave()
+    until(
+        lambda: any(e.kind == "answer" and e.detail["status"] == 402 for e in stores.trail("shop-1")), "402"
+    )
+    with pytest.raises(Raised, match="'pay' is unfinished"):
+        worker.finish()
+    assert not is_done()
+
+
+def test_a_third_partys_tag_excuses_no_failed_order(begin, worker, shop):
+    answers(shop, "/api/bookings", 500)
+    answers(shop, "/tag", 200)
+    button(shop, f"await post('/api/bookings'); await post('{other_site(shop)}/tag?page=/checkout')")
+    begin("/app")
+    worker.enter(PAY)
+    worker.do(CLICK)
+    with pytest.raises(Raised, match="answered 500"):
+        worker.finish()
+    assert not is_done()
+
+
+def test_a_login_page_that_redirects_on_is_a_rejection(worker, shop, quick_browser):
+    shop.routes["POST", "/book"] = lambda request: redirect("/signin")
+    shop.routes["GET", "/signin"] = lambda request: redirect("/sso")
+    shop.serve("/sso", "<input type=password>")
+    shop.serve("/app", '<form method="post" action="/book"><button>Pay</button></form>')
+    stores.add("shop-1", login_url="/signin")
+    worker.acquire("shop-1", task="order-1").launch(shop).do("page.goto('/app')")
+    worker.enter(PAY)
+    worker.do("page.click('button')")
+    with pytest.raises(Raised, match="led to the login page"):
+        worker.finish()
+    assert not is_done()

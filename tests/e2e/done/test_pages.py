@@ -59,3 +59,29 @@ def test_a_mark_waits_for_the_page_that_was_used_however_many_are_open(begin, wo
     for number in range(30):
         worker.do(f"context.pages[{number}].click('button'); lease.next_task('next-{number}')")
         assert len(saved) == number + 1
+
+
+def test_what_a_page_sends_as_it_is_left_causes_no_review(begin, worker, shop):
+    answers(shop, "/metrics", 200)
+    shop.serve(
+        "/app", "<button>Go</button><script>onpagehide = () => navigator.sendBeacon('/metrics', 'a')</script>"
+    )
+    begin("/app")
+    worker.do("page.click('button'); context.close()")
+    worker.fail()
+    assert state() == "available"
+
+
+def test_a_keepalive_does_not_cost_the_delayed_save(begin, worker, shop):
+    saved = answers(shop, "/save", 200)
+    answers(shop, "/presence", 200)
+    shop.serve(
+        "/app",
+        """<input id=field><script>field.oninput = () => {
+        setTimeout(() => fetch('/presence', {method: 'POST'}), 100);
+        setTimeout(() => fetch('/save', {method: 'POST', body: field.value}), 2000) }</script>""",
+    )
+    begin("/app")
+    worker.do("page.fill('input', 'note')")
+    worker.finish()
+    assert saved == ["note"]

@@ -4,7 +4,7 @@ import pytest
 
 from examples.shop import Response
 from profilelease.client.login_check import check_login
-from tests.e2e.done.sites import CLICK, PAY, answers, is_done, state
+from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, state
 from tests.support import stores
 from tests.support.workers import Raised
 
@@ -89,3 +89,27 @@ def test_an_order_that_was_refused_does_not_leave_in_a_later_lease(fail_to_order
     worker.acquire("shop-1", task="order-2").launch(shop).do(OPEN)
     worker.finish()
     assert (effects, state()) == ([], "available")
+
+
+def test_a_read_that_was_left_behind_breaks_no_later_page(begin, worker, shop):
+    answers(shop, "/api/inbox", 200)
+    button(shop, "post('/api/inbox')")
+    shop.serve(
+        "/inbox",
+        "<script>fetch('/api/inbox', {method: 'POST', body: 'a'}).then(r => window.got = r.status)</script>",
+    )
+    begin("/app")
+    with shop.holding("POST", "/api/inbox") as held:
+        worker.do(CLICK)
+        assert held.arrived.wait(30)
+        worker.do("page.goto('/app')")
+        worker.finish()
+    assert (is_done(), state()) == (True, "available")
+    got = []
+    for task in ("order-2", "order-3"):
+        worker.acquire("shop-1", task=task).launch(shop).do(
+            "page.goto('/inbox'); page.wait_for_function('window.got')"
+        )
+        got.append(worker.do("page.evaluate('window.got')"))
+        worker.finish()
+    assert got == [200, 200]

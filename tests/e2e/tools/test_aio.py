@@ -136,7 +136,8 @@ def test_a_step_that_is_cancelled_as_it_begins_is_left_unfinished():
             with pytest.raises(profilelease.NeedsReview):
                 await pay(lease)
 
-    asyncio.run(main())
+    with pytest.raises(profilelease.NeedsReview, match="not recorded as done"):
+        asyncio.run(main())
 
 
 def test_current_under_run():

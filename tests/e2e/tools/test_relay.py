@@ -38,10 +38,10 @@ def _profile():
     add(browser="chromium-headless-shell")
 
 
-def puppeteer(script, argument):
+def puppeteer(script, argument, code=0):
     need_node_package("puppeteer-core")
     command = ["node", "--input-type=module", "--eval", script, argument]
-    return cli("run", "shop-1", "--task", "t", "--", *command, cwd=EXAMPLES).stdout.splitlines()
+    return cli("run", "shop-1", "--task", "t", "--", *command, cwd=EXAMPLES, code=code).stdout.splitlines()
 
 
 def test_marks_and_the_names_of_their_errors():
@@ -60,7 +60,7 @@ def test_marks_and_the_names_of_their_errors():
         ("flag", {"reason": "a security prompt"}, None),
         ("getLease", {}, None),
     ]
-    replies = [json.loads(line) for line in puppeteer(MARKS, json.dumps(calls))]
+    replies = [json.loads(line) for line in puppeteer(MARKS, json.dumps(calls), code=77)]
     errors = [reply.partition(": ")[0] if isinstance(reply, str) else None for reply in replies]
     assert errors == [error for _, _, error in calls]
     assert (replies[-1]["task"], replies[-1]["finished"]) == ("t", ["pay"])

@@ -118,6 +118,7 @@ NOISES = {
 
 @pytest.mark.parametrize("noise", NOISES)
 def test_a_confirmed_order_needs_no_review(noise, begin, worker, shop, closed_port):
+    shop.routes["POST", "/ajax"] = lambda request: Response()
     begin()
     with shop.holding("POST", "/slow"), shop.holding("POST", "/orders/search"):
         worker.enter(PAY)
@@ -147,6 +148,7 @@ def test_a_page_may_abort_a_read_and_send_it_again(begin, worker, shop):
 
 def test_a_second_click_on_a_button_with_no_sensitive_word_is_refused(begin, worker, shop):
     send = "fetch('/effect', {method: 'POST', body: new FormData(), headers: {'X-Id': Math.random()}})"
+    shop.routes["POST", "/effect"] = lambda request: Response()
     shop.serve("/page", f'<button onclick="window.sent = {outcome_of(send)}">Go</button>')
     begin("/page")
     worker.enter(PAY)
@@ -162,6 +164,7 @@ def test_a_second_click_on_a_button_with_no_sensitive_word_is_refused(begin, wor
 
 
 def test_writes_that_differ_in_a_header_or_a_file_all_arrive(begin, worker, shop, tmp_path):
+    shop.routes["POST", "/pay"] = lambda request: Response()
     begin("/upload")
     worker.evaluate("document.forms[0].file.multiple = true")
     for number in range(4):
@@ -211,12 +214,14 @@ def test_a_crash_after_a_finished_step_resumes_the_task(begin, worker, shop):
 )
 def test_the_workers_word_does_not_excuse_what_may_be_the_effect(script, reason, begin, worker, shop):
     stores.rule("harmless", "/noise")
+    shop.routes["POST", "/noise"] = lambda request: Response()
     begin()
     with shop.holding("POST", "/slow") as slow:
         worker.enter(PAY)
         worker.evaluate(f"{script}; null")
         until(slow.arrived.is_set)
-        worker.finish()
+        with pytest.raises(Raised, match="NeedsReview: The task is not recorded as done"):
+            worker.finish()
 
     incident = decided("shop-1")
     assert incident.outcome == "manual_review"
@@ -231,7 +236,8 @@ def test_a_write_that_the_gate_cut_after_its_step_is_in_doubt_again(begin, worke
         worker.leave()
         slow.drop()
         assert worker.evaluate("sent") is False
-    worker.finish()
+    with pytest.raises(Raised, match="NeedsReview: The task is not recorded as done"):
+        worker.finish()
 
     assert len(effects(shop)) == 1
     assert decided("shop-1").outcome == "manual_review"

@@ -64,7 +64,8 @@ def test_a_payment_whose_connection_drops_is_not_resent(begin, worker, shop, lat
         until(lambda: len(writes()) == before + later_writes)
         payment.drop()
         worker.evaluate("first")
-    worker.finish()
+    with pytest.raises(Raised, match="NeedsReview: The task is not recorded as done"):
+        worker.finish()
 
     assert len(shop.orders()) == 1
     assert "sensitive write is unanswered" in decided("shop-1").reason

@@ -111,7 +111,11 @@ def test_until_it_resolves_it_can_neither_mark_nor_repeat_the_effect(die_paying,
     for path in ("/checkout", "/confirm?action=finish", "/pay"):
         assert not worker.evaluate(outcome_of(post(path)))
     worker.evaluate(form("/cart"))
-    until(lambda: sum(event.kind == "write_refused" for event in stores.trail("shop-1")) == 4)
+    until(
+        lambda: (
+            sum(event.kind in ("write_refused", "repeat_refused") for event in stores.trail("shop-1")) == 4
+        )
+    )
     assert worker.evaluate(outcome_of(post("/confirm?action=status")))
     assert [request.fields for request in shop.requests[before:]] == [{"action": "status"}]
 

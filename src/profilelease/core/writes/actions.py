@@ -47,13 +47,18 @@ _PASSIVE = frozenset(
 )
 
 NAVIGATIONS = frozenset({"Page.navigate", "Page.navigateToHistoryEntry", "Page.reload"})
-TYPING = frozenset({"Input.dispatchKeyEvent", "Input.imeSetComposition", "Input.insertText"})
+_TYPING = frozenset({"Input.dispatchKeyEvent", "Input.imeSetComposition", "Input.insertText"})
 # Playwright's own HTTP client asks for these on each call, and then sends the request itself.
 COOKIE_READS = frozenset({"Network.getAllCookies", "Storage.getCookies"})
 
 
 def is_action(method: str) -> bool:
     return method not in _PASSIVE
+
+
+def is_typing(method: str, params: bytes) -> bool:
+    """Enter is no typing, but submits it."""
+    return method in _TYPING and not (method == "Input.dispatchKeyEvent" and b'"Enter"' in params)
 
 
 def is_input(method: str) -> bool:

@@ -73,10 +73,10 @@ def unexcused(request: Request, c: Circumstances) -> tuple[Request, Circumstance
     return request._replace(beacon=False), Circumstances(c.rules, steps, third_party=c.third_party)
 
 
-def may_change_the_order(write: Write) -> bool:
+def may_change_the_order(write: Write, *, after_input: bool) -> bool:
     """Should a person who is asked about another write to its site know of it? A harmless one can fill a cart."""
     noise = write.excuse in (Excuse.TELEMETRY, Excuse.GRAPHQL_QUERY, Excuse.BEACON, Excuse.IDLE)
-    return not (noise or write.unprompted)
+    return not noise and (after_input or not write.unprompted)
 
 
 def listed(labels: Sequence[str]) -> tuple[str, ...]:

@@ -66,6 +66,11 @@ REASONS = {
         "The guard refused it, or the gate can show that no byte of it left.",
         "A failure that is known only from Chromium's error code.",
     ),
+    Excuse.LEAVING: Reason(
+        "sent as its page was left",
+        "The worker had ended its task or closed its browser, and what a page sends then is nearly always a report.",
+        "A weighty write. One from a page that was typed into, which may be its save.",
+    ),
     Excuse.MADE_UP_FOR: Reason(
         "made up for",
         "The site has accepted a later write with the same `Idempotency-Key`, so it acted once.",
@@ -81,6 +86,7 @@ class Circumstances(NamedTuple):
     idle: bool = False  # nobody can have caused it since the checkpoint
     third_party: bool = False  # it goes to another site than its tab's, without `Authorization`
     touched: bool = False  # input has reached its page
+    leaving: bool = False  # its page is being left, and nothing typed into it is waiting to be saved
 
 
 class Class(NamedTuple):
@@ -118,6 +124,10 @@ def _is_report(request: Request, c: Circumstances) -> bool:
     return request.beacon and (c.third_party or not c.touched)
 
 
+def _is_last_report(request: Request, c: Circumstances) -> bool:
+    return c.leaving and not (request.form or request.unwatched)
+
+
 def _is_idle(request: Request, c: Circumstances) -> bool:
     return c.idle and not request.form and (request.websocket or not request.unwatched)
 
@@ -134,6 +144,7 @@ CLASSES = (
     Class(_is_report, _HARMLESS, "a beacon", Excuse.BEACON),
     Class(lambda r, c: r.content.graphql_query, _HARMLESS, "a GraphQL query", Excuse.GRAPHQL_QUERY),
     Class(_is_idle, _HARMLESS, "sent with nothing done since the checkpoint", Excuse.IDLE),
+    Class(_is_last_report, _HARMLESS, "sent as its page was left", Excuse.LEAVING),
     Class(lambda r, c: r.unwatched, Risk.UNWATCHED, "not visible to us"),
     Class(lambda r, c: True, Risk.PLAIN, "an ordinary write"),
 )  # fmt: skip

@@ -31,6 +31,7 @@ class Submission(NamedTuple):
     moment: Moment
     sender: tuple[str, str] = ("", "")  # its Origin and its Referer
     after_input: bool = False  # lately, and since its page was loaded
+    after_action: bool = False  # the same, for a script too
 
 
 class Fingerprint(NamedTuple):
@@ -113,9 +114,8 @@ class Unanswered:
         self._attempts: dict[str, Attempt] = {}  # by the write's id
         self._by_message: dict[tuple[bytes, bytes], set[str]] = {}
         self._by_purpose: dict[bytes, set[str]] = {}  # those that may be the work itself
-        self._over: dict[
-            str, bool
-        ] = {}  # those that the browser is done with: by an error, and not by their page's wish?
+        # Those that the browser is done with: was that by an error, and not by their page's wish?
+        self._over: dict[str, bool] = {}
 
     @property
     def full(self) -> bool:
@@ -139,6 +139,8 @@ class Unanswered:
     def ended_unknown(self, write: Write) -> None:
         if write.status is not None and not self._for_task:
             self.answered(write.id)
+        elif write.looking and write.status is None and not write.failed:  # the next look has cut it short
+            self.forget(write.id)
         elif write.id in self._attempts:
             self._over[write.id] = self._for_task and (write.status is not None or write.failed)
 
@@ -148,6 +150,10 @@ class Unanswered:
             for twin in list(self._by_message[attempt.fingerprint.message]):
                 if twin == write_id or not self._attempts[twin].write.needs_answer:
                     self.forget(twin)
+
+    def forget_step(self, name: str) -> None:
+        for attempt in [each for each in self._attempts.values() if name in each.write.steps]:
+            self.forget(attempt.write.id)
 
     def forget(self, write_id: str) -> None:
         if (attempt := self._attempts.pop(write_id, None)) is None:
@@ -165,12 +171,13 @@ class Unanswered:
         over, was, now = old.write.id in self._over, old.submission.moment, new.submission.moment
         if over and old.fingerprint.shares_key(new.fingerprint):
             return False
-        # The body need not match, since a page that is loaded anew has a new token.
+        # The body need not match, since a page that is loaded anew has a new token, and a call a new id.
         loaded_anew = now.loads > was.loads and (over or new.submission.frame == old.submission.frame)
         if old.write.weighty and old.write.own and new.write.weighty:
             same_work = self._over.get(old.write.id) or loaded_anew
         else:
-            same_work = loaded_anew and old.is_steps_click and new.is_steps_click and now.inputs > was.inputs
+            tried_again = self._over.get(old.write.id) or (loaded_anew and now.inputs > was.inputs)
+            same_work = tried_again and old.is_steps_click and new.is_steps_click
         if self._for_task and same_work and same_site(old.write.url, new.write.url):
             return True
         if old.fingerprint.message != new.fingerprint.message or not new.fingerprint.comparable:

@@ -32,6 +32,7 @@ class Excuse(StrEnum):
     IDLE = "idle"
     WORKERS_WORD = "workers_word"
     NEVER_SENT = "never_sent"
+    LEAVING = "leaving"
     MADE_UP_FOR = "made_up_for"
 
 
@@ -50,6 +51,7 @@ class Replayable(Struct, frozen=True, kw_only=True, omit_defaults=True):
     weighty: bool = False
     in_step: bool = False
     after_input: bool = False
+    from_worker: bool = False  # a service worker sent it
     beside_worker: bool = False  # its browser had a service worker
     until: float = 0.0
 
@@ -73,6 +75,8 @@ class Write(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unprompted: bool = False  # the worker had done nothing for a while
     third_party: bool = False  # it goes to another site than its tab's, without `Authorization`
     leaving: bool = False  # its page sent it as it was closed
+    on_load: bool = False  # it is a tag, and no input had reached its page lately
+    looking: bool = False  # the worker had done its step's action, and was looking for the effect
 
     risk: Risk
     why: str
@@ -107,6 +111,11 @@ class Write(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if self.leaving or self.risk is Risk.UNWATCHED or (self.own_risk or self.risk) in _NO_WORK:
             return False
         return self.weighty or not self.third_party
+
+    @property
+    def is_tag(self) -> bool:
+        """Does it look like what a third party's script reports?"""
+        return self.third_party and not self.weighty
 
     @property
     def needs_answer(self) -> bool:
@@ -215,6 +224,12 @@ def answer(ledger: Ledger, write_id: str, status: int | None, outcome: WriteOutc
     return replace(ledger, writes=_trim(ledger.writes[:index] + kept + ledger.writes[index + 1 :]))
 
 
+def doubt_again(ledger: Ledger, write: Write) -> Ledger:
+    """Its step has finished because another write vouched for it, and its own answer is about to say otherwise."""
+    again = replace(write, steps=(), outlived=write.steps, unconfirmed=True, accounted=True)
+    return replace(ledger, writes=(*drop(ledger, write.id).writes, again))
+
+
 def drop(ledger: Ledger, write_id: str) -> Ledger:
     return replace(ledger, writes=tuple(w for w in ledger.writes if w.id != write_id))
 
@@ -260,7 +275,9 @@ def _trim(writes: tuple[Write, ...]) -> tuple[Write, ...]:
     if len(writes) <= MAX_WRITES:
         return writes
     for index, write in enumerate(writes):
-        if (write.failed or not write.unanswered) and _sort(write) in map(_sort, writes[index + 1 :]):
+        if (write.outcome or write.failed or not write.unanswered) and _sort(write) in map(
+            _sort, writes[index + 1 :]
+        ):
             return writes[:index] + writes[index + 1 :]
     return writes
 
@@ -275,5 +292,6 @@ def _sort(w: Write) -> tuple[object, ...]:
         w.failed,
         w.accounted,
         w.third_party,
+        w.on_load,
         w.outcome,
     )

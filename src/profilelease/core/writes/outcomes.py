@@ -100,6 +100,7 @@ class _Own:
     ended_at: int = 0
     accepted_again: bool = False
     with_same_key: bool = False
+    outlived_step: bool = False
 
     @property
     def so_far(self) -> Write | None:
@@ -144,7 +145,7 @@ class OwnWrites:
         own.ended, own.ended_at = write, self.now()
         alike = list(self._alike[_likeness(own.attempt)].values())
         if write.outcome is WriteOutcome.ACCEPTED:
-            if write.weighty and not own.attempt.preflight:
+            if write.weighty and not (write.third_party or write.looking or own.attempt.preflight):
                 self._weighty_sent_at = max(self._weighty_sent_at, own.sent_at)
                 self._weighty_accepted_at = own.ended_at
             for old in alike:
@@ -163,12 +164,22 @@ class OwnWrites:
             if not self._alike[likeness]:
                 del self._alike[likeness]
 
-    def step_ended(self, name: str) -> None:
-        """Of a sensitive step, only a weighty write that is still unknown can be made up for later."""
+    def step_ended(self, name: str, *, on_trust: bool) -> None:
+        """`on_trust`: it has finished without a look at the site, so a write that is still open can undo that."""
         for own in list(self._by_id.values()):
             write = own.ended or own.attempt.write
-            if name in write.steps and not (write.weighty and write.outcome in (None, WriteOutcome.UNKNOWN)):
-                self.forget(write.id)
+            if name in write.steps:
+                own.outlived_step = on_trust and own.ended is None
+                if not (own.outlived_step or (write.weighty and write.outcome is WriteOutcome.UNKNOWN)):
+                    self.forget(write.id)
+
+    def fails_finished_step(self, write_id: str) -> bool:
+        """Would this ordinary write's outcome have kept its step from finishing, had it come in time?"""
+        own = self._by_id.get(write_id)
+        if not (own and own.outlived_step and own.ended) or own.ended.weighty:
+            return False
+        self.forget(write_id)
+        return own.attempt.submission.after_input and self._fails_step(own, own.ended)
 
     def why_unfinished(self, *, sensitive_step: str | None = None, since: int | None = None) -> str:
         """Of that sensitive step, of an ordinary step that began `since`, or else of the task. Empty if finished."""
@@ -181,15 +192,13 @@ class OwnWrites:
 
     def _of_step(self, name: str) -> Iterator[Write]:
         for own in self._by_id.values():
-            if (
-                (w := own.so_far)
-                and w.outcome
-                and name in w.steps
-                and OUTCOMES[w.outcome].fails_sensitive_step(w)
-            ):
-                outdone = own.sent_at < self._weighty_sent_at or 0 < own.ended_at < self._weighty_accepted_at
-                if w.weighty or not (w.unprompted or outdone):
-                    yield w
+            if (write := own.so_far) and name in write.steps and self._fails_step(own, write):
+                yield write
+
+    def _fails_step(self, own: _Own, write: Write) -> bool:
+        outdone = own.sent_at < self._weighty_sent_at or 0 < own.ended_at < self._weighty_accepted_at
+        counts = write.weighty or not (write.unprompted or outdone)
+        return counts and write.outcome is not None and OUTCOMES[write.outcome].fails_sensitive_step(write)
 
     def _of_other_work(self, since: int | None) -> Iterator[Write]:
         for own in self._by_id.values():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from profilelease.core.writes.classes import Circumstances, classify
 from profilelease.core.writes.ledger import Excuse, Risk, Write
+from profilelease.core.writes.outcomes import if_noise
 from profilelease.core.writes.replays import may_be_kept
 from profilelease.core.writes.requests import Request
 from profilelease.core.writes.rules import Rule, matching
@@ -73,22 +74,24 @@ def may_repeat(request: Request, write: Write, rules: Sequence[Rule], in_doubt: 
     # The step was doubted for these too, but a page that is refused them may seem to show no effect.
     if request.content.graphql_query or (request.websocket and risk is Risk.HARMLESS):
         return False
-    return any(_same_purpose(write, doubted) for doubted in in_doubt)
+    return _may_be_the_effect(write, in_doubt)
 
 
-def may_blind(write: Write, in_doubt: Sequence[Write], *, after_input: bool) -> bool:
+def may_blind(write: Write, refusal: Refusal, in_doubt: Sequence[Write]) -> bool:
     """Could a page that was refused this write wrongly show no effect? Not if the write would be that effect."""
-    if not write.weighty:
-        return True
-    looks_like_paying = write.risk is Risk.SENSITIVE and (after_input or write.form)
-    return not (looks_like_paying or any(_same_purpose(write, doubted) for doubted in in_doubt))
+    return not (write.weighty and (refusal is Refusal.REPLAY or _may_be_the_effect(write, in_doubt)))
+
+
+def _may_be_the_effect(write: Write, in_doubt: Sequence[Write]) -> bool:
+    """Not if it is like a tag, or like what the step sent only to look for its effect."""
+    return any(_same_purpose(write, old) for old in in_doubt if not (old.looking or old.is_tag))
 
 
 def repeats_a_doubt(write: Write, digest: str, in_doubt: Sequence[Write]) -> bool:
     """For a lease that is no task's, on a profile in review. A form is somebody's own doing, such as a login."""
     return not write.form and any(
         (old.replayable and old.replayable.digest == digest and may_be_kept(old))
-        or (old.weighty and write.weighty and _same_purpose(write, old))
+        or (old.weighty and write.weighty and _may_be_the_effect(write, [old]))
         for old in in_doubt
     )
 
@@ -101,4 +104,5 @@ def _same_purpose(one: Write, other: Write) -> bool:
 
 
 def message(write: Write, refusal: Refusal) -> str:
-    return f"{write.label} was refused, because {REFUSALS[refusal].why}."
+    cure = if_noise(write) if refusal in (Refusal.REPLAY, Refusal.DISPLACED) else ""
+    return f"{write.label} was refused, because {REFUSALS[refusal].why}.{cure}"

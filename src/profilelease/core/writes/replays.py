@@ -4,8 +4,10 @@ A page keeps what it has not seen succeed, and may send it in any later lease. I
 as those of the worker's next order, so only what came just before it tells the two apart.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -15,6 +17,8 @@ KEPT_S = 14 * 86_400.0  # twice as long as Workbox keeps a request by default
 MAX_KEPT = 100  # for each profile
 INPUT_S = 10.0  # from a click to its order, which may follow a card's token
 LOAD_S = 1.0  # from a load to the replays that it sets off
+
+_RENEWS_LOGIN = re.compile(r"(?i)auth|login|refresh|session|token")
 
 
 class Prompt(NamedTuple):
@@ -28,8 +32,8 @@ class Prompt(NamedTuple):
 
 
 def could_be_kept(write: Write, prompt: Prompt) -> bool:
-    """What a page sends as it loads is not remembered, or that page would never load again."""
-    if write.form:
+    """What a page may need in order to load is not remembered, or it would not load again."""
+    if write.form or (not write.weighty and _RENEWS_LOGIN.search(urlsplit(write.url).path)):
         return False
     if not write.own:  # a shop may have its API on another site
         return write.third_party and prompt.in_step and prompt.after_input and prompt.from_worker
@@ -39,10 +43,18 @@ def could_be_kept(write: Write, prompt: Prompt) -> bool:
 
 
 def may_be_kept(write: Write) -> bool:
-    """By its outcome. A page that was killed may not have seen even a good answer, which matters for an order."""
-    return write.weighty or not (
-        write.outcome is WriteOutcome.ACCEPTED or (write.outcome is WriteOutcome.REJECTED and not write.steps)
-    )
+    """By its outcome. Pages leave their reads unanswered all the time, so the less it looks like work, the less."""
+    if (kept := write.replayable) is None:
+        return False
+    if write.outcome is WriteOutcome.ACCEPTED:  # a page that was killed may not have seen that
+        return write.weighty and not write.looking and (kept.after_input or kept.from_worker)
+    if write.outcome is WriteOutcome.REJECTED and not (write.weighty or kept.in_step):
+        return False
+    if write.outcome is WriteOutcome.NEVER_SENT or kept.from_worker:
+        return True
+    if write.looking:
+        return write.status is not None
+    return write.weighty or kept.in_step or write.status is not None
 
 
 def remember(kept: Sequence[Replayable], writes: Iterable[Write], now: float) -> tuple[Replayable, ...]:

@@ -61,7 +61,7 @@ class Marks:
             "checkpoint": self._checkpoint,
             "beginStep": partial(self._begin_step, caller),
             "endStep": self._end_step,
-            "waitForWrites": self._wait_for_writes,
+            "waitForWrites": self._begin_look,
             "flag": self._flag,
             "resolve": self._resolve,
             "loggedOut": self._logged_out,
@@ -175,19 +175,22 @@ class Marks:
         if ok and sensitive and self._browser.running:
             save = self._browser.save_login
             if confirmed is None:
-                await self._wait_for_writes({})
+                await self._wait_for_writes()
         elif ok:
             await self._browser.wait_for_approvals()
         await self._recorder.end_step(name, ok, save(), confirmed=confirmed)
         return None
 
-    async def _wait_for_writes(self, params: Message) -> Message | None:
-        """As the end of a sensitive step does."""
+    async def _begin_look(self, params: Message) -> Message | None:
+        await self._wait_for_writes()
+        self._recorder.classifier.looking = True
+        return None
+
+    async def _wait_for_writes(self) -> None:
         if self._browser.running:
             await self._recorder.wait_for_first_write()
             await self._browser.wait_for_approvals()
             await self._browser.wait_for_writes()
-        return None
 
     async def _resolve(self, params: Message) -> Message | None:
         holder, note = self._holder, params.get("note", "")

@@ -72,6 +72,9 @@ class ControlServer:
                 line = kind + await reader.readline()
             if kind == b"S":
                 writer.write(await self._shim.serve(bytes.fromhex(line[1:].decode()), fds, reader, writer))
+                if fds:  # a launcher that sees its pipes close kills the shim, which has yet to say why
+                    writer.write_eof()
+                    await asyncio.wait_for(reader.read(1), GREETING_S)
             elif self._addresses.admits((request := json.loads(line))["secret"]):
                 writer.write(messages.encode(await self._reply(request, partial(is_alive, peer))))
             elif self._addresses.admits_viewer(request["secret"]) and request["method"] == "view":

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Raw
+
 from profilelease.core.sites import same_site
 from profilelease.core.writes import actions, replays
 from profilelease.core.writes.duplicates import Moment
@@ -15,6 +17,7 @@ from profilelease.host.clock import uptime_s
 PROMPT_S = 2.0  # a write that comes later than this after any action was the page's own idea
 DELAYED_SAVE_S = 3.0  # from the last key
 
+_NO_PARAMS = Raw(b"{}")
 _WORKERS = ("service_worker", "shared_worker")  # they belong to no tab
 
 
@@ -25,7 +28,8 @@ class _Page:
     loads: int = 0  # of all tabs, when it was loaded
     touched: bool = False  # input has reached it
     input_s: float = -math.inf
-    typed_s: float = -math.inf  # and no write has followed
+    typed_s: float = -math.inf  # and nothing has been seen to save that
+    submitted: bool = False  # a click or Enter has followed the typing
     touched_before: bool = False  # input had reached the tab's last page
     loaded_url: str = ""
     url_before: str = ""
@@ -78,7 +82,7 @@ class Activity:
     def web_tabs(self) -> list[str]:
         return [tab for tab, page in self._tabs.items() if page.url.startswith("http")]
 
-    def command(self, method: str, target: str = "") -> None:
+    def command(self, method: str, target: str = "", params: Raw = _NO_PARAMS) -> None:
         """Call this before the command is passed to the browser. `target` is that of its session."""
         if not actions.is_action(method):
             return
@@ -92,7 +96,8 @@ class Activity:
         elif actions.is_input(method):
             for page in self._pages_of(target):
                 page.touched, page.input_s = True, uptime_s()
-                page.typed_s = uptime_s() if method in actions.TYPING else page.typed_s
+                page.submitted = not actions.is_typing(method, bytes(params))
+                page.typed_s = page.typed_s if page.submitted else uptime_s()
 
     def act(self, *, is_input: bool = False) -> None:
         was_idle = self.idle
@@ -173,13 +178,18 @@ class Activity:
         used, self._used = self._used, set()
         return used
 
-    def wrote(self, frame: str) -> None:
+    def has_unsaved_typing(self, frame: str) -> bool:
+        return any(page.typed_s > -math.inf for page in self._pages_of(frame))
+
+    def wrote(self, frame: str, *, weighty: bool) -> None:
+        """A write that follows mere typing may only say that someone is typing, with the save still to come."""
         for page in self._pages_of(frame):
-            page.typed_s = -math.inf
+            if weighty or page.submitted:
+                page.typed_s = -math.inf
         self._typing_followed.set()
 
     async def wait_for_delayed_saves(self) -> bool:
-        """After typing that no write or navigation has followed. False if there was none."""
+        """After typing that nothing has been seen to save. False if there was none."""
         due_s = self._save_due_s()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(due_s):

@@ -33,6 +33,7 @@ class Classifier:
         self._activity, self._repeatable_steps = activity, steps
         self._approve = holder.lease.terms.approve
         self._leaving = False
+        self.looking = False  # for the effect of the sensitive step that is running
 
     @contextlib.contextmanager
     def pages_leaving(self) -> Iterator[None]:
@@ -48,7 +49,15 @@ class Classifier:
         circumstances = self._circumstances(seen)
         write = classes.describe(request, circumstances)
         self._counter.matched(classes.deciding_rules(request, circumstances, write.why))
-        return replace(write, unprompted=self._activity.unprompted, leaving=self._leaving)
+        return replace(
+            write,
+            unprompted=self._activity.unprompted,
+            leaving=self._leaving,
+            on_load=bool(
+                write.is_tag and seen and not write.excuse and not self._activity.after_input_in(seen.frame)
+            ),
+            looking=self.looking and bool(write.steps),
+        )
 
     def describe_unexcused(self, seen: Paused) -> Write:
         write = classes.describe(*approvals.unexcused(seen.request, self._circumstances(seen)))
@@ -74,9 +83,9 @@ class Classifier:
             return Refusal.CANNOT_ASK
         return None
 
-    def note_refused(self, write: Write) -> None:
+    def note_refused(self, write: Write, refusal: Refusal) -> None:
         doubt = self._holder.doubt
-        if doubt and refusals.may_blind(write, doubt.evidence.writes, after_input=self._activity.after_input):
+        if doubt and refusals.may_blind(write, refusal, doubt.evidence.writes):
             self.blinded_by = self.blinded_by or write
 
     def _circumstances(self, seen: Paused | None) -> Circumstances:
@@ -94,5 +103,6 @@ class Classifier:
         elsewhere = activity.is_third_party(seen.request.url, seen.frame, origin)
         return circumstances._replace(
             third_party=elsewhere and "authorization" not in seen.headers,
+            leaving=self._leaving and (elsewhere or not activity.has_unsaved_typing(seen.frame)),
             touched=seen.request.beacon and activity.is_touched(seen.frame, referer),
         )

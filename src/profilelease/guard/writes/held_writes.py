@@ -26,6 +26,7 @@ from profilelease.core.writes.approvals import (
 )
 from profilelease.core.writes.duplicates import Attempt, Moment
 from profilelease.core.writes.fields import Field
+from profilelease.core.writes.ledger import Excuse
 from profilelease.core.writes.refusals import Refusal
 from profilelease.fleet import approvals
 from profilelease.fleet.holding.holder import Holder
@@ -83,6 +84,7 @@ class HeldWrites:
         self._counter, self._open_writes = counter, open_writes
         self._held: dict[str, _Held] = {}  # by the approval's id
         self._sent: deque[tuple[int, str, str]] = deque(maxlen=MAX_SENT)  # the count of loads, URL and label
+        self._noise: set[bytes] = set()  # the purposes of what pages have sent by themselves
         self._unanswered_in_a_row = 0
         self._asking = asyncio.Lock()  # in turn, so that each knows whether it repeats an earlier one
         self._follower: asyncio.Task[None] | None = None
@@ -115,13 +117,17 @@ class HeldWrites:
     def note_sent(self, attempt: Attempt, *, approved: bool = False) -> None:
         """Another write is leaving. It may change what a held one buys, which its question must then say."""
         write, frame, now = attempt.write, attempt.submission.frame, attempt.submission.moment
-        if not may_change_the_order(write):
+        purpose, after_input = attempt.fingerprint.purpose, attempt.submission.after_input
+        if not (after_input or attempt.submission.after_action) and len(self._noise) < MAX_SENT:
+            self._noise.add(purpose)
+        if not may_change_the_order(write, after_input=after_input):
             return
         for held in [held for held in self._held.values() if same_site(held.approval.write.url, write.url)]:
             then = held.asked_at
             moved_on = now.inputs > then.inputs or now.loads > then.loads or frame != held.frame
             # A script that waits cannot be told from one that acts, and a page's noise must not put off the answer.
-            is_new = not approved and write.label not in self._sent_before(held)
+            is_noise = purpose in self._noise or write.excuse is Excuse.RULE
+            is_new = not approved and not (is_noise and write.label in self._sent_before(held))
             if now.actions > then.actions and (moved_on or is_new):
                 self._ask_anew(held, now, f"the worker has since sent {write.label}")
         self._sent.append((now.loads, write.url, write.label))

@@ -36,6 +36,7 @@ CROWD = 1000
 MAX_PROBES = 64
 PROBE_EVERY_S = 0.25
 ANSWER_WAIT_S = 3.0
+EXCUSED_WAIT_S = 0.3
 MAX_WAIT_S = 20.0  # for a burst whose answers keep coming
 
 
@@ -136,9 +137,9 @@ class OpenWrites:
         self._open[request_id] = entry = _Open(attempt, site, if_abandoned)
         if entry.recorded:
             self._unanswered.add(attempt)
-        # No mark waits for the long polls of a repeatable step.
-        if not write.excuse or write.weighty or write.leaving or attempt.submission.after_input:
-            self._awaited[entry.recorded_as_over] = None
+        self._awaited[entry.recorded_as_over] = None
+        if write.excuse and not write.weighty:  # it may be a long poll, and only has to reach its site
+            asyncio.get_running_loop().call_later(EXCUSED_WAIT_S, self._stop_awaiting, entry)
         if self._for_task:
             self.own.sent(attempt)
         if not entry.recorded:
@@ -154,7 +155,7 @@ class OpenWrites:
         return entry.attempt if entry else None
 
     def follow_redirect(self, pipe: Pipe, request_id: str, redirected: str, url: str) -> bool:
-        """Let a read go that an own write has led to, and see whether it leads on to the login page."""
+        """Let a read go that an own write has led to, to see where it leads, and whether it arrives."""
         if (earlier := self._take_redirected(redirected, url, with_body=False)) is None:
             return False
         entry = _Open(earlier.attempt, earlier.site, ended=earlier.ended, settled=earlier.settled, left=True)
@@ -216,7 +217,7 @@ class OpenWrites:
                 and (self._protects(entry) or not entry.write.unprompted),
             )
             commits = self._note_outcome(entry, entry.ended, abandoned=abandoned_while_paused)
-        elif redirect and status not in SENDS_BODY_ON and outcome is not entry.ended.outcome:  # a later hop
+        elif at_login and entry.ended.outcome is WriteOutcome.ACCEPTED:  # a later hop
             entry.ended = replace(entry.ended, outcome=outcome)
             self.own.sent(entry.attempt)
             commits = self._note_outcome(entry, entry.ended)
@@ -287,6 +288,7 @@ class OpenWrites:
 
     def confirm(self, step: str) -> None:
         """The worker has seen the step's effect, so nobody waits for what it has sent."""
+        self._unanswered.forget_step(step)
         for entry in self._open.values():
             if step in entry.write.steps:
                 entry.settled = True
@@ -319,9 +321,7 @@ class OpenWrites:
             entry.left = self._open.get(request_id) is entry  # else its browser went meanwhile
         finally:
             if not entry.left:
-                if (
-                    self._gate.serves_browser or not write.replayable
-                ):  # else its page would keep it, unrecorded
+                if self._gate.serves_browser or not write.replayable:  # or its page would keep it, unrecorded
                     refuse(pipe, request_id)
             elif entry.if_abandoned is None:
                 self._let_go(pipe, request_id, entry)
@@ -371,6 +371,8 @@ class OpenWrites:
         if write.excuse:
             return []
         first: list[Awaitable[None]] = [commit(progress.made_up_for, made_up_for)] if made_up_for else []
+        if self.own.fails_finished_step(write.id):
+            first.append(commit(progress.doubt_again, entry.write))
         if outcome is WriteOutcome.NEVER_SENT:
             return [*first, commit(progress.never_sent, write.id, write.status)]
         if write.cut and not entry.settled and write.id not in made_up_for:

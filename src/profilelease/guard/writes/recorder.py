@@ -185,6 +185,7 @@ class Recorder:
     async def begin_step(self, step: Step, caller: Caller) -> None:
         if step.sensitive:
             self._acted.clear()
+            self.classifier.looking = False
         await self._store_writer.commit(progress.begin_step, step)
         self._began.setdefault(step.name, _Beginning(self._counter.failures, self.open_writes.own.now()))
         if step.sensitive:
@@ -222,7 +223,8 @@ class Recorder:
         failed = own.why_unfinished(sensitive_step=name if sensitive else None, since=since)
         missing = counter.failure_after(failures) or failed or unsent or ""
         if sensitive:
-            own.step_ended(name)
+            own.step_ended(name, on_trust=confirmed is None and not missing)
+            self.classifier.looking = False
         if confirmed:
             counter.forget_failures(after=failures)
             self.open_writes.confirm(name)
@@ -328,7 +330,7 @@ class Recorder:
     def _note_acted(self, attempt: Attempt) -> None:
         write = attempt.write
         if write.own:
-            self.activity.wrote(attempt.submission.frame)
+            self.activity.wrote(attempt.submission.frame, weighty=write.weighty)
         if write.risk is Risk.SENSITIVE and (write.weighty or not write.third_party):
             self._acted.set()
         self._first_request.note(write.url)
@@ -336,7 +338,9 @@ class Recorder:
     def _is_followed(self, excused: Write) -> bool:
         """That it may be sent again does not say that the task is done without it."""
         if excused.leaving:
-            return excused.excuse in (Excuse.RULE, Excuse.REPEATABLE) and not excused.third_party
+            return (
+                excused.excuse in (Excuse.RULE, Excuse.REPEATABLE, Excuse.LEAVING) and not excused.third_party
+            )
         return self._first_request.recorded and excused.own and (excused.weighty or not excused.unprompted)
 
     def _attempt(self, seen: Paused, write: Write) -> Attempt:
@@ -350,7 +354,10 @@ class Recorder:
         return Attempt(write, fingerprint, self._submission(seen), sent_on=bool(first))
 
     def _submission(self, seen: Paused) -> Submission:
-        return Submission(seen.frame, self.moment, seen.sender, self.activity.after_input_in(seen.frame))
+        activity, frame = self.activity, seen.frame
+        return Submission(
+            frame, self.moment, seen.sender, activity.after_input_in(frame), activity.after_action
+        )
 
     def _excuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write) -> None:
         self._counter.add(write)
@@ -365,9 +372,12 @@ class Recorder:
     def _refuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write, refusal: Refusal) -> None:
         counted = replace(write, replayable=None)
         self._counter.add(counted, refusal)
-        self.classifier.note_refused(counted)
+        self.classifier.note_refused(counted, refusal)
         if refusal is Refusal.REPLAY:
             self.open_writes.note_unsent(write, refusals.message(write, refusal))
+        if refusal is Refusal.REPLAY and (
+            self.activity.is_worker(seen.frame) or not self.activity.after_action
+        ):
             refuse_for_good(pipe, request_id, seen.sender[0])
         elif write.replayable and write.risk is Risk.SENSITIVE:
             spawn(self._refuse_and_remember(pipe, request_id, write))

@@ -17,7 +17,7 @@ MAX_NOTED = 1000
 class ReplayWatch:
     def __init__(self, holder: Holder, activity: Activity) -> None:
         self._holder, self._activity = holder, activity
-        self._sent_on_load: set[str] = set()  # the digests of what pages send as a matter of course
+        self._sent_on_load: dict[str, None] = {}  # digests of what pages send by themselves, the latest last
         self._replayed: set[str] = set()  # of those that an outbox has been seen to hold
         # By purpose: how many inputs there had been when the last such write left, and its digest.
         self._left: dict[bytes, tuple[int, str]] = {}
@@ -30,7 +30,7 @@ class ReplayWatch:
             task=task.id if task else None,
             in_step=bool(attempt.write.steps),
             after_input=attempt.submission.after_input or by_hand,
-            after_action=activity.after_action,
+            after_action=attempt.submission.after_action,
             from_worker=activity.is_worker(attempt.submission.frame),
         )
 
@@ -67,12 +67,8 @@ class ReplayWatch:
         any_body = self._digest(attempt.fingerprint, any_body=True)
         digest = any_body if attempt.preflight else self._digest(attempt.fingerprint)
         if digest in self._sent_on_load or not replays.could_be_kept(write, prompt):
-            if (
-                write.own
-                and not (prompt.after_input or prompt.in_step)
-                and len(self._sent_on_load) < MAX_NOTED
-            ):
-                self._sent_on_load |= {digest, any_body}
+            if write.own and not (prompt.after_input or prompt.in_step):
+                self._note_sent_on_load(digest, any_body)
             return attempt
         kept = Replayable(
             digest=digest,
@@ -80,6 +76,7 @@ class ReplayWatch:
             weighty=write.weighty,
             in_step=prompt.in_step,
             after_input=prompt.after_input,
+            from_worker=prompt.from_worker,
             beside_worker=self._activity.has_service_worker,
         )
         return attempt._replace(write=replace(write, replayable=kept))
@@ -95,6 +92,13 @@ class ReplayWatch:
             return 0.0
         self._delayed_for = (loads, known)
         return replays.LOAD_S
+
+    def _note_sent_on_load(self, *digests: str) -> None:
+        for digest in digests:
+            self._sent_on_load.pop(digest, None)
+            self._sent_on_load[digest] = None
+        while len(self._sent_on_load) > MAX_NOTED:
+            del self._sent_on_load[next(iter(self._sent_on_load))]
 
     def _kept(self) -> list[Replayable]:
         return [

@@ -44,7 +44,7 @@ class Unwatched:
         write = await self._describe(request)
         if refusal := self._classifier.refusal(request, write):
             self._counter.add(write, refusal)
-            self._classifier.note_refused(write)
+            self._classifier.note_refused(write, refusal)
             raise ProfileLeaseError(refusals.message(write, refusal))
         await self._record(write)
 
@@ -54,7 +54,7 @@ class Unwatched:
         write = await self._describe(_COOKIE_READ)
         if refusal := self._classifier.refusal(_COOKIE_READ, write):
             self._counter.count(write, refusal)  # some tools ask by themselves, so this fails no task
-            self._classifier.note_refused(write)
+            self._classifier.note_refused(write, refusal)
             raise ProfileLeaseError(_NO_COOKIE_READ.format(why=refusals.REFUSALS[refusal].why))
         await self._record_sign(write)
 
