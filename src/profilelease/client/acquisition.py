@@ -36,7 +36,6 @@ DEFAULTS: Message = {
     "fresh": 0,
     "logs_in": False,
     "scope": None,
-    "access_token": "",
     "max_browsers": None,
 }
 

@@ -77,15 +77,14 @@ def check_scope_of_pool(tag: str, request: LeaseRequest) -> None:
         )
 
 
-def check_task_is_own(task: Task, owner: Owner) -> None:
-    """Ids can be guessed, so a worker's token gets only the tasks that it began. No other is run twice for that."""
-    if not owner.access_token or task.begun_by in (None, owner.access_token):
+def check_task_is_own(task: Task, terms: Terms) -> None:
+    """Ids can be guessed, so a worker's token gets no task of the server's own. It does not run one twice either."""
+    if not (terms.outsider and task.local):
         return
     if task.status is not Status.OPEN:
         raise already_done(replace(task, checkpoint=None))
     raise InvalidInput(
-        f"Task '{task.id}' was begun with another token, or on the server itself. Deliver it there, and give the "
-        "workers of one queue one token.",
+        f"Task '{task.id}' was begun on the server itself. Deliver it there, or give this work a new task id.",
         task=task.id,
     )
 
@@ -113,7 +112,7 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
             **about,
         )
     if known:
-        check_task_is_own(known, request.owner)
+        check_task_is_own(known, request.terms)
     if known and known.status is not Status.OPEN and not own:
         raise already_done(known)
     verify_after_s = request.terms.verify_after_s if own and in_review else None
@@ -216,7 +215,7 @@ def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
         task = known or Task(
             id=request.task or f"unnamed-{request.id}-{s.profile.token + 1}-{s.profile.name}",
             profile=s.profile.name,
-            begun_by=request.owner.access_token,
+            local=not request.terms.outsider,
             named=bool(request.task),
         )
         begin_attempt(change, task, request.terms, is_new=known is None)

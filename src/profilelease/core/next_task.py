@@ -9,8 +9,9 @@ from profilelease.core import hints, leases, logins, progress
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput, NeedsReview, ProfileLeaseError
 from profilelease.core.leases import LeaseRequest, fenced
-from profilelease.core.records import Options, Owner, Status, Task
+from profilelease.core.records import Options, Status, Task
 from profilelease.core.states import State
+from profilelease.core.terms import Terms
 
 
 class Wanted(NamedTuple):
@@ -64,20 +65,20 @@ def _check(change: Change, wanted: Wanted) -> None:
     lease = change.profile.lease
     assert lease
     if wanted.known and wanted.elsewhere:
-        raise _belongs_elsewhere(wanted.known, wanted.elsewhere, wanted.tag, lease.owner)
+        raise _belongs_elsewhere(wanted.known, wanted.elsewhere, wanted.tag, lease.terms)
     free = replace(change.profile, state=State.AVAILABLE, lease=None)
     request = LeaseRequest(id=lease.id, owner=lease.owner, task=wanted.id, terms=lease.terms)
     leases.check_request(Situation(free, None, None, change.now), request, wanted.known)
 
 
-def _belongs_elsewhere(task: Task, s: Situation, tag: str | None, owner: Owner) -> ProfileLeaseError:
+def _belongs_elsewhere(task: Task, s: Situation, tag: str | None, terms: Terms) -> ProfileLeaseError:
     """Nothing is told of a profile outside the lease's pool: a remote worker may have no right to it."""
     profile, name = s.profile, s.profile.name
     if tag not in profile.options.tags:
         return InvalidInput(
             f"Task '{task.id}' belongs to another profile. Ask for that profile, or give this work a new task id."
         )
-    leases.check_task_is_own(task, owner)
+    leases.check_task_is_own(task, terms)
     active = profile.task == task.id
     if task.status is not Status.OPEN and not active:
         return leases.already_done(task)
@@ -100,7 +101,7 @@ def _check_settings(change: Change, is_set_up_for: Callable[[Options], bool]) ->
 def _claim(change: Change, wanted: Wanted) -> None:
     lease = change.profile.lease
     assert lease
-    task = wanted.known or Task(id=wanted.id, profile=change.profile.name, begun_by=lease.owner.access_token)
+    task = wanted.known or Task(id=wanted.id, profile=change.profile.name, local=not lease.terms.outsider)
     if lease.reached_network:  # its pages are open already, and only a lease's first request is recorded
         task = replace(task, ledger=replace(task.ledger, reached_network=True))
     leases.begin_attempt(change, task, lease.terms, is_new=wanted.known is None)

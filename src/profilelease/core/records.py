@@ -49,7 +49,6 @@ class Owner(Struct, frozen=True, kw_only=True):
     host: str  # the id of a home directory; host names change with every container
     worker: ProcessId
     guard: ProcessId
-    access_token: str = ""  # the name of a remote worker's
 
 
 class DirectoryLock(Struct, frozen=True):
@@ -229,9 +228,7 @@ class StoredCheckpoint(Struct, frozen=True):
 class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     profile: str
-    begun_by: str | None = (
-        None  # its first owner's `access_token`; None: an earlier release did not record it
-    )
+    local: bool = False  # it was begun by a worker that needs no access token
     named: bool = True  # False: we made the id up, so nobody can deliver it again
     status: Status = Status.OPEN
     attempts: int = 0

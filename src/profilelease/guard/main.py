@@ -6,7 +6,6 @@ import os
 import sys
 
 import msgspec
-from msgspec.structs import replace
 
 from profilelease.core import messages
 from profilelease.core.access import Scope
@@ -88,7 +87,7 @@ def _acquire(parent: ParentSocket, message: Message, deadline: Deadline) -> None
         return
     with about_this_host():
         fleet = Fleet()
-    owner = replace(fleet.owner(worker, clip(message["program"])), access_token=message["access_token"])
+    owner = fleet.owner(worker, clip(message["program"]))
     request = LeaseRequest(
         id=new_id(),
         owner=owner,

@@ -12,7 +12,6 @@ from profilelease.core import leases, login_marks, progress
 from profilelease.core.records import StoredCheckpoint
 from profilelease.fleet.context import Fleet
 from tests.support import histories, stores
-from tests.support.commands import cli
 from tests.support.postgres import free_port
 from tests.support.proxies import http_proxy
 from tests.support.servers import Tool
@@ -119,9 +118,7 @@ def test_a_finished_task_of_another_is_done_and_nothing_more(name, answer):
     assert raised.value.checkpoint is None
 
 
-def test_a_task_goes_on_under_a_renewed_token_or_locally_but_not_under_another(
-    server, name, use, monkeypatch
-):
+def test_a_task_goes_on_under_another_token_or_locally(server, name, use, monkeypatch):
     def attempt(then):
         with pytest.raises(ZeroDivisionError), profilelease.acquire(name, task=name, wait=30) as lease:  # noqa: PT012
             attempt.resumed = lease.resume and lease.resume.name
@@ -131,10 +128,6 @@ def test_a_task_goes_on_under_a_renewed_token_or_locally_but_not_under_another(
 
     attempt("one")
     use(server.url, server.worker_token(name))
-    with pytest.raises(profilelease.InvalidInput, match="another"), profilelease.acquire(name, task=name):
-        pass
-    cli("token", "revoke", name)
-    use(server.url, server.worker_token(name, name=name))
     assert attempt("two") == "one"
     monkeypatch.delenv("PROFILELEASE_SERVER")
     assert attempt("three") == "two"

@@ -137,7 +137,13 @@ async def _relay(messages):
     child = SimpleNamespace(
         pipe=browser.pipe, exited=asyncio.Future(), scratch=ScratchPage(browser.pipe), confinement=None
     )
-    around = SimpleNamespace(close=_nothing, save_cookies_of=_nothing, note_command=lambda method: None)
+    recorder = SimpleNamespace(
+        replays=SimpleNamespace(input_delay_s=lambda: 0),
+        unwatched=SimpleNamespace(cookies_asked_for=_nothing),
+    )
+    around = SimpleNamespace(
+        close=_nothing, save_cookies_of=_nothing, note_command=lambda *_: None, recorder=recorder
+    )
     relayed, heard, overheard = Relay(around, _nothing, GATE, SimpleNamespace(give=_nothing)), [], []
     client = await relayed.admit(child, heard.append, lambda: None)
     other = await relayed.admit(child, overheard.append, lambda: None)

@@ -115,7 +115,7 @@ class Search:
             s = self._store.read(name, or_blank=True)
             leases.check_scope(s, self._request, asked_by_name=name == self._name)
             if known and known.profile == name:
-                leases.check_task_is_own(known, self._request.owner)
+                leases.check_task_is_own(known, self._request.terms)
 
     def _known_task(self) -> Task | None:
         return self._store.task(self._request.task) if self._request.task else None

@@ -126,7 +126,6 @@ class RemoteLeases:
                 "outsider": True,
                 "public_only": not self._allow_private,
                 "scope": msgspec.to_builtins(owner.scope),
-                "access_token": owner.name,
                 "max_browsers": self._max_browsers,
             }
             try:
