@@ -214,7 +214,9 @@ class Guard:
     def _pay(self):
         """The worker does not look at what came of it, but may click again if the page shows an error."""
         ended = self._post(self._job.pays_by)
-        if ended and ended.status != 200 and self._random.random() < 0.5:
+        # An ordinary write outside a step is not kept from leaving twice.
+        guarded = ended and (ended.weighty or ended.steps or ended.outcome is WriteOutcome.NEVER_SENT)
+        if guarded and ended.status != 200 and self._random.random() < 0.5:
             self._post(self._job.pays_by)
 
     def _pay_in_a_step(self):
