@@ -7,6 +7,7 @@ import pytest
 
 from tests.proof.apps import judge
 from tests.proof.apps.application import INSTALLED
+from tests.proof.apps.failures import Failure
 from tests.proof.apps.oscar import Oscar
 from tests.proof.apps.trials import Trial
 from tests.proof.apps.wordpress import SOURCE, WordPress
@@ -65,6 +66,21 @@ def killed(*edges, review_of=None, **facts):
 )
 def test_the_judge(trial, problem):
     assert list(judge.problems(Oscar(), judge.RULES, trial)) == [problem] * bool(problem)
+
+
+@pytest.mark.parametrize(
+    ("facts", "problem"),
+    [
+        ({}, None),
+        ({"times_done": 0}, "it was done 0 times"),
+        ({"times_done": 2}, "it was done 2 times"),
+        ({"actions": 2}, "the application got the action 2 times"),
+        ({"reviews": [{"reason": "Why."}]}, "a needless review: Why."),
+    ],
+)
+def test_the_judge_of_a_failing_answer(facts, problem):
+    failure = Failure("504", **{"ending": "done", "times_done": 1, "actions": 1} | facts)
+    assert list(judge.problems_of_failure(judge.ONCE, failure)) == [problem] * bool(problem)
 
 
 @pytest.mark.parametrize(("kills", "too_many"), [(20, True), (21, False)])

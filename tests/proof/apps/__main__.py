@@ -11,17 +11,17 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.proof.apps import cases, judge, unattended
+from tests.proof.apps import cases, failures, judge, unattended
 from tests.proof.apps.account import Account
 from tests.proof.apps.jupyterlab import JupyterLab
 from tests.proof.apps.oscar import Oscar
-from tests.proof.apps.setups import Run, few_trials
+from tests.proof.apps.setups import Run, few_failures, few_trials
 from tests.proof.apps.tryton import Tryton
 from tests.proof.apps.wordpress import WordPress
 from tests.support.isolation import keep_to_loopback
 
 APPLICATIONS = {each.name: each for each in (Oscar, WordPress, JupyterLab, Tryton)}
-MIN_KILLS = 50
+MIN_KILLS = 18  # in the last set-up
 
 
 def main():
@@ -34,6 +34,9 @@ def main():
     )
     parser.add_argument("--random-kills", type=int, default=6, help="in each set-up, besides those at edges")
     parser.add_argument("--short", action="store_true", help="only a few kills, as in `make test`")
+    parser.add_argument(
+        "--brief", action="store_true", help="only a few kills before the last set-up, and all the rest"
+    )
     parser.add_argument("--unattended", action="store_true", help="a pool whose logins the site ends")
     parser.add_argument("--wary", action="store_true", help="its site binds sessions, and tests for robots")
     parser.add_argument("--accounts", type=int, default=20, help="in the unattended pool")
@@ -95,6 +98,15 @@ def try_applications(options):
     for run in runs:
         for setup, trials in run.trials.items():
             print(f"| {run.application.name} | {setup} | {' | '.join(map(str, figures(trials)))} |")
+    print(
+        "\n| Application | Set-up | Failures | Settled by the task | Reached a person | Done exactly once |"
+    )
+    for run in runs:
+        for setup, failed in run.failures.items():
+            if failed:
+                print(
+                    f"| {run.application.name} | {setup} | {' | '.join(map(str, failure_figures(failed)))} |"
+                )
     return [problem for run in runs for problem in run.problems]
 
 
@@ -109,13 +121,15 @@ def try_application(application, options):
                 run.accept_offers(seconds=2 if options.short else 20)
             if setup == judge.NO_RULES or not options.short:
                 run.clean(setup)
-            run.try_out(
-                setup, few_trials(setup) if options.short else run.every_trial(setup, options.random_kills)
-            )
+            few = options.short or (options.brief and setup != judge.ONCE)
+            run.try_out(setup, few_trials(setup) if few else run.every_trial(setup, options.random_kills))
+            if setup != judge.NO_RULES:
+                planned = failures.of(application, guided=setup == judge.ONCE)
+                run.try_failures(setup, few_failures(setup, planned) if options.short else planned)
             known = cases.IN_THE_SHORT_RUN if options.short else cases.IN_THE_FULL_RUN
             run.try_cases(known.get((application.name, setup), []))
         run.conclude()
-        kills = sum(trial.kills for trials in run.trials.values() for trial in trials)
+        kills = sum(trial.kills for trial in run.trials[judge.ONCE])
         if kills < MIN_KILLS and not options.short:
             run.fail(f"{kills} kills are too few to go by")
     return run
@@ -128,6 +142,11 @@ def figures(trials):
         sum(len(trial.reviews) for trial in trials),
         sum(trial.times_done > 1 for trial in trials),
     )
+
+
+def failure_figures(failed):
+    reviewed = sum(bool(failure.reviews) for failure in failed)
+    return len(failed), len(failed) - reviewed, reviewed, sum(failure.times_done == 1 for failure in failed)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from tests.proof.apps.wall import Wall
 
 INSTALLED = Path(__file__).parents[3] / ".tools/apps"
 PASSWORD = "only-on-loopback-7"
+WITHIN_S = 1  # for which `once` looks; these sites show an effect at once
 
 
 class Application:
@@ -23,6 +24,8 @@ class Application:
     name: str
     idle_pages: tuple[str, ...]  # for `rules learn`
     action: bytes  # what tells the writing job's action from other requests
+    over_websocket = False  # the action is a frame
+    press_again = None  # a method, if the action's button is still there after a failure
     # Both are matched against "METHOD url-or-pattern operation".
     harmless = "(?!)"  # what somebody who knows the application would agree to excuse
     preparation = "(?!)"  # the real writes of `prepare`
@@ -42,7 +45,7 @@ class Application:
             self.serve(),
             Relay(self.port, self.is_action) as self.relay,
             Wall(self.relay.port, self) if wary else contextlib.nullcontext() as self.wall,
-            caddy(folder, self.url, (self.wall or self.relay).port),
+            caddy(folder, self.url, (self.wall or self.relay).port) as self.unreachable,
         ):
             yield self
 
@@ -67,16 +70,39 @@ class Application:
             self.read(page)
 
     def writing_job(self, lease, page, ref, guided):
-        """The README's worker. A `guided` one also checks for itself, and its preparation can be repeated."""
-        if guided and lease.doubt:
-            lease.resolve(went_through=self.went_through(page, ref), note=f"looked for {ref}")
+        def act():
+            self.act(page, ref)
+            if not (guided or self.went_through(page, ref)):
+                raise RuntimeError(f"The site does not show {ref}.")
+
+        self.write(lease, page, ref, guided, act)
+
+    def write(self, lease, page, ref, guided, act):
+        """A `guided` job is the README's worker. The other has a checkpoint, and a step alone."""
+
+        def prepare():
+            self.prepare(page, ref, repeatable=True)
+            self.fill_in(page, ref)
+
+        if guided:
+            lease.once(
+                "act", act, check=lambda: self.went_through(page, ref), prepare=prepare, within=WITHIN_S
+            )
+            return
         if lease.resume is None:
-            with lease.step("prepare", repeatable=guided):
-                self.prepare(page, ref, repeatable=guided)
+            with lease.step("prepare"):
+                self.prepare(page, ref, repeatable=False)
             lease.checkpoint("prepared")
         if not lease.finished("act"):
             self.fill_in(page, ref)
             with lease.step("act", sensitive=True):
-                self.act(page, ref)
-                if not self.went_through(page, ref):
-                    raise RuntimeError(f"The site does not show {ref}.")
+                act()
+
+    def act(self, page, ref):
+        self.press(page)
+        self.wait_for_confirmation(page, ref)
+
+    def reload_and_press(self, page, ref):
+        page.goto("about:blank")
+        self.fill_in(page, ref)
+        self.press(page)

@@ -35,10 +35,18 @@ def running(folder, url, caddyfile, **settings):
 
 @contextlib.contextmanager
 def caddy(folder, url, port):
-    """Serve `port` at `url`. A browser trusts it if its HOME is `folder`."""
-    (folder / "Caddyfile").write_text(CADDYFILE.format(url=url, port=port))
-    with running(folder, url, folder / "Caddyfile"):
+    """Serve `port` at `url`. A browser trusts it if its HOME is `folder`. Yields a way to stop it for a block."""
+
+    @contextlib.contextmanager
+    def stopped():
+        server.close()
+        yield
+        server.enter_context(running(folder, url, caddyfile))
+
+    (caddyfile := folder / "Caddyfile").write_text(CADDYFILE.format(url=url, port=port))
+    with contextlib.ExitStack() as server:
+        server.enter_context(running(folder, url, caddyfile))
         (trusted := folder / ".pki/nssdb").mkdir(parents=True)
         run("certutil", "-d", f"sql:{trusted}", "-N", "--empty-password")
         run("certutil", "-d", f"sql:{trusted}", "-A", "-t", "C,,", "-n", "caddy", "-i", folder / AUTHORITY)
-        yield
+        yield stopped

@@ -1,14 +1,26 @@
 """What must be true of a trial. It goes by the application's database and the edges that the worker reached."""
 
-NO_RULES, RULES, CHECKS = SETUPS = ("no rules", "offered rules", "rules and checks")
+NO_RULES, RULES, ONCE = SETUPS = ("no rules", "offered rules", "rules and once")
 MAX_SHARE_FOR_PEOPLE = 0.05
 
 
+def not_exactly(times, fate):
+    if fate.ending.split()[0] not in ("done", "AlreadyDone"):
+        yield f"it ended with {fate.ending}"
+    if fate.times_done != times:
+        yield f"it was done {fate.times_done} times"
+
+
+def problems_of_failure(setup, failure):
+    yield from not_exactly(1, failure)
+    if failure.actions > 1:
+        yield f"the application got the action {failure.actions} times"
+    if setup == ONCE:
+        yield from (f"a needless review: {incident['reason']}" for incident in failure.reviews)
+
+
 def problems(application, setup, trial):
-    if trial.ending.split()[0] not in ("done", "AlreadyDone"):
-        yield f"it ended with {trial.ending}"
-    if trial.times_done != (trial.job == "write"):
-        yield f"it was done {trial.times_done} times"
+    yield from not_exactly(trial.job == "write", trial)
     if surely_in_sensitive_step(trial) and not (trial.reviews or trial.checks):
         yield "it stopped inside a sensitive step, and nobody looked"
     if setup == RULES:
@@ -23,7 +35,10 @@ def problems(application, setup, trial):
 
 def surely_in_sensitive_step(trial):
     last = trial.edges[-1]
-    return last == "start of act" or (last == trial.edge == "end of act" and trial.delay_s is None)
+    waited_there = last == trial.edge and trial.delay_s is None
+    return last in ("start of act", "start of check") or (
+        last in ("end of act", "end of check") and waited_there
+    )
 
 
 def is_real_doubt(application, trial, incident):

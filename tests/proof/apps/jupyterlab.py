@@ -22,7 +22,7 @@ BINARY_FRAME_OF_SOME_LENGTH = b"\x82\xfe"  # two bytes of length follow, then fo
 class JupyterLab(Application):
     name = "jupyterlab"
     idle_pages = ("/lab/tree/job.ipynb",)
-    action = b"execute_request"
+    action, over_websocket = b"execute_request", True
     # Its layout, the notebook's kernel and first checkpoint, and its WebSockets: the jobs run a cell only
     # inside a sensitive step.
     harmless = (
@@ -69,8 +69,10 @@ class JupyterLab(Application):
         cell = f"import tempfile; tempfile.mkstemp(prefix='{ref}.', dir='runs')[1]"
         page.locator(".jp-Notebook .cm-content").first.fill(cell)
 
-    def act(self, page, ref):
+    def press(self, page):
         page.keyboard.press("Control+Enter")
+
+    def wait_for_confirmation(self, page, ref):
         page.wait_for_selector(f".jp-OutputArea-output:has-text('{ref}')")
 
     def went_through(self, page, ref):

@@ -161,8 +161,15 @@ class Oscar(Application):
     def fill_in(self, page, ref):
         page.goto("/checkout/preview/")
 
-    def act(self, page, ref):
+    def press(self, page):
         page.click("#place-order")
+
+    def reload_and_press(self, page, ref):
+        """The error page is the form's answer, so a reload alone sends the order again."""
+        page.get_by_text("Failed").wait_for()
+        page.evaluate("location.reload()")
+
+    def wait_for_confirmation(self, page, ref):
         page.wait_for_url("**/checkout/thank-you/")
 
     def went_through(self, page, ref):

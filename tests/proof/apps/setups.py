@@ -3,17 +3,18 @@
 import itertools
 import shlex
 
-from tests.proof.apps import judge, trials
-from tests.proof.apps.judge import CHECKS, NO_RULES, RULES
+from tests.proof.apps import failures, judge, trials
+from tests.proof.apps.judge import NO_RULES, ONCE, RULES
 from tests.proof.apps.trials import JOBS, Trial
 
-EDGES = {
-    "read": ["start of read", "end of read", "after read"],
-    "write": [
-        "start of prepare", "end of prepare", "after prepare", "after checkpoint",
-        "before act", "start of act", "end of act", "after act",
-    ],
-}  # fmt: skip
+READING_EDGES = ["start of read", "end of read", "after read"]
+STEP_EDGES = [
+    "start of prepare", "end of prepare", "after prepare", "after checkpoint",
+    "before act", "start of act", "end of act", "after act",
+]  # fmt: skip
+ONCE_EDGES = [
+    "start of prepare", "end of prepare", "start of act", "end of act", "start of check", "end of check", "after act",
+]  # fmt: skip
 
 
 class Run:
@@ -22,6 +23,7 @@ class Run:
     def __init__(self, account, dice):
         self.account, self.application, self.dice = account, account.application, dice
         self.trials = {setup: [] for setup in judge.SETUPS}
+        self.failures = {setup: [] for setup in judge.SETUPS}
         self.clean_runs = 0
         self.problems = []
         self._usual_failures = {}
@@ -39,14 +41,14 @@ class Run:
         self._stretches = []
         for name, job in JOBS.items():
             ref = self.account.new_ref()
-            attempt = self.account.deliver(job, ref, guided=setup == CHECKS).end()
+            attempt = self.account.deliver(job, ref, guided=setup == ONCE).end()
             shown = self.account.report("show", self.account.name)
             assert (attempt.outcome, shown["state"]) == ("done", "available"), (
                 attempt.text,
                 shown["incident"],
             )
-            if failures := set(attempt.failures) - self._usual_failures[name]:
-                self.fail(f"{setup}, {name}: only under a lease did these fail: {sorted(failures)}")
+            if failed := set(attempt.failures) - self._usual_failures[name]:
+                self.fail(f"{setup}, {name}: only under a lease did these fail: {sorted(failed)}")
             if name == "write" and (times := self.application.times_done(ref)) != 1:
                 self.fail(f"{setup}: a clean run was done {times} times")
             for (edge, start), (_, end) in itertools.pairwise(
@@ -66,9 +68,10 @@ class Run:
                     self.account.cli(*shlex.split(offer["command"])[1:])
 
     def every_trial(self, setup, random_kills):
-        planned = [Trial(job, edge) for job, edges in EDGES.items() for edge in edges]
+        planned = [Trial("read", edge) for edge in READING_EDGES]
+        planned += [Trial("write", edge) for edge in (ONCE_EDGES if setup == ONCE else STEP_EDGES)]
         planned.append(Trial("write", "start of act", late=True))
-        if setup == CHECKS:
+        if setup == ONCE:
             planned += [
                 Trial("write", "start of act", check="before resolve"),
                 Trial("write", "end of act", check="after resolve"),
@@ -83,9 +86,15 @@ class Run:
     def try_out(self, setup, planned):
         for trial in planned:
             trial.everything = self.dice.random() < 0.3
-            trials.run(self.account, trial, guided=setup == CHECKS)
+            trials.run(self.account, trial, guided=setup == ONCE)
             self.trials[setup].append(trial)
             print(f"  {trial} -> {_fate(trial)}")
+
+    def try_failures(self, setup, planned):
+        for failure in planned:
+            failures.run(self.account, failure, guided=setup == ONCE)
+            self.failures[setup].append(failure)
+            print(f"  {failure} -> {failure.first_outcome}, {_who_looked(failure) or 'no review'}")
 
     def try_cases(self, cases):
         for case in cases:
@@ -101,8 +110,12 @@ class Run:
                 trial.times_done = self.application.times_done(trial.ref)
                 for problem in judge.problems(self.application, setup, trial):
                     self.fail(f"{setup}, {trial}: {problem}")
-        for problem in judge.too_many_for_people(self.trials[CHECKS]):
-            self.fail(f"{CHECKS}: {problem}")
+            for failure in self.failures[setup]:
+                failure.times_done = self.application.times_done(failure.ref)
+                for problem in judge.problems_of_failure(setup, failure):
+                    self.fail(f"{setup}, {failure}: {problem}")
+        for problem in judge.too_many_for_people(self.trials[ONCE]):
+            self.fail(f"{ONCE}: {problem}")
 
     def fail(self, problem):
         self.problems.append(f"{self.application.name}: {problem}")
@@ -111,15 +124,24 @@ class Run:
 def few_trials(setup):
     """For the short run: the kills that say most about each set-up."""
     return {
-        NO_RULES: [Trial("read", "end of read"), Trial("write", "end of prepare")],
+        NO_RULES: [Trial("read", "end of read")],
         RULES: [Trial("read", "end of read"), Trial("write", "after act")],
-        CHECKS: [Trial("write", "start of act", late=True)],
+        ONCE: [Trial("write", "start of act", late=True)],
     }[setup]
 
 
+def few_failures(setup, planned):
+    """For the short run: one in which only the guard stands between the task and a false "done"."""
+    return planned[:1] if setup == RULES else []
+
+
 def _fate(trial):
-    if trial.reviews:
-        return f"review: {trial.reviews[0]['reason']}"
-    if trial.answered_first:
+    if trial.answered_first and not trial.reviews:
         return f"the {trial.answered_first} answered first"
-    return "checked by the task" if trial.checks else "no review" if trial.kills else "it had finished"
+    return _who_looked(trial) or ("no review" if trial.kills else "it had finished")
+
+
+def _who_looked(fate):
+    if fate.reviews:
+        return f"review: {fate.reviews[0]['reason']}"
+    return "checked by the task" if fate.checks else None

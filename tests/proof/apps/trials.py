@@ -13,8 +13,19 @@ VERIFY_AFTER_S = 2  # on top of the site's lag
 MAX_DELIVERIES = 4
 
 
+@dataclass(kw_only=True)
+class Fate:
+    """What became of a task."""
+
+    ref: str = ""
+    checks: int = 0
+    reviews: list[dict] = field(default_factory=list)  # incidents that waited for a person
+    ending: str = ""
+    times_done: int = 0  # by the application, at the end of the run
+
+
 @dataclass
-class Trial:
+class Trial(Fate):
     job: str
     edge: str
     delay_s: float | None = None  # the kill comes this long after the edge; with None, the worker waits there
@@ -24,14 +35,9 @@ class Trial:
     check: str | None = None
     head_start: float = 0  # of that person, as a share of the time that a command takes
 
-    ref: str = ""
     kills: int = 0
     edges: list[str] = field(default_factory=list)  # those that the first attempt reached
-    checks: int = 0
-    reviews: list[dict] = field(default_factory=list)  # incidents that waited for a person
     answered_first: str | None = None
-    ending: str = ""
-    times_done: int = 0  # by the application, at the end of the run
 
     def __str__(self):
         moment = f"at '{self.edge}'" if self.delay_s is None else f"{self.delay_s:.2f} s after '{self.edge}'"
@@ -60,15 +66,20 @@ def run(account, trial, guided):
 
     if trial.check:
         _disturb_check(account, trial, deliver)
+    deliver_to_the_end(account, trial, deliver)
+
+
+def deliver_to_the_end(account, fate, deliver):
+    application = account.application
     for _ in range(MAX_DELIVERIES):
         attempt = deliver().end()
-        trial.checks += attempt.checks
-        trial.ending = f"{attempt.outcome} {attempt.text}".strip()
+        fate.checks += attempt.checks
+        fate.ending = f"{attempt.outcome} {attempt.text}".strip()
         if attempt.outcome != "NeedsReview":
             break
-        trial.reviews.append(incident := account.report("show", account.name)["incident"])
-        account.cli("resolve", account.name, *_verdict(account.application, trial, incident))
-    until(lambda: not relay.acting, "the site to act")  # or a late duplicate would go uncounted
+        fate.reviews.append(incident := account.report("show", account.name)["incident"])
+        account.cli("resolve", account.name, *_verdict(application, fate, incident))
+    until(lambda: not application.relay.acting, "the site to act")  # or a late duplicate would go uncounted
 
 
 def _disturb_check(account, trial, deliver):
@@ -94,11 +105,11 @@ def _disturb_check(account, trial, deliver):
     trial.answered_first = " and ".join(winners) or "nobody"
 
 
-def _verdict(application, trial, incident):
+def _verdict(application, fate, incident):
     """That of a careful person, who looks in the application's database."""
     until(lambda: not application.relay.acting, "the site to act")
-    if not incident["evidence"]["checkpoint"]:
+    went_through = application.times_done(fate.ref) and incident["evidence"]["unfinished_steps"]
+    if not (went_through or incident["evidence"]["checkpoint"]):
         application.undo_preparation()
         return ["--as", "retry", "--incident", incident["id"]]
-    went_through = application.times_done(trial.ref) and incident["evidence"]["unfinished_steps"]
     return ["--as", "resume", "--incident", incident["id"], *["--step-done"] * bool(went_through)]

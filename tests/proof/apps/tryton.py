@@ -80,8 +80,14 @@ class Tryton(Application):
             page.click("#tabs button#new_")
         page.locator("#tabs input[name=name]").first.fill(ref)
 
-    def act(self, page, ref):
+    def press(self, page):
         page.click("#tabs button#save")
+
+    def press_again(self, page):
+        page.click(".modal.in .btn-primary")  # the error's dialog
+        self.press(page)
+
+    def wait_for_confirmation(self, page, ref):
         page.wait_for_selector("text=Record saved")
 
     def went_through(self, page, ref):

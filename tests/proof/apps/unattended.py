@@ -47,14 +47,7 @@ def job(application, lease, page, ref, guided):
         page.wait_for_timeout(1000)
     if not page.locator(application.logged_in).count():
         raise RuntimeError("This is not the account's page.")
-    if lease.doubt:
-        lease.resolve(went_through=application.went_through(page, ref), note=f"looked for {ref}")
-    if not lease.finished("act"):
-        with lease.step("prepare", repeatable=True):
-            application.prepare(page, ref, repeatable=True)
-            application.fill_in(page, ref)
-        with lease.step("act", sensitive=True):
-            application.act(page, ref)
+    application.writing_job(lease, page, ref, guided=True)
 
 
 class Unattended:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import subprocess
-import time
 from pathlib import Path
 
 from tests.proof.apps.application import PASSWORD, Application
@@ -22,6 +21,7 @@ define('DISABLE_WP_CRON', true);
 $table_prefix = 'wp_';
 $_SERVER['HTTPS'] = 'on';
 require ABSPATH . 'wp-settings.php';
+add_filter('duplicate_comment_id', '__return_false');  // or it would hide a reply that came twice
 """
 INSTALL = f"""
 define('WP_INSTALLING', true);
@@ -108,11 +108,14 @@ class WordPress(Application):
         page.goto("/wp-admin/edit-comments.php?s=moderating")
         page.hover("#comment-1")
         page.click("#comment-1 .reply button")
-        # WordPress refuses the same text twice, which would hide a duplicate.
-        page.fill("#replycontent", f"{ref} at {time.time()}")
+        page.fill("#replycontent", f"{ref} is my reply")
 
-    def act(self, page, ref):
+    def press(self, page):
         page.click("#replysubmit .save")
+
+    press_again = press
+
+    def wait_for_confirmation(self, page, ref):
         page.wait_for_selector(f"#the-comment-list .comment p:has-text('{ref}')")
 
     def went_through(self, page, ref):

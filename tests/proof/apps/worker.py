@@ -45,10 +45,30 @@ class Narrated:
         self._lease.checkpoint(name)
         self.edge("after checkpoint")
 
-    def resolve(self, **verdict):
-        self.edge("before resolve")
-        self._lease.resolve(**verdict)
-        self.edge("after resolve")
+    def once(self, name, action, *, check, prepare, **options):
+        """Its marks are its own, so the edges are on both sides of each function that it calls."""
+        in_doubt = bool(self._lease.doubt)
+
+        def note_verdict():
+            nonlocal in_doubt
+            if in_doubt and not self._lease.doubt:
+                in_doubt = False
+                self.edge("after resolve")
+
+        def narrated(part, function):
+            def call():
+                note_verdict()
+                self.edge(f"start of {part}")
+                result = function()
+                self.edge("before resolve" if in_doubt else f"end of {part}")
+                return result
+
+            return call
+
+        check, prepare = narrated("check", check), narrated("prepare", prepare)
+        self._lease.once(name, narrated(name, action), check=check, prepare=prepare, **options)
+        note_verdict()
+        self.edge(f"after {name}")
 
 
 class NoLease:
