@@ -6,7 +6,7 @@ python examples/demo_worker.py SHOP_URL PROFILE TASK [--stop-at POINT] [--verify
 import argparse
 
 from playwright.sync_api import sync_playwright
-from playwright_worker import fill_cart, order_exists
+from playwright_worker import fill_cart, order_exists, pay
 
 import profilelease
 
@@ -16,6 +16,20 @@ def place_order(shop_url, profile, task, stop_at, verify_after):
         if point == stop_at:
             print(point, flush=True)
             input()
+
+    def look():
+        found = order_exists(page, task)
+        did.append(f"looked at /orders, found {'the' if found else 'no'} order")
+        return found
+
+    def open_checkout():
+        page.goto("/checkout")
+        page.get_by_label("Your reference").fill(task)
+
+    def act():
+        reach("about to pay")
+        pay(page)
+        did.append("paid")
 
     did = []
     # Nobody wants to watch a frozen worker for the default 45 s.
@@ -31,13 +45,6 @@ def place_order(shop_url, profile, task, stop_at, verify_after):
                 page.goto(f"/login?account={profile}&cookie=session")
                 return "logged in"
 
-            if lease.doubt:
-                found = order_exists(page, task)
-                lease.resolve(went_through=found, note="looked at /orders")
-                did.append(f"looked at /orders, found {'the' if found else 'no'} order")
-            if lease.finished("checkout"):
-                return ", ".join([*did, "and did not pay again"])
-
             page.goto("/account")
             if page.url.endswith("/login"):
                 raise RuntimeError("the login was lost")
@@ -47,15 +54,9 @@ def place_order(shop_url, profile, task, stop_at, verify_after):
                 fill_cart(page)
                 lease.checkpoint("cart-filled")
             did.append(f"resumed from '{lease.resume.name}'" if lease.resume else "filled the cart")
-
-            page.goto("/checkout")
-            page.get_by_label("Your reference").fill(task)
             reach("cart filled")
-            with lease.step("checkout", sensitive=True):
-                reach("about to pay")
-                page.get_by_role("button", name="Pay now").click()
-                page.wait_for_url("**/orders")
-    return f"{', '.join(did)} and paid"
+            lease.once("checkout", act, check=look, prepare=open_checkout)
+    return ", ".join(did if "paid" in did else [*did, "and did not pay again"])
 
 
 if __name__ == "__main__":

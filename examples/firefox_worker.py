@@ -61,13 +61,23 @@ def firefox(lease):
 
 
 def main(shop_url, profile, order_id):
+    def pay():
+        url = f"{shop_url}/checkout?{urlencode({'ref': order_id})}"
+        tab("browsingContext.navigate", url=url, wait="complete")
+        tab("script.evaluate", expression="document.forms[0].submit()", awaitPromise=False)
+        wait_for_url(tab, f"{shop_url}/orders")
+
+    def order_exists():
+        tab("browsingContext.navigate", url=f"{shop_url}/orders", wait="complete")
+        text = tab("script.evaluate", expression="document.body.innerText", awaitPromise=False)["result"][
+            "value"
+        ]
+        if "Logged in as" not in text:  # a guest sees no order either
+            raise RuntimeError("The shop did not show this account's orders.")
+        return order_id in text.split()
+
     with profilelease.acquire(profile, task=order_id, wait=60) as lease, firefox(lease) as tab:
-        if not lease.finished("checkout"):
-            url = f"{shop_url}/checkout?{urlencode({'ref': order_id})}"
-            tab("browsingContext.navigate", url=url, wait="complete")
-            with lease.step("checkout", sensitive=True):
-                tab("script.evaluate", expression="document.forms[0].submit()", awaitPromise=False)
-                wait_for_url(tab, f"{shop_url}/orders")
+        lease.once("checkout", pay, check=order_exists)
 
 
 def wait_for_url(tab, url, timeout_s=30):

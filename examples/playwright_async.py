@@ -12,15 +12,21 @@ import profilelease.aio
 
 
 async def place_order(playwright, shop_url, tag, order_id):
+    async def pay():
+        await page.goto(f"{shop_url}/checkout")
+        await page.get_by_label("Your reference").fill(order_id)
+        await page.get_by_role("button", name="Pay now").click()
+        await page.wait_for_url("**/orders")
+
+    async def order_exists():
+        await page.goto(f"{shop_url}/orders")
+        await page.get_by_text("Logged in as").wait_for()  # a guest sees no order either
+        return await page.get_by_role("cell", name=order_id, exact=True).count() > 0
+
     async with profilelease.aio.acquire(tag=tag, task=order_id, wait=300) as lease:
         browser = await playwright.chromium.launch_persistent_context(**lease.playwright_options)
         page = await browser.new_page()
-        if not await lease.finished("checkout"):
-            await page.goto(f"{shop_url}/checkout")
-            await page.get_by_label("Your reference").fill(order_id)
-            async with lease.step("checkout", sensitive=True):
-                await page.get_by_role("button", name="Pay now").click()
-                await page.wait_for_url("**/orders")
+        await lease.once("checkout", pay, check=order_exists)
 
 
 async def main(shop_url, tag, *order_ids):

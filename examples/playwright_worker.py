@@ -1,4 +1,4 @@
-"""Places one order in the example shop, at most once, however often it is run or killed.
+"""Places one order in the example shop, exactly once, however often it is run or killed.
 
 python examples/shop.py &
 profilelease add shop-1
@@ -6,7 +6,7 @@ profilelease open shop-1        # log in at http://127.0.0.1:8000/login, then cl
 python examples/playwright_worker.py shop-1 order-1042 --verify-after 5
 
 Killed while it pays, it looks at the shop's orders on its next run. Without --verify-after, a person does.
-The shop's pages are noisy, so other kills go to a person too until it has rules: see docs/guides/fewer-reviews.md.
+The shop's pages are noisy, so other kills can go to a person too until it has rules: see docs/guides/fewer-reviews.md.
 """
 
 import argparse
@@ -29,23 +29,21 @@ def place_order(profile, order_id, shop_url, verify_after=None):
         browser = playwright.chromium.launch_persistent_context(**lease.playwright_options, base_url=shop_url)
         page = browser.new_page()
 
-        if lease.doubt:  # an earlier attempt died while it paid
-            lease.resolve(went_through=order_exists(page, order_id), note="looked at /orders")
-
         page.goto("/account")
         if page.url.endswith("/login"):
             lease.logged_out("/account led to the login page")  # raises NeedsLogin, a kind of NeedsReview
 
-        if lease.resume is None:  # else an earlier attempt got past this
-            fill_cart(page)
-            lease.checkpoint("cart-filled", {"items": ITEMS})
+        lease.once(
+            "checkout",
+            lambda: pay(page),
+            check=lambda: order_exists(page, order_id),
+            prepare=lambda: go_to_checkout(page, order_id),
+        )
 
-        if not lease.finished("checkout"):
-            page.goto("/checkout")
-            page.get_by_label("Your reference").fill(order_id)
-            with lease.step("checkout", sensitive=True):  # a crash in here is a doubt
-                page.get_by_role("button", name="Pay now").click()
-                page.wait_for_url("**/orders")
+
+def pay(page):
+    page.get_by_role("button", name="Pay now").click()
+    page.wait_for_url("**/orders")
 
 
 def order_exists(page, order_id):
@@ -60,7 +58,14 @@ def order_exists(page, order_id):
     )
 
 
+def go_to_checkout(page, order_id):
+    fill_cart(page)
+    page.goto("/checkout")
+    page.get_by_label("Your reference").fill(order_id)
+
+
 def fill_cart(page):
+    """It adds only what is missing, so it may run again."""
     page.goto("/cart")
     for item in ITEMS:
         row = page.get_by_role("cell", name=item)
@@ -83,17 +88,11 @@ def main():
         place_order(args.profile, args.order_id, args.shop, args.verify_after)
     except profilelease.AlreadyDone as done:
         print(done)
-    except profilelease.NeedsReview as error:
+    except profilelease.ProfileLeaseError as error:
         print(error, file=sys.stderr)
-        return NEEDS_REVIEW
-    except (
-        profilelease.Busy,
-        profilelease.LeaseLost,
-        profilelease.StoreUnavailable,
-        profilelease.BrowserUnavailable,
-    ) as error:
-        print(error, file=sys.stderr)
-        return TRY_AGAIN
+        if isinstance(error, profilelease.NeedsReview):
+            return NEEDS_REVIEW
+        return TRY_AGAIN if error.retryable else 1
     else:
         print(f"Placed {args.order_id}.")
     return 0

@@ -6,27 +6,31 @@ import signal
 import sys
 
 from playwright.sync_api import sync_playwright
-from playwright_worker import fill_cart
+from playwright_worker import go_to_checkout, order_exists
 
 import profilelease
 
 SHOP = "http://127.0.0.1:8000"
 
 
-def place_order(order_id, maybe_crash):
-    with profilelease.acquire("shop-1", task=order_id, wait=60) as lease, sync_playwright() as playwright:
+def place_order(order_id, verify_after, maybe_crash):
+    with (
+        profilelease.acquire("shop-1", task=order_id, wait=60, verify_after=verify_after) as lease,
+        sync_playwright() as playwright,
+    ):
         browser = playwright.chromium.launch_persistent_context(**lease.playwright_options, base_url=SHOP)
         page = browser.new_page()
 
-        if not lease.finished("checkout"):
-            with lease.step("cart", repeatable=True):  # may run again
-                fill_cart(page)
-                maybe_crash("cart")
-            page.goto(f"/checkout?ref={order_id}")
-            with lease.step("checkout", sensitive=True):  # never starts twice
-                page.get_by_role("button", name="Pay now").click()
-                page.wait_for_url("**/orders")
-                maybe_crash("checkout")
+        def prepare():  # may run again
+            go_to_checkout(page, order_id)
+            maybe_crash("cart")
+
+        def pay():  # must take effect once
+            page.get_by_role("button", name="Pay now").click()
+            page.wait_for_url("**/orders")
+            maybe_crash("checkout")
+
+        lease.once("checkout", pay, check=lambda: order_exists(page, order_id), prepare=prepare)
 
         page.goto("/orders")
         orders = page.locator(".order td:last-child").all_inner_texts()
@@ -36,7 +40,8 @@ def place_order(order_id, maybe_crash):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("order_id")
-    parser.add_argument("--crash-in", choices=["cart", "checkout"], help="die at the end of this step")
+    parser.add_argument("--crash-in", choices=["cart", "checkout"], help="die at the end of this part")
+    parser.add_argument("--verify-after", type=float, metavar="SECONDS")
     args = parser.parse_args()
 
     def maybe_crash(step):
@@ -44,7 +49,7 @@ def main():
             os.kill(os.getpid(), signal.SIGKILL)
 
     try:
-        place_order(args.order_id, maybe_crash)
+        place_order(args.order_id, args.verify_after, maybe_crash)
     except profilelease.ProfileLeaseError as error:
         sys.exit(f"{type(error).__name__}: {error}")
 

@@ -11,7 +11,7 @@ import sys
 import time
 
 import redis
-from order import pay
+from order import place
 from playwright.sync_api import sync_playwright
 
 import profilelease
@@ -49,8 +49,8 @@ def work(orders, order):
     with profilelease.acquire(tag="buyers", task=order, wait=10) as lease, sync_playwright() as playwright:
         page = playwright.chromium.launch_persistent_context(**lease.playwright_options).new_page()
         while order:
-            if lease.task and not lease.finished("checkout"):
-                pay(lease, page)
+            if lease.task:
+                place(lease, page)
             following = orders.take() if time.monotonic() < leave_at else None
             with contextlib.suppress(profilelease.AlreadyDone):  # then `lease.task` is None
                 lease.next_task(following)

@@ -13,22 +13,32 @@ SHOP_URL = os.environ.get("SHOP_URL", "http://127.0.0.1:8000")
 
 
 def check_out(lease):
-    if lease.finished("checkout"):  # an earlier attempt paid, and died before it could say so
-        return
     with sync_playwright() as playwright:
         page = playwright.chromium.launch_persistent_context(**lease.playwright_options).new_page()
-        pay(lease, page)
+        place(lease, page)
 
 
-def pay(lease, page):
-    if page.goto(f"{SHOP_URL}/orders").ok and not page.locator("#account").count():
-        lease.logged_out("/orders does not name the account")  # or the shop would sell to a guest
-    page.goto(f"{SHOP_URL}/checkout")
-    page.get_by_label("Your reference").fill(lease.task)
-    with lease.step("checkout", sensitive=True):
+def place(lease, page):
+    def open_orders():
+        if not page.goto(f"{SHOP_URL}/orders").ok:
+            raise RuntimeError("The shop did not show its orders.")
+        if not page.locator("#account").count():
+            lease.logged_out("/orders does not name the account")
+
+    def open_checkout():
+        open_orders()  # or the shop would sell to a guest
+        page.goto(f"{SHOP_URL}/checkout")
+        page.get_by_label("Your reference").fill(lease.task)
+
+    def pay():
         page.get_by_role("button", name="Pay now").click()
         page.wait_for_url("**/orders")
-    lease.checkpoint("paid")
+
+    def order_exists():
+        open_orders()
+        return page.get_by_role("cell", name=lease.task, exact=True).count() > 0
+
+    lease.once("checkout", pay, check=order_exists, prepare=open_checkout)
 
 
 if __name__ == "__main__":

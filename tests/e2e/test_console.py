@@ -125,7 +125,6 @@ def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, s
         )
         expect(page.locator(".doubtful code")).to_have_text(["checkout", f"{shop.url}/checkout"])
         expect(page.locator("#reason li")).to_contain_text(["is unfinished", "is unanswered"])
-        expect(page.locator("#reason p")).to_contain_text("there is a checkpoint")
         expect(page.locator("#evidence")).to_contain_text(stores.profile("shop-1").proxy_id)
         expect(page.locator("figcaption")).to_contain_text("s before the incident")
         until(lambda: page.get_by_alt_text("last screenshot").evaluate("image => image.naturalWidth"))

@@ -39,6 +39,7 @@ def test_the_demo_shows_every_outcome_and_leaves_a_review(tmp_path, monkeypatch)
     assert re.findall(r"order-\d \S (\d)", output) == ["1"] * 7
     story = " ".join(output.split())
     assert re.findall(r"found (\w+) order, .*?(did not pay|paid)", story) == [
+        *[("no", "paid")] * 2,  # a later attempt looks first, even with no doubt
         ("the", "did not pay"),
         ("no", "paid"),
     ]

@@ -4,14 +4,15 @@ import sys
 
 import pytest
 
-from tests.support.commands import PROFILELEASE
+from examples.shop import redirect
+from tests.support.commands import PROFILELEASE, cli
 from tests.support.needs import need, need_node_package
 from tests.support.proxies import http_proxy
 from tests.support.tools import EXAMPLES, add, decided, finish, log_in, started, wait_for_request
 
 
-def under_run(order, *command):
-    return [*PROFILELEASE, "run", "shop-1", "--task", order, "--", *command]
+def under_run(order, *command, options=()):
+    return [*PROFILELEASE, "run", "shop-1", "--task", order, *options, "--", *command]
 
 
 def playwright(url, order):
@@ -27,14 +28,23 @@ def selenium(url, order):
     return [sys.executable, EXAMPLES / "selenium_worker.py", url, "shop-1", order]
 
 
-def puppeteer(url, order):
+def puppeteer(url, order, *options):
     need_node_package("puppeteer-core")
-    return under_run(order, "node", EXAMPLES / "puppeteer_worker.js", url)
+    return under_run(order, "node", EXAMPLES / "puppeteer_worker.js", url, options=options)
 
 
-def shell(url, order):
+def shell(url, order, *options):
     need("curl")
-    return under_run(order, EXAMPLES / "shell_worker.sh", url)
+    return under_run(order, EXAMPLES / "shell_worker.sh", url, options=options)
+
+
+def log_in_for(example, url):
+    if example is shell:
+        jar = "$PROFILELEASE_USER_DATA_DIR/curl-cookies.txt"
+        login = f'curl -sc "{jar}" -x "socks5h${{PROFILELEASE_PROXY_URL#socks5}}" {url}/login?account=ann'
+        assert finish(*under_run("login", "sh", "-c", login))[0] == 0
+    else:
+        log_in(url)
 
 
 @pytest.mark.parametrize(
@@ -51,12 +61,7 @@ def test_one_order_each_and_a_kill_while_paying_goes_to_review(shop, example, br
     url = f"http://shop.test:{shop.port}"  # a name that only the pinned proxy knows
     with http_proxy(username="ann", password="secret") as proxy:
         add("shop-1", "--tag", "shoppers", "--proxy", proxy.url, browser=browser)
-        if example is shell:
-            jar = "$PROFILELEASE_USER_DATA_DIR/curl-cookies.txt"
-            login = f'curl -sc "{jar}" -x "socks5h${{PROFILELEASE_PROXY_URL#socks5}}" {url}/login?account=ann'
-            assert finish(*under_run("login", "sh", "-c", login))[0] == 0
-        else:
-            log_in(url)
+        log_in_for(example, url)
 
         code, output = finish(*example(url, "order-1"))
         assert code == 0, output
@@ -74,3 +79,21 @@ def test_one_order_each_and_a_kill_while_paying_goes_to_review(shop, example, br
     assert "the sensitive step 'checkout' is unfinished" in shown["incident"]["reason"].lower()
     assert code != 0
     assert "Next: profilelease show shop-1" in output
+
+
+@pytest.mark.parametrize("example", [puppeteer, shell])
+def test_an_order_that_the_shop_loses_is_placed_by_the_next_delivery(shop, example):
+    add("shop-1", browser="chromium-headless-shell")
+    log_in_for(example, shop.url)
+    command = example(shop.url, "order-1", "--verify-after", "0", "--wait", "60")
+
+    shop.routes["POST", "/checkout"] = lambda request: redirect("/orders")
+    code, output = finish(*command)
+    assert (code != 0, shop.orders()) == (True, []), output
+
+    if example is shell:  # curl's look is unwatched traffic, which is refused while a task verifies
+        assert finish(*command)[0] != 0
+        cli("resolve", "shop-1", "--as", "resume")
+    shop.routes["POST", "/checkout"] = shop.place_order
+    code, output = finish(*command)
+    assert (code, [order.ref for order in shop.orders()]) == (0, ["order-1"]), output

@@ -26,7 +26,7 @@ class JupyterLab(Application):
     # Its layout, the notebook's kernel and first checkpoint, and its WebSockets: the jobs run a cell only
     # inside a sensitive step.
     harmless = (
-        r"PUT \S*/lab/api/(workspaces|settings)/\S*|(POST|PATCH) \S*/api/sessions\S*"
+        r"PUT \S*/lab/api/(workspaces|settings)/\S*|(POST|PATCH) \S*/api/sessions\S*( notebook)?"
         r"|POST \S*/checkpoints\S*|\S+ wss://\S*"
     )
 
