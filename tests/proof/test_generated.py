@@ -53,7 +53,7 @@ def test_the_safety_page_lists_the_judges_limits():
     section = (ROOT / "docs/design/safety.md").read_text().split("### What the guard cannot see")[1]
     listed = re.findall(r"(?m)^\| (.*?) \|", section.partition("\n#")[0])[1:]
     assert listed == [limit.name for limit in LIMITS]
-    assert [limit for limit in LIMITS if limit.despite_once] == [LIMITS[-1]]
+    assert [limit for limit in LIMITS if limit.despite_once] == list(LIMITS[-2:])
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,9 @@ def test_the_judge_finds_a_protection_that_is_taken_out(protection, nothing, cho
         "send=outbox path=ordinary host=other_site fault=error_after",
         "send=outbox redirect=before fault=error_before marks=none",
         "send=outbox host=subdomain header=authorization fault=unreachable fails=twice marks=none",
+        "send=leaving redirect=before marks=none",
+        "path=ordinary body=new_id fault=error_after retry=click",
+        "path=ordinary body=new_id fault=error_after retry=page after_click=waits",
     ],
 )
 def test_a_case_that_few_seeds_meet_has_one_effect(choices):

@@ -18,7 +18,7 @@ class Case:
     path: str = one_of(sensitive=1, ordinary=1)
     host: str = one_of(page=4, subdomain=1, other_site=1)
     header: str = one_of(none=3, idempotency_key=1, authorization=1)
-    body: str = one_of(fixed=1, new_token=1)  # at each load of the page
+    body: str = one_of(fixed=2, new_token=2, new_id=1)  # a token for each load, or an id for each call
     first: str = one_of(nothing=3, own_token=1, others_token=1)  # a card's token, before the order
     redirect: str = one_of(none=3, after=1, before=1)  # 303 to a receipt, or 307 to the real address
 

@@ -87,6 +87,12 @@ LIMITS = (
         ),
     ),
     Limit(
+        "A second click with another body, while the first awaits its answer",
+        (Harm.TWICE,),
+        lambda c: (c.retry, c.body, c.fault) == ("click", "new_id", "hang_after"),
+        despite_once=True,
+    ),
+    Limit(
         "An order that a service worker keeps as the guard is killed",
         (Harm.TWICE,),
         lambda c: (

@@ -4,6 +4,9 @@ if (plan.send == "frame") document.body.insertAdjacentHTML("beforeend", `<iframe
 const field = document.querySelector("input")
 const pause = ms => new Promise(go => setTimeout(go, ms))
 const post = (url, body, headers) => fetch(url, {method: "POST", body: new URLSearchParams(body), headers})
+let calls = 0
+const firstBody = plan.body
+const nextBody = () => plan.body = firstBody + (plan.counts_calls ? `&id=${++calls}` : "")
 const succeeds = ({url, body, headers}) =>
   post(url, body, headers).then(async answer => answer.ok && !(await answer.text()).includes("error"), () => false)
 
@@ -37,7 +40,7 @@ async function order() {
   if (plan.send == "leaving") return window.onpagehide = beacon
   if (plan.delay_ms) await pause(plan.delay_ms)
   if (plan.first) await post(plan.first, "card=4242")
-  const send = senders[plan.send] ?? (() => succeeds(plan))
+  const send = () => (nextBody(), senders[plan.send] ?? (() => succeeds(plan)))()
   if (!(await send()) && plan.retries) await pause(plan.retry_ms).then(send)
 }
 

@@ -160,6 +160,7 @@ class Site:
             "url": self.order_url,
             "headers": headers.get(case.header, {}),
             "body": "item=7" + f"&token={self._loads}" * (case.body == "new_token"),
+            "counts_calls": case.body == "new_id",
             "first": _TOKENS.get(case.first),
             "retries": case.retry == "page",
             "delay_ms": {"timer": 700, "autosave": 1000}.get(case.send, 0),

@@ -215,8 +215,10 @@ class Browser:
         self._screenshots.browser_gone()
         with recorder.classifier.pages_leaving():
             await asyncio.gather(*map(running.pages.leave, tabs))
-            await self._cookies.try_to_save(running.pipe)  # the same trip as their requests make
-            await recorder.open_writes.wait()
+            for _ in range(MAX_WRITES_IN_A_ROW):  # a redirect may send one on
+                await self._cookies.try_to_save(running.pipe)  # the same trip as their requests make
+                if not await recorder.open_writes.wait():
+                    break
 
     async def _start(self, arguments: list[str] | None, environment: Mapping[str, str]) -> BrowserProcess:
         settings = self._holder.fleet.settings

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import logging
 import time
-import warnings
 from functools import partial
 from types import SimpleNamespace
 
@@ -38,8 +37,6 @@ from tests.proof.generated.worker import PROFILE, BrowserFailed
 MAX_WAIT_S = 120
 _ADDRESSES = SimpleNamespace(cdp_url="", debugger_address="", shim=NOWHERE, proxy_url="", control_address="")
 _EPOCH_S = 1.8e9
-
-warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # a kill leaves those behind
 
 
 class _Killed(BaseException):

@@ -11,6 +11,12 @@ class Stuck(Exception):
     """Something is awaited that nothing will ever bring about."""
 
 
+def _cancel(task):
+    """Once it has begun, or the coroutines that it was given would never be awaited."""
+    if not task.done():
+        task.get_loop().call_soon(task.cancel)
+
+
 class Process:
     """The tasks that were started under it, and those that they start."""
 
@@ -25,7 +31,7 @@ class Process:
     def kill(self):
         self.alive = False
         for task in self.tasks:
-            task.cancel()
+            _cancel(task)
 
 
 class Loop(asyncio.BaseEventLoop):
@@ -61,7 +67,7 @@ class Loop(asyncio.BaseEventLoop):
         if process := _process.get():
             process.tasks.add(task)
             if not process.alive:
-                task.cancel()
+                _cancel(task)
         return task
 
     def run_in_executor(self, executor, function, *args):
@@ -83,6 +89,8 @@ class Loop(asyncio.BaseEventLoop):
         self.errors.append(context.get("exception") or RuntimeError(context["message"]))
 
     def close(self):
-        while left := [task for task in self._tasks if task.cancel()]:
+        while left := [task for task in self._tasks if not task.done()]:
+            for task in left:
+                _cancel(task)
             self.run_until_complete(asyncio.wait(left))
         super().close()

@@ -1,6 +1,7 @@
 """Models of page.js and outbox.js."""
 
 import asyncio
+import itertools
 
 from tests.proof.generated.in_process.network import Request
 from tests.proof.generated.site import ORDER_PAGE, SHOP
@@ -55,7 +56,7 @@ class Page:
     def __init__(self, browser, tab, plan):
         self._browser, self._tab, self.plan = browser, tab, plan
         self._tasks = []  # those that end with the page
-        self._in_frame = None
+        self._in_frame, self._calls = None, itertools.count(1)
         self._saves_on_leaving = False
         self._noise("load")
         if plan["noise"] and plan["noise_at"] == "intervals":
@@ -100,13 +101,18 @@ class Page:
             await asyncio.sleep(self.plan["interval_ms"] / 1000)
             self._noise("intervals")
 
+    def _next_order(self):
+        plan = self.plan
+        body = plan["body"] + f"&id={next(self._calls)}" * plan["counts_calls"]
+        return post(self._tab.id, plan["url"], body, plan["headers"])
+
     async def _order(self):
         browser, tab, plan = self._browser, self._tab, self.plan
         if plan["delay_ms"]:
             await asyncio.sleep(plan["delay_ms"] / 1000)
         if plan["first"] and not await browser.fetch(post(tab.id, plan["first"], "card=4242")):
             return
-        request = post(tab.id, plan["url"], plan["body"], plan["headers"])
+        request = self._next_order()
         match plan["send"]:
             case "form":
                 tab.navigate(request._replace(kind="Document"))
@@ -115,11 +121,11 @@ class Page:
                     self._in_frame.cancel()
                 self._in_frame = self._start(browser.fetch(request._replace(kind="Document", frame="frame")))
             case "beacon":
-                self._beacon(plan["url"], plan["body"])
+                self._beacon(request.url, request.body)
             case "outbox":
                 browser.start(browser.outbox.send_or_keep(request))
             case _:
                 answer = await browser.fetch(request)
                 if plan["retries"] and not (answer and answer.status < 300 and "error" not in answer.body):
                     await asyncio.sleep(plan["retry_ms"] / 1000)
-                    await browser.fetch(request)
+                    await browser.fetch(self._next_order())
