@@ -93,6 +93,7 @@ def test_the_judge_finds_a_protection_that_is_taken_out(protection, nothing, cho
         "send=outbox redirect=before fault=error_before marks=none",
         "send=outbox host=subdomain header=authorization fault=unreachable fails=twice marks=none",
         "send=leaving redirect=before marks=none",
+        "send=leaving path=ordinary body=new_token fault=close_after retry=reopen",
         "path=ordinary body=new_id fault=error_after retry=click",
         "path=ordinary body=new_id fault=error_after retry=page after_click=waits",
     ],

@@ -355,9 +355,10 @@ class Recorder:
 
     def _submission(self, seen: Paused) -> Submission:
         activity, frame = self.activity, seen.frame
-        return Submission(
-            frame, self.moment, seen.sender, activity.after_input_in(frame), activity.after_action
-        )
+        # A page that saves what was typed as it is left does so after the next has begun to load.
+        saves_input = seen.request.beacon and activity.is_touched(frame, seen.sender[1])
+        after_input = saves_input or activity.after_input_in(frame)
+        return Submission(frame, self.moment, seen.sender, after_input, activity.after_action)
 
     def _excuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write) -> None:
         self._counter.add(write)
