@@ -83,7 +83,9 @@ def cure_as_a_released_client_does(incident, blog):
 def test_excusing_the_heartbeat_leaves_a_comment_on_its_url_in_doubt(crew, blog, cure):
     (worker := start(crew, blog, "reply-1")).evaluate(BEAT)
     incident = crash(worker)
-    assert "/ajax (heartbeat): answered 200, an ordinary write" in cli("show", "blog").stdout
+    assert (
+        "/ajax (heartbeat): it was accepted (answered 200), an ordinary write" in cli("show", "blog").stdout
+    )
     cure(incident, blog)
     assert [rule["matched_at"] for rule in report("rules", "list")] == [None]
 

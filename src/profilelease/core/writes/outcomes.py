@@ -89,7 +89,8 @@ def in_words(outcome: WriteOutcome, status: int | None) -> str:
 def if_noise(write: Write) -> str:
     """The rule that would excuse it, as a sentence to end an error with."""
     commands = [f"profilelease rules add {offers.as_typed(rule)}" for rule in offers.narrowest(write)]
-    return f" If that write is only noise, excuse it with: {' && '.join(commands)}" if commands else ""
+    condition = "only noise, and never a purchase" if write.weighty else "only noise"
+    return f" If that write is {condition}, excuse it with: {' && '.join(commands)}" if commands else ""
 
 
 @dataclass(eq=False)

@@ -48,6 +48,7 @@ ENDPOINTS = (
         ("/api/v2/rum", "/api/v2/logs", "/api/v2/replay"),
     ),
     Endpoint("Fullstory", ("rs.fullstory.com",), ("/rec/page", "/rec/bundle", "/rec/bundle/v2")),
+    Endpoint("Google Ads", ("www.google.com",), ("/ccm/collect",)),
     Endpoint(
         "Google Analytics",
         ("*.google-analytics.com", "stats.g.doubleclick.net"),

@@ -22,7 +22,7 @@ from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.browser.screenshots import Screenshots
 from profilelease.guard.browser.site_storage import SiteStorage
 from profilelease.guard.browser.transfers import Transfers
-from profilelease.guard.cdp_pipe import CdpError
+from profilelease.guard.cdp_pipe import Call, CdpError
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.store_writer import StoreWriter
 from profilelease.guard.tasks import spawn
@@ -144,10 +144,10 @@ class Browser:
     def begin_task(self) -> None:
         self._screenshots.begin_task()
 
-    def note_command(self, method: str, target: str) -> None:
+    def note_command(self, call: Call, target: str) -> None:
         """A client is about to send it to the browser."""
-        self.recorder.activity.command(method, target)
-        if method == "Fetch.enable" and self.running:
+        self.recorder.activity.command(call.method, target, call.params)
+        if call.method == "Fetch.enable" and self.running:
             self._escapes.client_routes(self.running.pipe)
         self._screenshots.page_may_have_changed()
 

@@ -178,7 +178,7 @@ class RelayClient:
         if self._relay.no_rewrites and self._could_rewrite(call):
             self._fail(call, InvalidInput(_REWRITE.format(method=call.method)))
             return
-        self._browser.note_command(call.method, self._running.pipe.target_of(self, call))
+        self._browser.note_command(call, self._running.pipe.target_of(self, call))
         if self._outsider and call.method in transfers.SETS_DOWNLOADS:
             self._in_background(partial(self._answer, self._outsider.set_downloads), call)
         elif self._attached and call.method in actions.COOKIE_READS:

@@ -351,7 +351,10 @@ class Recorder:
             if bool(first.write.excuse) == bool(write.excuse):
                 write = replace(first.write, id="", url=write.url)
             write = replace(write, replayable=first.write.replayable)  # an outbox keeps the first address
-        return Attempt(write, fingerprint, self._submission(seen), sent_on=bool(first))
+        submission = self._submission(seen)
+        if write.weighty and submission.after_input:  # a page may take its time from the click to the order
+            write = replace(write, unprompted=False)
+        return Attempt(write, fingerprint, submission, sent_on=bool(first))
 
     def _submission(self, seen: Paused) -> Submission:
         activity, frame = self.activity, seen.frame

@@ -24,6 +24,7 @@ PAIRS = [
         ("https://notify.bugsnag.com", "Bugsnag"),
         ("http://API.Segment.io:443/v1/t", "Segment"),
         ("https://api.segment.io/v1/b", "Segment"),
+        ("https://www.google.com/ccm/collect?dt=Checkout&en=page_view", "Google Ads"),
         ("https://www.facebook.com/tr/?id=1&ev=Purchase", "Meta Pixel"),
         ("https://dc.services.visualstudio.com/v2/track", "Azure Application Insights"),
     ],
