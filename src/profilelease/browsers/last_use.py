@@ -8,13 +8,14 @@ from pathlib import Path
 import apsw
 
 from profilelease.browsers import cookie_db, databases
-from profilelease.browsers.layout import cookies_path, last_used_folder, read_start
+from profilelease.browsers.layout import cookies_path, last_used_folder, lookup, read_settings, read_start
 from profilelease.core.writes.requests import redact
 from profilelease.host.files import write_atomically
 
 _MAX_SESSION_BYTES = 16 << 20
 _NAVIGATION = struct.Struct("<HB12xI")  # a session file's command: size, kind, tab and index, URL's length
 _UPDATE_TAB_NAVIGATION = 6
+_HEADLESS_SCREEN = (800, 600)
 _UNREADABLE = (OSError, apsw.Error, ValueError)
 
 
@@ -30,6 +31,13 @@ def record_version(directory: Path, version: str) -> None:
     if browser_version(directory) != version:
         with contextlib.suppress(OSError):  # the browser will say more clearly what is wrong
             write_atomically(directory / "Last Version", version.encode())
+
+
+def had_window(directory: Path) -> bool:
+    """A full Chromium notes the size of its screen, and a headless one makes that up."""
+    place = lookup(read_settings(last_used_folder(directory) / "Preferences"), "browser", "window_placement")
+    screen = lookup(place, "work_area_right"), lookup(place, "work_area_bottom")
+    return None not in screen and screen != _HEADLESS_SCREEN
 
 
 def cookie_count(directory: Path, family: str) -> int | None:

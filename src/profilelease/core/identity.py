@@ -19,6 +19,7 @@ MAX_LANGUAGES = 32
 
 _LANGUAGE = re.compile(r"[A-Za-z]{1,8}(-[A-Za-z0-9]{1,8}){0,4}")
 _USUAL_LANGUAGES = ("en-US", "en")
+_HAS_CHROMES_VERSION = re.compile("Chrom|Edge|Brave")
 _LINUX_WINDOW = (
     "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/{0} Safari/537.36"
 )
@@ -47,7 +48,8 @@ def adopts(profile: Profile) -> bool:
     assert profile.lease
     purpose = profile.lease.purpose
     if profile.identity is None:  # an earlier release's: if its login is bound, then to what its tasks send
-        return purpose is Purpose.TASK
+        # One that is logged out runs no task, and its check would end each login that a person makes.
+        return purpose is Purpose.TASK or (purpose is Purpose.VISIT and profile.login.logged_out)
     is_check = purpose is Purpose.LOGIN and not profile.login.attempt_pending
     return not (profile.identity.user_agent or is_check or purpose is Purpose.LEARNING)
 
@@ -65,12 +67,14 @@ def wanted(profile: Profile, browser: BrowserKind) -> Identity:
 
 
 def _before_first_use(profile: Profile, browser: BrowserKind) -> Identity:
-    if browser.mode == "shell":  # it would send no languages, which no other browser can repeat
-        return Identity(languages=_USUAL_LANGUAGES)
-    if profile.key_store == "keyring":  # no launcher uses the keyring, so this login was made in a window
-        template = _LINUX_WINDOW + (" Edg/{0}" if "Edge" in browser.brand else "")
-        return Identity(user_agent=template.format(_reduced(browser)), own_to=replace(browser, mode="window"))
-    return Identity()
+    # The shell would send no languages, which no other browser can repeat.
+    own = Identity(languages=_USUAL_LANGUAGES if browser.mode == "shell" else ())
+    # No launcher uses the keyring, so such a login was made in a window.
+    from_window = profile.from_window or profile.key_store == "keyring"
+    if not (from_window and browser.system == "linux" and _HAS_CHROMES_VERSION.search(browser.brand)):
+        return own
+    template = _LINUX_WINDOW + (" Edg/{0}" if "Edge" in browser.brand else "")
+    return replace(own, user_agent=template.format(_reduced(browser)), own_to=replace(browser, mode="window"))
 
 
 def _reduced(browser: BrowserKind) -> str:

@@ -172,6 +172,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     brand: str | None = None
     key_store: str | None = None
     identity: Identity | None = None  # None: an earlier release added it, and no task has run since
+    from_window: bool = False  # its directory was last open in a window when it was added
     pin_vouches: bool = True  # for keyring cookies: a browser pinned before they came does not
     lease: Lease | None = None  # stays through quarantine: it names the processes to stop
     recoverer: Recoverer | None = None

@@ -1,6 +1,7 @@
 """Every browser of a profile has one User-Agent and one list of languages, as the site sees them."""
 
 import json
+import os
 import sys
 
 import pytest
@@ -254,6 +255,31 @@ def test_a_profile_of_an_earlier_release_adopts_from_a_task_alone(shop, quick_br
     with_playwright(shop, "/login?account=ann", user_agent="who/task")
     assert report("check", "shop-1")[0]["status"] == "ok"
     assert shop.requests[-1].who == "task"
+
+
+def test_a_logged_out_profile_of_an_earlier_release_adopts_from_a_visit(shop, monkeypatch):
+    stores.add("shop-1", browser=need("chromium"), check_url=f"{shop.url}/account", logged_in="#account")
+    cli("run", "shop-1", "--", *PROFILELEASE, "logged-out", "a login form", code=77)
+    as_an_earlier_release_left_it()
+    in_a_window(shop, monkeypatch, "/person")
+    assert (shop.requests[-1].user, stores.profile("shop-1").login.status) == ("ann", "ok")
+
+
+@pytest.mark.parametrize("headless", [False, True])
+def test_an_added_directory_keeps_the_user_agent_of_its_last_browser(shop, tmp_path, headless):
+    with xvfb() as display, sync_playwright() as playwright:
+        context = playwright.chromium.launch_persistent_context(
+            tmp_path / "own",
+            executable_path=need("chromium"),
+            headless=headless,
+            env=os.environ | {"DISPLAY": display},
+            proxy={"server": "127.0.0.1:1", "bypass": "127.0.0.1"},
+        )
+        own = context.pages[0].evaluate("navigator.userAgent")
+        context.close()
+    stores.add("shop-1", directory=str(tmp_path / "own"), browser=need("chromium"))
+    visit(shop.url)
+    assert sent(shop, "User-Agent") == {own}
 
 
 def test_a_given_user_agent_is_kept_word_for_word_until_it_is_cleared(shop, quick_browser):

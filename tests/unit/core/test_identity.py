@@ -58,6 +58,8 @@ def test_a_login_from_a_desktops_browser_has_a_windows_user_agent_from_the_start
     assert identity.wanted(profile, CHROME).user_agent.endswith("Gecko) Chrome/131.0.0.0 Safari/537.36")
     for other in (replace(profile, identity=None), replace(profile, key_store="basic")):
         assert identity.wanted(other, CHROME) == Identity()
+    for browser in (replace(CHROME, system="darwin"), replace(CHROME, brand="Vivaldi", version="7.0.3495")):
+        assert identity.wanted(profile, browser) == Identity()
 
 
 @pytest.mark.parametrize("pinned", [False, True])

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from profilelease.browsers import native_locks, startup_pages
+from profilelease.browsers import last_use, native_locks, startup_pages
 from profilelease.browsers.builds import find_browser
 from profilelease.browsers.inspection import inspect, wrong_level
 from profilelease.browsers.layout import family_of, is_everyday_chrome, lock_path
@@ -159,8 +159,9 @@ def _is_within(path: str, folder: str) -> bool:
 def addition(fleet: Fleet, name: str, fields: dict[str, object]) -> Change:
     """The change that registers a profile. Nothing is written yet."""
     change = registry.add(fleet.store.read(name, or_blank=True), Options(**fields))  # type: ignore[arg-type]
-    if change.profile.options.directory:
+    if directory := change.profile.options.directory:
         files_are_here(fleet, change)
+        change.set(from_window=last_use.had_window(Path(directory)))
     return change
 
 
