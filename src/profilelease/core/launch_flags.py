@@ -53,6 +53,22 @@ def refuse_rerouting(switches: Switches, gate_host: str, gate_port: int, *, has_
             )
 
 
+def refuse_for_a_server(switches: Switches) -> None:
+    """A server starts its browser without the launcher's flags. Without these, the task would be another one."""
+    refuse_rerouting(switches, *NO_GATE, has_proxy=True)
+    for name, value in switches:
+        if name == "load-extension" and value:
+            advice = "install the extension in the profile, on the server"
+        elif name == "profile-directory" and value not in ("", "Default"):
+            advice = "give each account a profile of its own"
+        else:
+            continue
+        raise BrowserUnavailable(
+            f"The launcher passed --{name}, but a remote lease's browser has only the server's flags. Leave the "
+            f"flag out, and {advice}."
+        )
+
+
 def _own_proxy(value: str) -> str:
     if re.fullmatch(r"socks5://127\.0\.0\.1:[0-9]+", value):
         return (

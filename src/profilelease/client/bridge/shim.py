@@ -1,7 +1,7 @@
 """Stands in for the browser of a remote lease: it joins a launcher's two pipes to the bridge.
 
 The launcher's flags are dropped, because a worker has no say in how the server starts a browser. One
-whose loss would change where traffic goes refuses the launch.
+whose loss would change where traffic goes, or what runs on which account, refuses the launch.
 Run with `-I -S`. It imports next to nothing, because a launch waits for it.
 """
 
@@ -22,13 +22,13 @@ def _pass_calls(bridge: _socket.socket) -> None:
         return  # the other direction ends too
 
 
-def _refuse_rerouting() -> None:
+def _check_flags() -> None:
     sys.path.append(__file__.rsplit(os.sep, 4)[0])  # without `site`, the package is not on the path
     from profilelease.core.errors import BrowserUnavailable
-    from profilelease.core.launch_flags import NO_GATE, read_switches, refuse_rerouting
+    from profilelease.core.launch_flags import read_switches, refuse_for_a_server
 
     try:
-        refuse_rerouting(read_switches(sys.argv[1:]), *NO_GATE, has_proxy=True)
+        refuse_for_a_server(read_switches(sys.argv[1:]))
     except BrowserUnavailable as error:
         sys.exit(f"BrowserUnavailable: {error}")
 
@@ -36,7 +36,7 @@ def _refuse_rerouting() -> None:
 def main() -> None:
     if not any(argument.startswith("--remote-debugging-pipe") for argument in sys.argv):
         sys.exit("This lease's browser runs on a server. Connect to its cdp_url.")
-    _refuse_rerouting()
+    _check_flags()
     port, secret = os.environ["PROFILELEASE_SHIM"].split("/")
     bridge = _socket.socket()
     try:
