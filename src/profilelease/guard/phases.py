@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from profilelease.browsers import firefox
 from profilelease.browsers.builds import Build
 from profilelease.core import leases, messages
 from profilelease.core.errors import StoreUnavailable
@@ -48,7 +49,7 @@ class Phases:
     def run(self, wanted: Wanted) -> None:
         try:
             self._wait()
-            addresses = self._bind_addresses()
+            self._addresses = addresses = self._bind_addresses()
             search = acquiring.Search(self._fleet, self._request, wanted.name, wanted.tag, self._check)
             holder = search.run(wanted.wait_s, given_up=self._wait)
             self._deadline.enter(Phase.WORKING)
@@ -90,6 +91,17 @@ class Phases:
     def _prepare(self, holder: Holder) -> None:
         with self._preparing(holder):
             prepare.lock_and_update(holder, check=partial(prepare.check_before_launch, self._build))
+            if self._build is None or self._build.family == "firefox":
+                self._point_firefox_at_gate(holder)
+
+    def _point_firefox_at_gate(self, holder: Holder) -> None:
+        pinned = holder.profile.options.proxy_id is not None
+        try:
+            firefox.point_at_gate(holder.directory, self._addresses.unwatched_port, pinned=pinned)
+        except OSError as error:
+            raise StoreUnavailable(
+                f"Cannot write user.js in {holder.directory}: {error.strerror}. Fix that, then try again."
+            ) from error
 
     @contextlib.contextmanager
     def _preparing(self, holder: Holder | None = None) -> Iterator[None]:

@@ -1,12 +1,14 @@
 """A Firefox that the worker launches itself: examples/firefox_worker.py."""
 
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
 import profilelease
 from examples.firefox_worker import firefox
+from tests.support import firefox as plain
 from tests.support.commands import cli, report
 from tests.support.proxies import http_proxy
 from tests.support.tools import EXAMPLES, add, decided, finish, is_running, started, wait_for_request
@@ -59,6 +61,18 @@ def test_login_order_and_a_killed_worker(shop):
         True,
         True,
     ]
+
+
+def test_a_pinned_proxy_holds_for_a_worker_that_sets_no_preferences(shop):
+    own = 'user_pref("general.useragent.override", "who/own");\nuser_pref("network.proxy.type", 0);'
+    with http_proxy(username="ann", password="secret") as proxy:
+        add("shop-1", "--proxy", proxy.url, browser="firefox-esr")
+        with profilelease.acquire("shop-1") as lease:
+            Path(lease.user_data_dir, "user.js").write_text(own)
+        with profilelease.acquire("shop-1") as lease, plain.firefox(Path(lease.user_data_dir)) as tab:
+            tab.goto(shop.url)
+    assert ("127.0.0.1", shop.port) in proxy.targets
+    assert shop.requests[0].who == "own"
 
 
 def test_an_orphan_is_stopped_when_the_guard_is_killed_too(shop):
