@@ -286,6 +286,9 @@ class Supervisor:
             return {}
         if method == "unansweredWrites":
             return await self._unanswered_writes()
+        if method == "awaitsSite":
+            loading = await windows.is_loading(self._browser.running)
+            return {"awaits": loading or not (await self._unanswered_writes())["settled"]}
         if method == "window":
             return await self._window(params["url"])
         return await self._marks.call(method, params, caller)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -10,7 +11,7 @@ import profilelease
 from profilelease.fleet.context import Fleet
 from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.proxies import http_proxy
-from tests.support.tools import add, decided, started, visit, xvfb
+from tests.support.tools import add, decided, started, visit, wait_for_request, xvfb
 from tests.support.waiting import until
 from tests.support.windows import close_windows
 
@@ -61,6 +62,21 @@ def test_a_first_login_is_kept(shop, display, ending):
         assert report("show", "shop-1")["incident"] is None
         visit(f"{url}/account")
     assert [request.user for request in shop.requests if request.path == "/account"] == ["ann"]
+
+
+@pytest.mark.parametrize("path", ["/login?account=ann", "/leads-there"])
+def test_ctrl_c_waits_for_a_page_that_brings_the_login(shop, display, path):
+    add()
+    shop.serve("/leads-there", "<script>onload = () => location = '/login?account=ann'</script>")
+    command = [*PROFILELEASE, "open", "shop-1", shop.url + path]
+    with shop.holding("GET", "/login") as held, started(*command, stderr=subprocess.PIPE) as process:
+        wait_for_request(held, process)
+        ENDINGS["ctrl-c"](process)
+        assert any("Waiting for the site" in line for line in process.stderr)
+        held.release()
+        assert process.wait(60) == 0
+    visit(f"{shop.url}/cart")
+    assert [request.user for request in shop.requests if request.path == "/cart"] == ["ann"]
 
 
 def test_a_review_stays_open_however_it_ends(shop, display):

@@ -1,6 +1,7 @@
 """`open`: a window for a person."""
 
 import contextlib
+import time
 
 import click
 
@@ -11,6 +12,8 @@ from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.host import machine, signals
 
 MAX_VISIT_S = 12 * 3600
+ANSWER_WAIT_S = 30
+ASK_AGAIN_S = 0.25
 
 
 @cli.command("open")
@@ -31,9 +34,11 @@ def open_window(name: str, url: str | None) -> None:
     )
     lease = acquisition.begin()
     try:
+        tell(f"{name} is open. Close its window, or press Ctrl-C, when you are done.")
+        ask(lease._control, "window", {"url": url}, None)
+    except KeyboardInterrupt:
         with contextlib.suppress(KeyboardInterrupt):
-            tell(f"{name} is open. Close its window, or press Ctrl-C, when you are done.")
-            ask(lease._control, "window", {"url": url}, None)
+            _wait_for_site(lease._control)
     finally:
         signals.disregard_requests_to_end()
         result = acquisition.end()
@@ -45,6 +50,26 @@ def open_window(name: str, url: str | None) -> None:
         _check_login(name)
     except ProfileLeaseError as error:
         tell(f"Its login could not be checked. {error}")
+
+
+def _wait_for_site(control: str) -> None:
+    """An answer that is on its way may bring the login's next cookie."""
+
+    def awaits() -> bool:
+        return bool((ask(control, "awaitsSite", {}, ANSWER_WAIT_S) or {}).get("awaits"))
+
+    def say(text: str) -> None:
+        with contextlib.suppress(OSError):  # the terminal may have gone
+            tell(text)
+
+    deadline_s = time.monotonic() + ANSWER_WAIT_S
+    if awaits():
+        say("Waiting for the site to answer. Press Ctrl-C again to close at once.")
+        while awaits():
+            if time.monotonic() > deadline_s:
+                return say("A page was still loading, so a login that it brings was not saved.")
+            time.sleep(ASK_AGAIN_S)
+    return None
 
 
 def _check_login(name: str) -> None:

@@ -24,6 +24,7 @@ _LISTENS = {
 # Not by closing the tab, which costs Chromium its session cookies. This way the next page is also in the same
 # process, so it comes only once the last one's handlers have run.
 _LEAVE = {"expression": "location.replace('about:blank')"}
+_LOADED_URL = {"expression": "document.readyState === 'complete' && location.href"}
 _POLL_S = 0.01
 
 
@@ -46,20 +47,19 @@ class Pages:
 
     async def that_listen(self, tabs: Collection[str]) -> list[str]:
         """Those that have something to do when they are left. For the others, that would only take time."""
-
-        async def listens(tab: str) -> bool:
-            with contextlib.suppress(CdpError):
-                session = await self._session(tab)
-                reply = await self._pipe.call(
-                    "Runtime.evaluate", _LISTENS, session=session, timeout_s=CATCH_UP_S
-                )
-                return reply.get("result", {}).get("value") is True
-            return False
-
         asked = [tab for tab in tabs if tab not in self._silent]
-        return [
-            tab for tab, does in zip(asked, await asyncio.gather(*map(listens, asked)), strict=True) if does
-        ]
+        answers = await asyncio.gather(*(self._value(tab, _LISTENS) for tab in asked))
+        return [tab for tab, does in zip(asked, answers, strict=True) if does is True]
+
+    async def any_loading(self) -> bool:
+        """A tab that waits for its next page does not answer. One that waits for its first is still blank."""
+
+        async def has_loaded(tab: dict[str, Any]) -> bool:
+            url = await self._value(tab["targetId"], _LOADED_URL)
+            return bool(url) and not (url == "about:blank" and tab["url"].startswith("http"))
+
+        targets = (await self._pipe.call("Target.getTargets"))["targetInfos"]
+        return not all(await asyncio.gather(*(has_loaded(t) for t in targets if t["type"] == "page")))
 
     async def leave(self, tab: str) -> None:
         """As a person would who answers "Leave" when the page asks. Best effort."""
@@ -103,6 +103,14 @@ class Pages:
                     with contextlib.suppress(Refused):  # it has gone on to another page
                         await self._pipe.call("Runtime.evaluate", _NEXT_TASK, session=session)
             self._silent.discard(target)
+
+    async def _value(self, tab: str, script: dict[str, Any]) -> object:
+        """None if the page does not answer."""
+        with contextlib.suppress(CdpError):
+            session = await self._session(tab)
+            reply = await self._pipe.call("Runtime.evaluate", script, session=session, timeout_s=CATCH_UP_S)
+            return reply.get("result", {}).get("value")
+        return None
 
     async def _session(self, target: str) -> str:
         if (session := self._sessions.get(target)) is None:

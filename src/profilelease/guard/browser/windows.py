@@ -1,4 +1,4 @@
-"""Noticing that a person has closed the browser."""
+"""Noticing that a person has closed the browser, and whether it is safe to close it for them."""
 
 import contextlib
 
@@ -17,3 +17,9 @@ async def all_closed(running: BrowserProcess) -> None:
             targets = (await running.pipe.call("Target.getTargets"))["targetInfos"]
             pages = {each["targetId"] for each in targets if each["type"] == "page"}
             empty_looks = 0 if pages.difference(running.scratch.targets) else empty_looks + 1
+
+
+async def is_loading(running: BrowserProcess | None) -> bool:
+    with contextlib.suppress(CdpError):
+        return bool(running and await running.pages.any_loading())
+    return False
