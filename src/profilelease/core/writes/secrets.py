@@ -58,14 +58,15 @@ _NAMES: tuple[tuple[str, Callable[[str], object]], ...] = (
     (r"passw|pwd|pass ?(phrase|code)|\bpass word|secret(?!ar)|csrf|xsrf|cvv|cvc|ccv|credential", _always),
     (rf"(^|/ |\b({_PASS}) ?)pass( confirm\w*| again)?$|\b(pw|csc|cvn|cvd|cv|cav|ssn|t?otp)$", _always),
     (r"(nonce|authorization|session ?id|(api|access|private|recovery) ?key|mnemonic|seed phrase)$", _always),
-    (rf"\b({_CODE}) ?code$|verification ?(value|number)$|security ?(answer|number)$", _always),
+    (rf"\b({_CODE}) ?codes?$|verification ?(value|number)$|security ?(answer|number)$", _always),
     (r"\b(cc|card) (/ )?(cid|code|verification)$|(^|/ |\b(card|user|new|old) ?)pin$", _always),
     (r"token$", lambda value: not re.fullmatch("[A-Z]{2,5}", value)),  # which coin is being sent
     (r"signature$", lambda value: len(value) >= 16 and " " not in value),  # not "adult", nor "Yours, Ann"
     (r"\b(t?otp|mfa|fa|two factor)\b", _is_digits(1, 10)),  # some forms have a box for each digit
     (r"\bcid$", _is_digits(3, 4)),
     (r"\b(pin|tan)$|(^|\b(confirmation|email|phone) )code$", _is_digits(4, 8)),
-    (r"^code$|\b(sig|key|auth|jwt|sid)$", is_random),
+    (r"\bpin ?code$", _is_digits(4, 5)),  # with six, it is India's postal code
+    (r"^code$|\b(sig|key|auth|jwt|sid|verifier|saml ?response)$", is_random),
 )  # fmt: skip
 
 

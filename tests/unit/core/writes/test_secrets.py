@@ -41,7 +41,8 @@ def each_way(name, value):
      "card[code]=737", "cvn=737", "otp_code=492817", "mfa_code=492817", "2fa_code=492817", "twoFactorCode=492817",
      "user[otp_attempt]=492817", "otp[0]=1", "smsCode=492817", "code=492817", "one-time-code=492817",
      "recovery_code=ab12-cd34", "security_answer=Rex", "user_pass=hunter2", "pass2=hunter2", "atm_pin=4821",
-     f"signature={KEY}", f"code={KEY}", "cc_number=4222222222222"],
+     f"signature={KEY}", f"code={KEY}", "cc_number=4222222222222", "pin_code=4821", "backup_codes=ab12-cd34",
+     f"code_verifier={KEY}", f"SAMLResponse={KEY}"],
 )  # fmt: skip
 def test_a_secret_is_masked(field):
     assert each_way(*field.split("=")) == {"••••"}
@@ -53,7 +54,7 @@ def test_a_secret_is_masked(field):
      "email_signature=Yours faithfully, Ann", "barcode=4006381333932", "item=4006381333932",
      "gtin=30569309025904", "device=352099001761481", "save_password=1", "otp_enabled=true", "mfa_method=sms",
      "bypass_warning=stock", "acc_value=900", "secretary=Ann", "lapel_pin=gold", "token=USDC", "code=SAVE10",
-     "product[code]=492817", "postal_code=560001", "cid=1048576"],
+     "product[code]=492817", "postal_code=560001", "cid=1048576", "pincode=560001"],
 )  # fmt: skip
 def test_what_a_person_must_judge_is_shown(field):
     name, value = field.split("=")
