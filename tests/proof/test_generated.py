@@ -96,6 +96,9 @@ def test_the_judge_finds_a_protection_that_is_taken_out(protection, nothing, cho
         "send=leaving path=ordinary body=new_token fault=close_after retry=reopen",
         "path=ordinary body=new_id fault=error_after retry=click",
         "path=ordinary body=new_id fault=error_after retry=page after_click=waits",
+        "send=autosave path=ordinary body=new_token fault=error_after retry=reload",
+        "send=autosave path=ordinary fault=error_after retry=page marks=step",
+        "send=timer path=ordinary body=new_id fault=error_after retry=page",
     ],
 )
 def test_a_case_that_few_seeds_meet_has_one_effect(choices):

@@ -69,14 +69,7 @@ LIMITS = (
     Limit(
         "A write that a timer sends after the worker has gone on",
         (Harm.LOST,),
-        lambda c: (
-            c.after_click == "goes_on" and (c.send == "timer" or (c.send, c.marks) == ("autosave", "step"))
-        ),
-    ),
-    Limit(
-        "A delayed save that another write comes before",
-        (Harm.LOST,),
-        lambda c: (c.send, c.marks, c.noise, c.after_click) == ("autosave", "none", "own", "goes_on"),
+        lambda c: (c.after_click, c.send) == ("goes_on", "timer"),
     ),
     Limit(
         "A write that a page sends as the lease closes it",
@@ -112,9 +105,15 @@ class Verdict(NamedTuple):
         return bool(self.harm and not self.limit)
 
 
+def _abandons_noise(c):
+    """A page that is left cancels its open fetches. Whether one got out first is a race without a lease too."""
+    return (c.noise_by, c.noise_at) == ("fetch", "click") and c.send in ("form", "leaving")
+
+
 def must_go_smoothly(case):
     """The price of a lease: in these cases, nothing."""
-    noise_is_no_matter = case.noise_fault == "none" or case.noise != "own" or case.marks == "once"
+    noise_works = case.noise_fault == "none" and not (_abandons_noise(case) and case.host == "other_site")
+    noise_is_no_matter = noise_works or case.noise != "own" or case.marks == "once"
     return case.kill == "never" and case.fault in ("none", "slow") and noise_is_no_matter
 
 
@@ -140,4 +139,4 @@ def _harm(case, record):
     if {*record.told} - {"done", "failed" if may_fail else "done"}:
         return Harm.NEEDLESS
     is_due = case.noise != "none" and case.noise_at != "intervals" and case.noise_fault != "unreachable"
-    return Harm.HINDERED if is_due and not record.heard_noise else None
+    return Harm.HINDERED if is_due and not (record.heard_noise or _abandons_noise(case)) else None

@@ -116,10 +116,11 @@ class Unanswered:
         self._by_purpose: dict[bytes, set[str]] = {}  # those that may be the work itself
         # Those that the browser is done with: was that by an error, and not by their page's wish?
         self._over: dict[str, bool] = {}
+        self._confirmed: dict[bytes, tuple[str, int]] = {}  # by purpose: its frame, and the inputs until then
 
     @property
     def full(self) -> bool:
-        return len(self._attempts) >= MAX_REMEMBERED
+        return len(self._attempts) + len(self._confirmed) >= MAX_REMEMBERED
 
     def is_duplicate(self, new: Attempt) -> bool:
         ids = self._by_message.get(new.fingerprint.message, set())
@@ -151,9 +152,19 @@ class Unanswered:
                 if twin == write_id or not self._attempts[twin].write.needs_answer:
                     self.forget(twin)
 
-    def forget_step(self, name: str) -> None:
-        for attempt in [each for each in self._attempts.values() if name in each.write.steps]:
-            self.forget(attempt.write.id)
+    def confirm(self, step: str, now: Moment) -> None:
+        """The step's effect is at the site. But a page that has met an error may still be about to try again."""
+        for old in [each for each in self._attempts.values() if step in each.write.steps]:
+            if self._over.get(old.write.id) and old.is_steps_click:
+                self._confirmed[old.fingerprint.purpose] = (old.submission.frame, now.inputs)
+            self.forget(old.write.id)
+
+    def repeats_confirmed(self, new: Attempt) -> bool:
+        sender = (new.submission.frame, new.submission.moment.inputs)
+        return (
+            not (new.write.steps or new.fingerprint.query)
+            and self._confirmed.get(new.fingerprint.purpose) == sender
+        )
 
     def forget(self, write_id: str) -> None:
         if (attempt := self._attempts.pop(write_id, None)) is None:

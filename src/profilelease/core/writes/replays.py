@@ -53,7 +53,7 @@ def may_be_kept(write: Write) -> bool:
     if write.outcome is WriteOutcome.NEVER_SENT or kept.from_worker:
         return True
     if write.looking:
-        return write.status is not None
+        return write.status is not None or write.cut
     return write.weighty or kept.in_step or write.status is not None
 
 

@@ -191,6 +191,10 @@ class Marks:
             await self._recorder.wait_for_first_write()
             await self._browser.wait_for_approvals()
             await self._browser.wait_for_writes()
+            # A delayed save that came after its step would be an ordinary write, which a page may repeat.
+            if await self._recorder.activity.wait_for_delayed_saves():
+                await self._browser.wait_for_approvals()
+                await self._browser.wait_for_writes()
 
     async def _resolve(self, params: Message) -> Message | None:
         holder, note = self._holder, params.get("note", "")

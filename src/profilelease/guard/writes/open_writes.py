@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from profilelease.core import progress
 from profilelease.core.change import Change
 from profilelease.core.writes import outcomes
-from profilelease.core.writes.duplicates import Attempt, Unanswered
+from profilelease.core.writes.duplicates import Attempt, Moment, Unanswered
 from profilelease.core.writes.ledger import Risk, Write, WriteOutcome
 from profilelease.core.writes.outcomes import SENDS_BODY_ON, OwnWrites
 from profilelease.core.writes.refusals import Refusal
@@ -113,7 +113,8 @@ class OpenWrites:
         return bool(awaited) and all(entry.attempt.preflight for entry in awaited)
 
     def refusal(self, attempt: Attempt) -> Refusal | None:
-        if self._is_once_only(attempt.write) and self._unanswered.is_duplicate(attempt):
+        is_duplicate = self._is_once_only(attempt.write) and self._unanswered.is_duplicate(attempt)
+        if is_duplicate or self._unanswered.repeats_confirmed(attempt):
             return Refusal.DUPLICATE
         full = len(self._open) >= MAX_WRITES or self._unanswered.full or self.own.full
         return Refusal.OVERLOAD if full else None
@@ -286,9 +287,9 @@ class OpenWrites:
         self._unanswered, self.own = Unanswered(for_task=True), OwnWrites()
         self._redirected.clear()
 
-    def confirm(self, step: str) -> None:
+    def confirm(self, step: str, now: Moment) -> None:
         """The worker has seen the step's effect, so nobody waits for what it has sent."""
-        self._unanswered.forget_step(step)
+        self._unanswered.confirm(step, now)
         for entry in self._open.values():
             if step in entry.write.steps:
                 entry.settled = True

@@ -227,7 +227,7 @@ class Recorder:
             self.classifier.looking = False
         if confirmed:
             counter.forget_failures(after=failures)
-            self.open_writes.confirm(name)
+            self.open_writes.confirm(name, self.moment)
             return ""
         return missing if confirmed is None else f"The site does not show its effect. {missing}".strip()
 
