@@ -230,7 +230,7 @@ class Pipe(asyncio.Protocol):
         elif owner := self._owners.get(tail[1]):
             if message.startswith((_ATTACHED, _DETACHED)):
                 self._track(owner, decode(message)["params"], message.startswith(_ATTACHED))
-            elif message.startswith(_NAVIGATED):  # the guard's own Page.enable would keep dialogs open
+            elif message.startswith(_NAVIGATED):
                 self.on_event("Page.frameNavigated", decode(message)["params"])
             owner.send(_as_seen_by(owner, message, tail))
         elif tail[1] in self._collected:

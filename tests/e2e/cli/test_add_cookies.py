@@ -14,6 +14,9 @@ from playwright.sync_api import sync_playwright
 from selenium import webdriver
 
 import profilelease
+from profilelease.core.parsers.cookie_files import parse_cookie_file
+from profilelease.fleet.context import Fleet
+from profilelease.guard.browser import import_login
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.needs import ROOT, need, need_node_package
@@ -327,3 +330,18 @@ def test_a_killed_import_registers_nothing_and_can_be_repeated(tmp_path):
 
     state_file(tmp_path, **{"https://a.example": {"k": "v"}})
     assert "1 localStorage item" in cli(*add).stdout
+
+
+def test_local_storage_that_misses_the_close_is_imported_again(shop, tmp_path, monkeypatch, quick_browser):
+    losing, store = iter(["(() => 1)"]), import_login._STORE_ITEMS  # it says that it has stored the one item
+
+    class Script:
+        def __format__(self, _):
+            return next(losing, store)
+
+    monkeypatch.setattr(import_login, "_STORE_ITEMS", Script())
+    file = state_file(tmp_path, [], **{shop.url: {"token": "t"}})
+    with Fleet() as fleet:
+        import_login.add_with_login(fleet, "p", {}, parse_cookie_file(file.read_bytes(), time.time()))
+
+    assert visit("p", shop)[1] == {"token": "t"}

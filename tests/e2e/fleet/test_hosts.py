@@ -96,6 +96,7 @@ def test_the_next_host_goes_on_logged_in_and_alone(fault, request, start, shop):
         until(lambda: stores.profile("p").incident.cause == "partitioned", "the true cause")
         assert "partitioned" in a.cli("log", "p").stdout
     assert new.account() == "ann"
+    new.evaluate("localStorage.note = 'from b'")
     new.finish()
     assert max(times(shop, "a")) < min(times(shop, "b"))
     assert [e.detail["name"] for e in stores.trail("p") if e.kind == "checkpoint"] == ["halfway"]
@@ -105,7 +106,7 @@ def test_the_next_host_goes_on_logged_in_and_alone(fault, request, start, shop):
         a.cli("recover")
         assert ([each.side for each in snapshots()], stored("p").snapshot) == ([True, False, False], current)
         begin(old, shop, "a again")
-        assert (old.account(), old.evaluate("localStorage.note")) == ("ann", "published")
+        assert (old.account(), old.evaluate("localStorage.note")) == ("ann", "from b")
         old.finish()
     assert b.report("show", "p")["state"] == "available"
 

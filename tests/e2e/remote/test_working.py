@@ -70,7 +70,7 @@ def test_marks_and_their_errors_are_those_of_a_local_lease(name):
             lease.checkpoint("too large", "x" * 1_100_000)
         with pytest.raises(profilelease.InvalidInput, match=r"runs on a server.*cdp_url"):
             _ = lease.proxy_url
-        with pytest.raises(profilelease.Busy, match=f"held by .*token {name}"), profilelease.acquire(name):
+        with pytest.raises(profilelease.Busy, match=r"is held\. Wait"), profilelease.acquire(name):
             pass
         lease.next_task(f"{name}-2")
         assert (lease.task, lease.resume) == (f"{name}-2", None)

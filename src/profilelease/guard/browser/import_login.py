@@ -11,9 +11,10 @@ import shutil
 import socket
 import time
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from profilelease.browsers import chromium
 from profilelease.browsers.builds import Build
@@ -31,12 +32,15 @@ from profilelease.fleet.profiles import registration
 from profilelease.guard.browser import import_storage
 from profilelease.guard.browser.cookie_saver import set_cookies
 from profilelease.guard.browser.process import BrowserProcess
-from profilelease.guard.cdp_pipe import CdpError, Pipe
+from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, attach
 from profilelease.host import process
 from profilelease.host.files import make_private_dir
 from profilelease.host.locks import FileLock
 from profilelease.settings import Settings
 
+T = TypeVar("T")
+
+MAX_TRIES = 3
 CLOSE_S = 30.0
 LOCK_WAIT_S = 10.0  # the browser of a killed attempt closes by itself
 
@@ -98,23 +102,30 @@ def _check_empty(profile: Profile, directory: Path) -> None:
 
 
 def _draft(settings: Settings, build: Build, draft: Path, lock: FileLock, login: CookieImport) -> Imported:
-    shutil.rmtree(draft, ignore_errors=True)  # a killed attempt's
-    draft.mkdir(mode=0o700)
+    def in_browser(work: Callable[[Pipe], Awaitable[T]]) -> T:
+        return asyncio.run(_run_browser(settings, build, draft, lock, work))
+
     try:
-        imported = asyncio.run(_run_browser(settings, build, draft, lock, login))
-        if not (imported.cookies or imported.items or imported.stored):
-            raise InvalidInput(
-                f"The file has no usable cookie. {imported.problems[0]} Export the login again."
-            )
+        for _ in range(MAX_TRIES):
+            shutil.rmtree(draft, ignore_errors=True)  # a killed attempt's, or the last try's
+            draft.mkdir(mode=0o700)
+            imported = in_browser(partial(_import, login=login))
+            if not (imported.cookies or imported.items or imported.stored):
+                raise InvalidInput(
+                    f"The file has no usable cookie. {imported.problems[0]} Export the login again."
+                )
+            # On a busy machine a page's last items can miss the close, and only another browser can tell.
+            if not imported.items or in_browser(partial(_count_items, login=login)) == imported.items:
+                return imported
+        raise BrowserUnavailable("Nothing was imported: the browser did not keep localStorage. Try again.")
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
         raise
-    return imported
 
 
 async def _run_browser(
-    settings: Settings, build: Build, draft: Path, lock: FileLock, login: CookieImport
-) -> Imported:
+    settings: Settings, build: Build, draft: Path, lock: FileLock, work: Callable[[Pipe], Awaitable[T]]
+) -> T:
     with socket.socket() as dead_end:
         dead_end.bind(("127.0.0.1", 0))  # its proxy: ours, and never listening
         port = dead_end.getsockname()[1]
@@ -132,7 +143,7 @@ async def _run_browser(
         running = BrowserProcess(command, os.environ, lock.fd, settings.home)
         await running.connect()
         try:
-            imported = await _import(running.pipe, login)
+            result = await work(running.pipe)
         except CdpError as error:
             raise BrowserUnavailable(f"Nothing was imported. {running.explain(error)}") from None
         finally:
@@ -143,15 +154,30 @@ async def _run_browser(
             running.pipe.close()
     if not running.exited.done() or running.exited.result():  # only a clean close writes localStorage
         raise BrowserUnavailable("Nothing was imported: the browser did not close cleanly. Try again.")
-    return imported
+    return result
+
+
+async def _open_page(pipe: Pipe) -> str:
+    """Its session. Every site shows it a blank page."""
+    pipe.on_event = partial(_answer_with_a_blank_page, pipe)
+    await pipe.call("Fetch.enable")
+    page = (await pipe.call("Target.createTarget", {"url": "about:blank"}))["targetId"]
+    return await attach(pipe, page, CALL_TIMEOUT_S)
+
+
+async def _count_items(pipe: Pipe, login: CookieImport) -> int:
+    session, items = await _open_page(pipe), 0
+    for origin in login.local_storage:
+        await pipe.call("Page.navigate", {"url": f"{origin}/"}, session=session)
+        script = f"location.origin === {json.dumps(origin)} ? localStorage.length : 0"
+        reply = await pipe.call("Runtime.evaluate", {"expression": script}, session=session)
+        items += reply["result"].get("value", 0)
+    return items
 
 
 async def _import(pipe: Pipe, login: CookieImport) -> Imported:
-    pipe.on_event = partial(_answer_with_a_blank_page, pipe)
-    await pipe.call("Fetch.enable")
+    session = await _open_page(pipe)
     held, problems = await _import_cookies(pipe, login)
-    page = (await pipe.call("Target.createTarget", {"url": "about:blank"}))["targetId"]
-    session = (await pipe.call("Target.attachToTarget", {"targetId": page, "flatten": True}))["sessionId"]
     items, written = 0, Counter[str]()
     for origin in login.origins:
         await pipe.call("Page.navigate", {"url": f"{origin}/"}, session=session)

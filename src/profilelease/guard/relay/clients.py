@@ -69,7 +69,8 @@ class Relay:
 
     def check_room(self) -> None:
         if len(self.clients) >= MAX_CLIENTS:
-            raise BrowserUnavailable(f"The browser has {MAX_CLIENTS} clients already. Disconnect one.")
+            why = f"The browser has {MAX_CLIENTS} clients already. Disconnect one."
+            raise BrowserUnavailable(why, for_token=why)
 
     async def admit(
         self,
@@ -253,7 +254,7 @@ class RelayClient:
         params = msgspec.json.decode(call.params, type=dict[str, Any] | None) or {}
         params.pop("proxyBypassList", None)
         if params.pop("proxyServer", None) not in (None, self._relay.proxy_url):
-            self._fail(call, BrowserUnavailable(_OWN_PROXY))
+            self._fail(call, BrowserUnavailable(_OWN_PROXY, for_token=_OWN_PROXY))
             return False
         call.params = msgspec.Raw(msgspec.json.encode(params))
         return True
