@@ -4,12 +4,12 @@ Its `--user-agent` flag leaves the plain hints as they were, and blanks the deta
 """
 
 import itertools
-import platform
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from profilelease.core.records import BrowserKind, Identity
+from profilelease.host import machine
 
 # By the name in `--version`. Other builds name only Chromium.
 _BRANDS = {"Google Chrome": "Google Chrome", "Microsoft Edge": "Microsoft Edge", "Brave Browser": "Brave"}
@@ -33,7 +33,7 @@ def metadata(identity: Identity, browser: BrowserKind) -> dict[str, Any] | None:
         "fullVersion": version,
         "platform": next((name for word, name in _PLATFORMS.items() if word in user_agent), "Linux"),
         "platformVersion": "",
-        "architecture": "arm" if platform.machine() in ("aarch64", "arm64") else "x86",
+        "architecture": "arm" if machine.is_arm() else "x86",
         "bitness": "64",
         "model": "",
         "mobile": mobile,

@@ -22,6 +22,14 @@ def is_macos() -> bool:
     return sys.platform == "darwin"
 
 
+def system() -> str:
+    return sys.platform
+
+
+def is_arm() -> bool:
+    return os.uname().machine in ("aarch64", "arm64")
+
+
 def is_root() -> bool:
     return os.geteuid() == 0
 

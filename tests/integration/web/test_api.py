@@ -297,4 +297,4 @@ def test_schemathesis_finds_no_server_error(console, fleet, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr
-    assert "Tested: 37" in done.stdout, done.stdout
+    assert "Tested: 38" in done.stdout, done.stdout

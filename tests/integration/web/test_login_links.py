@@ -50,7 +50,9 @@ def test_a_link_works_once_and_opens_nothing_else(database):  # noqa: F811
             assert stranger.get("/login", params={"code": secret}).status_code == 401
             for headers in (cookies, {"Authorization": f"Bearer {secret}"}):
                 for route in routes:
-                    path = route.path.format(name="shop-1", incident="a", approval="a", script="live.js")
+                    path = route.path.format(
+                        name="shop-1", incident="a", approval="a", task="a", script="live.js"
+                    )
                     for method in getattr(route, "methods", ()):
                         assert stranger.request(method, path, headers=headers).status_code == 401, path
         for address, secret in ((f"{console.url}/profiles/shop-1", cookie), (url, code), (replaced, cookie)):

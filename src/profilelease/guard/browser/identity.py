@@ -7,7 +7,6 @@ own setting prevails. A browser that has the identity by itself is left alone.
 
 import asyncio
 import contextlib
-import sys
 from typing import Any
 
 from msgspec.structs import replace
@@ -19,6 +18,7 @@ from profilelease.core.records import BrowserKind, Identity, Profile, Purpose
 from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, decode
 from profilelease.guard.store_writer import StoreWriter
 from profilelease.guard.tasks import spawn
+from profilelease.host import machine
 
 _ATTACHED = b'{"method":"Target.attachedToTarget"'
 _LANGUAGES = {"expression": "navigator.languages", "returnByValue": True}
@@ -42,7 +42,7 @@ class BrowserIdentity:
             if chromium.is_headless(build, command)
             else "window"
         )
-        self._kind = BrowserKind(brand=build.brand, version=build.version, mode=mode, system=sys.platform)
+        self._kind = BrowserKind(brand=build.brand, version=build.version, mode=mode, system=machine.system())
         self._given = identity.wanted(profile, self._kind)
         launchers = {flag.partition("=")[0] for flag in command if "=" in flag}
         self._launcher_chose = "--user-agent" in launchers
