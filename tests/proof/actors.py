@@ -242,7 +242,7 @@ class Guard:
         return self._site.orders[self._job.ref] > 0
 
     def _end_step(self, ok, confirmed=False):
-        self._own.step_ended("pay")
+        self._own.step_ended("pay", on_trust=ok and not confirmed)
         self._mark(progress.end_step, "pay", ok, confirmed)
         if not ok:
             raise Over(Cause.TASK_FAILED)
