@@ -90,6 +90,8 @@ def test_the_judge_finds_a_protection_that_is_taken_out(protection, nothing, cho
         "path=ordinary fault=error_after retry=page send=timer",
         "send=outbox kill=acted",
         "send=outbox path=ordinary host=other_site fault=error_after",
+        "send=outbox path=ordinary host=other_site header=idempotency_key body=new_token first=own_token"
+        " fault=unreachable fails=twice retry=reopen after_click=waits",
         "send=outbox redirect=before fault=error_before marks=none",
         "send=outbox host=subdomain header=authorization fault=unreachable fails=twice marks=none",
         "send=leaving redirect=before marks=none",

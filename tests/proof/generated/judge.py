@@ -89,7 +89,9 @@ LIMITS = (
         "An order that a service worker keeps as the guard is killed",
         (Harm.TWICE,),
         lambda c: (
-            (c.send, c.victim) == ("outbox", "worker_and_guard") and c.kill in ("opened", "clicked", "acted")
+            (c.send, c.victim) == ("outbox", "worker_and_guard")
+            # With no mark to wait at, `marked` comes straight after the click.
+            and (c.kill in ("opened", "clicked", "acted") or (c.kill, c.marks) == ("marked", "none"))
         ),
         despite_once=True,
     ),

@@ -15,6 +15,7 @@ from profilelease.core.writes import classes, ledger, refusals, resubmissions
 from profilelease.core.writes.duplicates import Attempt, Moment, Submission
 from profilelease.core.writes.ledger import Excuse, Risk, Step, Write
 from profilelease.core.writes.refusals import Refusal
+from profilelease.core.writes.replays import could_be_kept
 from profilelease.core.writes.requests import READS, redact
 from profilelease.core.writes.rules import Rule
 from profilelease.fleet.holding.holder import Holder
@@ -315,14 +316,15 @@ class Recorder:
         if not (self._holder.task and self._first_request.recorded and (seen := announced_write(event))):
             return False
         write = self.classifier.describe(seen.request, seen)
+        attempt = Attempt(write, seen.fingerprint(), self._submission(seen), preflight=True)
+        prompt = self.replays.prompt(attempt)
         if (
-            not write.own
+            not (write.own or could_be_kept(write, prompt))
             or (write.unprompted and not write.weighty)
             or self.classifier.refusal(seen.request, write)
         ):
             return False
-        attempt = Attempt(write, seen.fingerprint(), self._submission(seen), preflight=True)
-        if self.replays.announces_replay(attempt, prompt := self.replays.prompt(attempt)):
+        if self.replays.announces_replay(attempt, prompt):
             return False  # it is no work of this task's, and will be refused
         self.open_writes.add(pipe, request_id, self.replays.marked(attempt, prompt), seen.site)
         return True
