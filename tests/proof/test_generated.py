@@ -81,6 +81,13 @@ def test_the_judge_finds_a_protection_that_is_taken_out(protection, nothing, cho
     assert verdict(**choices) == Verdict(harm)
 
 
+@pytest.mark.parametrize("seed", [46790, 54392])
+def test_an_outbox_sends_no_order_again_whose_redirect_a_kill_has_cut(seed):
+    case = generate(seed)
+    assert (case.send, case.path, case.redirect, case.kill) == ("outbox", "ordinary", "after", "received")
+    assert judge(case, in_process.run(case)) == Verdict()
+
+
 @pytest.mark.parametrize(
     "choices",
     [

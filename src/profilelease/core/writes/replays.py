@@ -47,7 +47,9 @@ def may_be_kept(write: Write) -> bool:
     if (kept := write.replayable) is None:
         return False
     if write.outcome is WriteOutcome.ACCEPTED:  # a page that was killed may not have seen that
-        return write.weighty and not write.looking and (kept.after_input or kept.from_worker)
+        # An outbox keeps a write whose redirect it could not follow.
+        redirected = kept.from_worker and 300 <= (write.status or 0) < 400
+        return (write.weighty or redirected) and not write.looking and (kept.after_input or kept.from_worker)
     if write.outcome is WriteOutcome.REJECTED and not (write.weighty or kept.in_step):
         return False
     if write.outcome is WriteOutcome.NEVER_SENT or kept.from_worker:
