@@ -61,7 +61,8 @@ LIMITS = (
             and (
                 c.first == "own_token"
                 or c.redirect == "before"
-                or (c.noise, c.noise_fault) == ("own", "none")
+                # Noise that failed works again by the time of a second fault.
+                or (c.noise == "own" and (c.noise_fault == "none" or c.fails == "twice"))
             )
         ),
     ),
