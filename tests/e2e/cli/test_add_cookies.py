@@ -197,6 +197,7 @@ def from_selenium(shop, folder):
     options = webdriver.ChromeOptions()
     options.binary_location = need("chromium-headless-shell")
     options.add_argument("--no-sandbox")
+    options.add_argument("--remote-debugging-pipe")  # or the browser outlives the script that starts it
     with webdriver.Chrome(options, webdriver.ChromeService(need("chromedriver"))) as driver:
         driver.get(f"{shop.url}/login?account=ann")
         return json.dumps(driver.get_cookies())
