@@ -180,23 +180,22 @@ class Unanswered:
 
     def _repeats(self, old: Attempt, new: Attempt) -> bool:
         over, was, now = old.write.id in self._over, old.submission.moment, new.submission.moment
+        failed = self._over.get(old.write.id, False)
         if over and old.fingerprint.shares_key(new.fingerprint):
             return False
         # The body need not match, since a page that is loaded anew has a new token, and a call a new id.
         loaded_anew = now.loads > was.loads and (over or new.submission.frame == old.submission.frame)
         if old.write.weighty and old.write.own and new.write.weighty:
-            same_work = self._over.get(old.write.id) or loaded_anew
+            same_work = failed or loaded_anew
         else:
-            tried_again = self._over.get(old.write.id) or (loaded_anew and now.inputs > was.inputs)
+            tried_again = failed or (loaded_anew and now.inputs > was.inputs)
             same_work = tried_again and old.is_steps_click and new.is_steps_click
         if self._for_task and same_work and same_site(old.write.url, new.write.url):
             return True
         if old.fingerprint.message != new.fingerprint.message or not new.fingerprint.comparable:
             return False
         # A page that tries a click's write again after an error may be ordering again.
-        retried = self._over.get(old.write.id) and (
-            old.is_steps_click or (old.write.own and old.submission.after_input)
-        )
+        retried = failed and (old.is_steps_click or (old.write.own and old.submission.after_input))
         if now.inputs > was.inputs or retried:
             return True
         # Pages repeat their reads by themselves, and a script that waits cannot be told from one that acts.

@@ -110,7 +110,7 @@ class Write(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Could it be the task's work, as opposed to noise?"""
         if self.leaving or self.risk is Risk.UNWATCHED or (self.own_risk or self.risk) in _NO_WORK:
             return False
-        return self.weighty or not self.third_party
+        return not self.is_tag
 
     @property
     def is_tag(self) -> bool:

@@ -90,7 +90,7 @@ class Activity:
         if target:
             self._used.add(target)
         if method in actions.NAVIGATIONS:  # for a client that does not ask to hear of loads
-            self._at_load = self.moment = self.moment._replace(loads=self.moment.loads + 1)
+            self._count_load()
             for page in self._pages_of(target):
                 page.input_s = -math.inf
         elif actions.is_input(method):
@@ -132,7 +132,7 @@ class Activity:
         """Each client that listens is told of the same load."""
         old = self._tabs.get(frame["id"])
         if old and old.loader != frame["loaderId"]:
-            self._at_load = self.moment = self.moment._replace(loads=self.moment.loads + 1)
+            self._count_load()
             self._tabs[frame["id"]] = _Page(
                 frame["url"],
                 frame["loaderId"],
@@ -197,6 +197,9 @@ class Activity:
                     self._typing_followed.clear()
                     await self._typing_followed.wait()
         return bool(due_s)
+
+    def _count_load(self) -> None:
+        self._at_load = self.moment = self.moment._replace(loads=self.moment.loads + 1)
 
     def _save_due_s(self) -> float:
         typed_s = max((page.typed_s for page in self._tabs.values()), default=-math.inf)

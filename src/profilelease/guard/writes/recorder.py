@@ -333,7 +333,7 @@ class Recorder:
         write = attempt.write
         if write.own:
             self.activity.wrote(attempt.submission.frame, weighty=write.weighty)
-        if write.risk is Risk.SENSITIVE and (write.weighty or not write.third_party):
+        if write.risk is Risk.SENSITIVE and not write.is_tag:
             self._acted.set()
         self._first_request.note(write.url)
 
