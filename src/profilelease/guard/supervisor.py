@@ -9,14 +9,14 @@ from functools import partial
 
 from profilelease.browsers import native_locks
 from profilelease.browsers.builds import Build
-from profilelease.core import leases, login_marks, messages
+from profilelease.core import leases, messages
 from profilelease.core.errors import LeaseLost, StoreUnavailable
 from profilelease.core.incidents import Ending
 from profilelease.core.messages import Message
 from profilelease.core.names import clip
 from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.parsers.proxy import without_proxies
-from profilelease.core.processes import Liveness, ProcessId
+from profilelease.core.processes import ProcessId
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import Rule
 from profilelease.fleet import guard_registry
@@ -24,20 +24,18 @@ from profilelease.fleet.copies import local_copies
 from profilelease.fleet.holding.holder import Holder
 from profilelease.fleet.lease.switching import Switch
 from profilelease.guard.addresses import Addresses
-from profilelease.guard.browser import windows
 from profilelease.guard.browser.cookie_saver import CookieSaver
 from profilelease.guard.browser.cookie_uploader import CookieUploader
 from profilelease.guard.browser.launch import Launch
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.screenshots import Screenshots
-from profilelease.guard.control.details import details
-from profilelease.guard.control.marks import Marks
+from profilelease.guard.control.calls import Calls
 from profilelease.guard.control.next_task import NextTask
 from profilelease.guard.control.parent_socket import ParentSocket
-from profilelease.guard.control.remote_worker import RemoteWorker
 from profilelease.guard.control.server import ControlServer
 from profilelease.guard.control.shim_server import ShimServer
 from profilelease.guard.control.viewers import Viewers
+from profilelease.guard.control.worker import Worker
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.relay.clients import Relay
@@ -47,7 +45,6 @@ from profilelease.guard.tasks import readable, spawn
 from profilelease.guard.warnings import Warnings
 from profilelease.guard.writes.counter import Counter
 from profilelease.guard.writes.recorder import Recorder
-from profilelease.guard.writes.repeatable_steps import Caller
 from profilelease.host import process, signals
 from profilelease.host.clock import uptime_s
 from profilelease.store import rules
@@ -71,8 +68,7 @@ class Supervisor:
         self._holder, self._addresses, self._parent = holder, addresses, parent
         self._fleet = fleet = holder.fleet
         self._loop = asyncio.get_running_loop()
-        self._workers = [holder.lease.owner.worker]
-        self._remote_worker = RemoteWorker(holder.heartbeat)
+        self._worker = Worker(holder.lease.owner.worker, holder.heartbeat)
         self._start_runtime()
         self._over: asyncio.Future[Ending | None] = self._loop.create_future()  # None: a clean end
         self._asked = False  # did the worker ask for the end?
@@ -127,20 +123,22 @@ class Supervisor:
             on_switched=self._switched,
             end_lease=self._end,
         )
-        self._marks = Marks(holder, store_writer, browser, recorder, counter, next_task)
+        self._calls = Calls(
+            holder, addresses, self._worker, store_writer, browser, recorder, counter, next_task
+        )
         no_rewrites = bool(holder.lease.terms.approve or holder.lease.terms.read_only)
-        self._relay = Relay(browser, self._marks.call, addresses.proxy_url, warnings, no_rewrites=no_rewrites)
+        self._relay = Relay(browser, self._calls.mark, addresses.proxy_url, warnings, no_rewrites=no_rewrites)
 
     async def serve(self, on_tick: Callable[[], None]) -> Ending | None:
         """Until the lease is over. None: the worker has ended it normally."""
         heartbeat, addresses = self._holder.heartbeat, self._addresses
-        heartbeat.wanted = self._worker_is_awake
+        heartbeat.wanted = self._worker.is_awake
         heartbeat.on_news = self._heartbeat_news
         self._announce()
         signals.on_request_to_end(self._loop, self._signalled)
         await self._gate.start(addresses.watched, addresses.unwatched, addresses.websockets)
         shim = ShimServer(addresses, self._relay, self._holder.directory)
-        control = ControlServer(addresses, shim, Viewers(self._browser), self._answer)
+        control = ControlServer(addresses, shim, Viewers(self._browser), self._calls.answer)
         for duty in (
             self._hear_worker(),
             self._see_worker_exit(),
@@ -156,9 +154,6 @@ class Supervisor:
             with contextlib.suppress(LeaseLost, StoreUnavailable):  # the next commit meets the same
                 await self._notice_own_browser()
         return ending
-
-    def _worker_is_awake(self) -> bool:
-        return self._remote_worker.is_heard() and Liveness.STOPPED not in map(process.liveness, self._workers)
 
     def _switched(self) -> None:
         self._start_runtime()
@@ -240,7 +235,7 @@ class Supervisor:
 
     async def _see_worker_exit(self) -> None:
         # The socket is no witness: a forked child keeps it open.
-        if (fd := process.exit_fd(self._workers[0])) is not None:
+        if (fd := process.exit_fd(self._worker.process)) is not None:
             await readable(fd)
         self._end(Cause.WORKER_CRASHED)
 
@@ -255,7 +250,7 @@ class Supervisor:
             self._asked = True
             if word["cause"]:
                 self._end(Cause(word["cause"]), clip(word["detail"]))
-            elif self._marks.changing_task:  # its word must not finish a task that it has not seen begin
+            elif self._calls.changing_task:  # its word must not finish a task that it has not seen begin
                 self._end(Cause.TASK_FAILED, "the worker left while next_task was under way")
             else:
                 self._over.set_result(None)
@@ -266,46 +261,6 @@ class Supervisor:
         from profilelease.guard.relay.endpoint import Endpoint
 
         await Endpoint(self._relay, self._addresses, self._addresses.relay, self._browser.start).start()
-
-    async def _answer(self, method: str, params: Message, caller: Caller) -> Message:
-        if method == "describe":
-            return details(self._holder, self._addresses)
-        if method == "adopt":  # `run` names its program, whose freezing must stop the heartbeat too
-            self._workers[1:] = filter(None, [process.identify(params["pid"])])
-            return {}
-        if method == "presence":
-            self._remote_worker.report(params["heard_s"], params["absent"])
-            return {}
-        if method == "mark":  # a remote worker's, which must reach none of the methods here
-            remote_caller = self._remote_worker.caller(params["caller"])
-            return await self._marks.call(params["method"], params["params"], remote_caller)
-        if method == "checkLogin":
-            return await self._marks.check_login(leave_open=True)
-        if method == "loginCommandEnded":
-            await self._store_writer.commit(login_marks.login_command_ended, params["succeeded"])
-            return {}
-        if method == "unansweredWrites":
-            return await self._unanswered_writes()
-        if method == "awaitsSite":
-            loading = await windows.is_loading(self._browser.running)
-            return {"awaits": loading or not (await self._unanswered_writes())["settled"]}
-        if method == "window":
-            return await self._window(params["url"])
-        return await self._marks.call(method, params, caller)
-
-    async def _unanswered_writes(self) -> Message:
-        """They are settled only after a look at which none ended: an answer may cause the next write."""
-        before = self._recorder.open_writes.unanswered
-        await self._browser.wait_for_writes()
-        after = self._recorder.open_writes.unanswered
-        return {"writes": after, "settled": not (before or after)}
-
-    async def _window(self, url: str | None) -> Message:
-        running = await self._browser.start()
-        if url:
-            await running.pipe.call("Target.createTarget", {"url": url})
-        await windows.all_closed(running)
-        return {}
 
     async def _unwatched(self, host: str, port: int, websocket: bool) -> None:
         await self._notice_own_browser()

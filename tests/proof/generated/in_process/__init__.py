@@ -201,7 +201,7 @@ class _Lease(BaseAcquisition):
     def mark(self, method, params):
         async def answer():
             try:
-                return await self._supervisor._answer(method, params, lambda: True)
+                return await self._supervisor._calls.answer(method, params, lambda: True)
             except ProfileLeaseError as error:
                 return messages.failure(error)
 

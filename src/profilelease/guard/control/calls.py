@@ -15,10 +15,12 @@ from profilelease.core.terms import check_seconds
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.ledger import Step
 from profilelease.fleet.holding.holder import Holder
-from profilelease.guard.browser import login_check
+from profilelease.guard.addresses import Addresses
+from profilelease.guard.browser import login_check, windows
 from profilelease.guard.browser.lifecycle import Browser
-from profilelease.guard.control.details import summary
+from profilelease.guard.control.details import details, summary
 from profilelease.guard.control.next_task import NextTask
+from profilelease.guard.control.worker import Worker
 from profilelease.guard.store_writer import StoreWriter
 from profilelease.guard.writes.counter import Counter
 from profilelease.guard.writes.recorder import Recorder
@@ -41,10 +43,12 @@ _KEYS = {
 _ABOUT_NO_TASK = ("getLease", "denials", "rest", "upload", "download", "removeFile")
 
 
-class Marks:
+class Calls:
     def __init__(
         self,
         holder: Holder,
+        addresses: Addresses,
+        worker: Worker,
         store_writer: StoreWriter,
         browser: Browser,
         recorder: Recorder,
@@ -53,9 +57,50 @@ class Marks:
     ) -> None:
         self._holder, self._store_writer, self._browser = holder, store_writer, browser
         self._recorder, self._counter, self._next_task = recorder, counter, next_task
+        self._addresses, self._worker = addresses, worker
         self._under_way: list[str] = []  # the marks that are about the task
 
-    async def call(self, method: str, params: Any, caller: Caller) -> Message:
+    async def answer(self, method: str, params: Message, caller: Caller) -> Message:
+        if method == "describe":
+            return details(self._holder, self._addresses)
+        if method == "adopt":  # `run` names its program, whose freezing must stop the heartbeat too
+            self._worker.adopt(params["pid"])
+            return {}
+        if method == "presence":
+            self._worker.report(params["heard_s"], params["absent"])
+            return {}
+        if method == "mark":  # a remote worker's, which must reach none of the methods here
+            remote_caller = self._worker.caller(params["caller"])
+            return await self.mark(params["method"], params["params"], remote_caller)
+        if method == "checkLogin":
+            return await self.check_login(leave_open=True)
+        if method == "loginCommandEnded":
+            await self._store_writer.commit(login_marks.login_command_ended, params["succeeded"])
+            return {}
+        if method == "unansweredWrites":
+            return await self._unanswered_writes()
+        if method == "awaitsSite":
+            loading = await windows.is_loading(self._browser.running)
+            return {"awaits": loading or not (await self._unanswered_writes())["settled"]}
+        if method == "window":
+            return await self._window(params["url"])
+        return await self.mark(method, params, caller)
+
+    async def _unanswered_writes(self) -> Message:
+        """They are settled only after a look at which none ended: an answer may cause the next write."""
+        before = self._recorder.open_writes.unanswered
+        await self._browser.wait_for_writes()
+        after = self._recorder.open_writes.unanswered
+        return {"writes": after, "settled": not (before or after)}
+
+    async def _window(self, url: str | None) -> Message:
+        running = await self._browser.start()
+        if url:
+            await running.pipe.call("Target.createTarget", {"url": url})
+        await windows.all_closed(running)
+        return {}
+
+    async def mark(self, method: str, params: Any, caller: Caller) -> Message:
         methods: dict[str, Callable[[Message], Awaitable[Message | None]]] = {
             "getLease": self._get_lease,
             "checkpoint": self._checkpoint,

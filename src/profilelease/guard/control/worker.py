@@ -1,0 +1,33 @@
+"""What a guard knows of its worker: its processes, or what the server that stands in for it reports."""
+
+import math
+from collections.abc import Iterable
+
+from profilelease.core.processes import Liveness, ProcessId
+from profilelease.fleet.holding.heartbeat import Heartbeat
+from profilelease.guard.writes.repeatable_steps import Caller
+from profilelease.host import process
+
+
+class Worker:
+    """Until the first report, and so for a local worker always, it counts as heard."""
+
+    def __init__(self, acquiring: ProcessId, heartbeat: Heartbeat) -> None:
+        self.process, self._heartbeat = acquiring, heartbeat
+        self._program: ProcessId | None = None
+        self._heard_s = math.inf
+        self._absent: set[str] = set()
+
+    def adopt(self, pid: int) -> None:
+        self._program = process.identify(pid)
+
+    def report(self, heard_s: float, absent_callers: Iterable[str]) -> None:
+        self._heard_s, self._absent = heard_s, set(absent_callers)
+
+    def is_awake(self) -> bool:
+        """Each renewal needs a new sign of life, so a server that stops reporting fences its workers too."""
+        states = map(process.liveness, filter(None, (self.process, self._program)))
+        return self._heard_s > self._heartbeat.renewed_s and Liveness.STOPPED not in states
+
+    def caller(self, name: str | None) -> Caller:
+        return lambda: name not in self._absent
