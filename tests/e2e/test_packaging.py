@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import subprocess
 import tomllib
 import zipfile
@@ -50,7 +51,9 @@ def test_the_base_install_has_no_browser_tool_web_framework_or_driver(from_wheel
         ("web", {}, ["serve"]),
     ],
 )
-def test_a_missing_extra_is_named(from_wheel, extra, settings, command, tmp_path):
+def test_a_missing_extra_is_named_with_the_command_that_adds_it(
+    from_wheel, extra, settings, command, tmp_path
+):
     (tmp_path / "Local State").write_text("{}")
     done = subprocess.run(
         [from_wheel / "profilelease", *command],
@@ -60,7 +63,10 @@ def test_a_missing_extra_is_named(from_wheel, extra, settings, command, tmp_path
         text=True,
         timeout=120,
     )
-    assert f"profilelease[{extra}]" in done.stderr
+    assert f"the `{extra}` extra" in done.stderr
+    named = shlex.split(done.stderr.partition("Run: ")[2])
+    assert named[:4] == ["pip", "--python", str(from_wheel / "python"), "install"]  # it has no pip of its own
+    assert named[4:] == sorted(PROJECT["optional-dependencies"][extra])
     assert "Traceback" not in done.stderr
 
 

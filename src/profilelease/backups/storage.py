@@ -5,6 +5,7 @@ from pathlib import Path
 from profilelease.backups.blobs import Blobs
 from profilelease.backups.disk import DiskBlobs
 from profilelease.core.errors import InvalidInput
+from profilelease.host import machine
 from profilelease.settings import Settings
 
 
@@ -19,7 +20,7 @@ def open_blobs(settings: Settings) -> Blobs:
         except ModuleNotFoundError as error:
             raise InvalidInput(
                 "PROFILELEASE_SNAPSHOTS names an S3 bucket, which needs the `s3` extra. "
-                "Run: pip install 'profilelease[s3]'"
+                f"Run: {machine.install_command('s3')}"
             ) from error
         return S3Blobs(place)
     if "://" in place:

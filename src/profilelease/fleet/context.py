@@ -20,7 +20,7 @@ from profilelease.core.parsers.proxy import Proxy, parse_proxy
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import Owner, Profile
 from profilelease.fleet import guard_registry, lock_ids
-from profilelease.host import process
+from profilelease.host import machine, process
 from profilelease.host.files import create_once, make_private_dir
 from profilelease.settings import Settings
 from profilelease.store.database import Database
@@ -130,7 +130,9 @@ def open_database(settings: Settings) -> Database:
         try:
             from profilelease.store.postgres import PostgreSQL
         except ImportError as error:
-            raise ProfileLeaseError("PostgreSQL needs an extra. Install 'profilelease[postgres]'.") from error
+            raise ProfileLeaseError(
+                f"PostgreSQL needs the `postgres` extra. Run: {machine.install_command('postgres')}"
+            ) from error
         return PostgreSQL(url)
     raise InvalidInput(  # the value is not repeated: it may hold a password
         "PROFILELEASE_DATABASE is not a known URL. Write postgresql://user@host/database or sqlite:///path."

@@ -54,3 +54,23 @@ def user_name() -> str:
         return os.environ.get("SUDO_USER") or pwd.getpwuid(os.geteuid()).pw_name
     except KeyError:  # containers run under ids with no name
         return f"uid {os.geteuid()}"
+
+
+def install_command(extra: str) -> str:
+    """The command that adds one of our extras to this very Python.
+
+    It names the extra's own packages. We are on no package index, where our name could be a stranger's.
+    """
+    import shlex
+    from importlib import metadata, util
+
+    ours = metadata.distribution("profilelease")
+    requirements = [each.partition(";") for each in ours.requires or ()]
+    packages = [package for package, _, marker in requirements if f"extra == '{extra}'" in marker]
+    if (ours.read_text("INSTALLER") or "").strip() == "uv":
+        installer = ["uv", "pip", "install", "--python", sys.executable]
+    elif util.find_spec("pip"):
+        installer = [sys.executable, "-m", "pip", "install"]
+    else:
+        installer = ["pip", "--python", sys.executable, "install"]
+    return shlex.join([*installer, *packages])

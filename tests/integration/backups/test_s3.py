@@ -131,5 +131,5 @@ def test_a_bad_address(home, place):
 def test_the_missing_extra_is_named(home, monkeypatch):
     monkeypatch.delitem(sys.modules, "profilelease.backups.s3")
     monkeypatch.setitem(sys.modules, "obstore.exceptions", None)
-    with pytest.raises(InvalidInput, match=r"profilelease\[s3\]"):
+    with pytest.raises(InvalidInput, match=r"the `s3` extra. Run: .* install .obstore>="):
         open_blobs(Settings(home, snapshots="s3://snapshots"))

@@ -302,4 +302,5 @@ def test_only_serve_needs_the_extra_and_it_says_so():
     without = "import sys; sys.modules.update(fastapi=None, jinja2=None, starlette=None, uvicorn=None); "
     program = [sys.executable, "-c", without + "from profilelease.cli.main import main; main()"]
     assert subprocess.run([*program, "token", "list"], capture_output=True).returncode == 0
-    assert "profilelease[web]" in subprocess.run([*program, "serve"], capture_output=True, text=True).stderr
+    refusal = subprocess.run([*program, "serve"], capture_output=True, text=True).stderr
+    assert f"the `web` extra. Run: {sys.executable} -m pip install 'fastapi>=" in refusal

@@ -6,6 +6,7 @@ import click
 
 from profilelease.cli.group import cli, json_option, open_fleet, tell
 from profilelease.core.errors import ProfileLeaseError
+from profilelease.host import machine
 
 _WEB_EXTRA = ("fastapi", "jinja2", "prometheus_client", "python_multipart", "uvicorn")
 
@@ -38,7 +39,7 @@ _WEB_EXTRA = ("fastapi", "jinja2", "prometheus_client", "python_multipart", "uvi
 def serve(host: str, port: int, urls: tuple[str, ...], max_browsers: int, allow_private: bool) -> None:
     """Run the console, the API and the metrics, and lease to remote workers. Also recovers lapsed leases."""
     if not all(map(find_spec, _WEB_EXTRA)):
-        raise ProfileLeaseError("The console needs an extra. Install 'profilelease[web]'.")
+        raise ProfileLeaseError(f"The console needs the `web` extra. Run: {machine.install_command('web')}")
     from profilelease.web import server
 
     server.serve(
