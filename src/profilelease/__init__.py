@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from profilelease.core.checkpoint import Checkpoint
 from profilelease.core.errors import (
     AlreadyDone,
     BrowserUnavailable,
@@ -21,17 +20,23 @@ from profilelease.core.errors import (
 if TYPE_CHECKING:
     from profilelease.client.acquisition import acquire
     from profilelease.client.lease import Lease, current
+    from profilelease.protocol.results import Checkpoint
 else:
     # Loaded on first use. A guard is part of this package too, and its worker is waiting for it to start.
-    _CLIENT = {"Lease": "lease", "current": "lease", "acquire": "acquisition"}
+    _LAZY = {
+        "Checkpoint": "protocol.results",
+        "Lease": "client.lease",
+        "acquire": "client.acquisition",
+        "current": "client.lease",
+    }
 
     def __getattr__(name):
-        if name not in _CLIENT:
+        if name not in _LAZY:
             raise AttributeError(f"module 'profilelease' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"profilelease.client.{_CLIENT[name]}"), name)
+        return getattr(importlib.import_module(f"profilelease.{_LAZY[name]}"), name)
 
     def __dir__():
-        return [*globals(), *_CLIENT]
+        return [*globals(), *_LAZY]
 
 
 __all__ = [

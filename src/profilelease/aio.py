@@ -10,7 +10,7 @@ from profilelease.client import lease as blocking
 from profilelease.client import local_queue, once, threads
 from profilelease.client.acquisition import start
 from profilelease.client.base_acquisition import BaseAcquisition
-from profilelease.core.denial import Denial
+from profilelease.protocol.results import Denial
 
 __all__ = ["Lease", "acquire", "current"]
 

@@ -10,12 +10,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from profilelease.client.guard_process import encode, receive
 from profilelease.core import hints
-from profilelease.core.checkpoint import Checkpoint
-from profilelease.core.denial import Denial
-from profilelease.core.doubt import Doubt, DoubtedWrite
 from profilelease.core.errors import InvalidInput, LeaseLost, ProfileLeaseError
 from profilelease.core.messages import Message
 from profilelease.host.sockets import connect_locally
+from profilelease.protocol.results import Checkpoint, Denial, Doubt, DoubtedWrite
 
 GUARD_VARIABLE = "PROFILELEASE_GUARD"
 MAX_MARKS_AT_ONCE = 16

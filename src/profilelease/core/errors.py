@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from profilelease.core.checkpoint import Checkpoint
+if TYPE_CHECKING:
+    from profilelease.protocol.results import Checkpoint
 
 
 class ProfileLeaseError(Exception):
@@ -72,7 +74,7 @@ class AlreadyDone(ProfileLeaseError):
         *,
         profile: str | None = None,
         task: str | None = None,
-        checkpoint: Checkpoint | None = None,
+        checkpoint: "Checkpoint | None" = None,
     ) -> None:
         super().__init__(message, profile=profile, task=task)
         self.checkpoint = checkpoint

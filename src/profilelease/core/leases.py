@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from profilelease.core import hints, logins, verification
 from profilelease.core.access import Scope
 from profilelease.core.change import Change, Situation
-from profilelease.core.checkpoint import Checkpoint
 from profilelease.core.errors import AlreadyDone, Busy, InvalidInput, LeaseLost, NeedsReview, UnknownProfile
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import (
@@ -31,6 +30,7 @@ from profilelease.core.records import (
 from profilelease.core.retention import BEFORE_RESTORE
 from profilelease.core.states import State
 from profilelease.core.terms import Terms, stricter
+from profilelease.protocol.results import Checkpoint
 
 P = ParamSpec("P")
 FencedRule = Callable[[Situation, int], Change]

@@ -1,12 +1,12 @@
 """What a worker is told about its lease."""
 
 from profilelease.core import leases
-from profilelease.core.doubt import Doubt, DoubtedWrite
 from profilelease.core.messages import Message
 from profilelease.core.records import Incident
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
 from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.addresses import Addresses
+from profilelease.protocol.results import Doubt, DoubtedWrite
 
 
 def details(holder: Holder, addresses: Addresses) -> Message:

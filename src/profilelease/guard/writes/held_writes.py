@@ -12,7 +12,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from profilelease.core import approving, progress
-from profilelease.core.denial import Denial
 from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.core.sites import same_site
 from profilelease.core.writes import fields
@@ -40,6 +39,7 @@ from profilelease.guard.writes.counter import Counter
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
 from profilelease.guard.writes.paused_request import Paused, is_abandoned, refuse
 from profilelease.host.clock import uptime_s
+from profilelease.protocol.results import Denial
 from profilelease.store import approvals as stored
 
 LOOK_EVERY_S = 0.4
