@@ -12,6 +12,7 @@ import time
 
 from benchmarks.measuring import bench, show
 from profilelease.core import leases, registry
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.records import Options
 from profilelease.core.terms import Terms
 from profilelease.fleet.context import Fleet, new_id
@@ -27,7 +28,7 @@ LEASES_PER_PROCESS = 250
 def hold(name, renewals):
     """`renewals` gets, for each beat, how old the last good one was by then, as a share of the ttl."""
     fleet, sent_s = Fleet(), uptime_s()
-    request = leases.LeaseRequest(id=new_id(), owner=fleet.owner(), terms=TERMS)
+    request = LeaseRequest(id=new_id(), owner=fleet.owner(), terms=TERMS)
     holder = Holder(fleet, fleet.store.update(name, lambda s: leases.grant(s, request, None)), sent_s)
     expiry_s = holder.heartbeat.expiry_s
 

@@ -8,9 +8,10 @@ from benchmarks.filling import BATCH, fill, name_of
 from benchmarks.measuring import bench, interleave, show_ratio
 from benchmarks.stores import each_of_a_batch
 from profilelease.core import logins
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change
-from profilelease.core.leases import LeaseRequest
-from profilelease.core.records import LoginStatus, Purpose
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import LoginStatus
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.lease.acquiring import Search
 from profilelease.fleet.recovery import lapsed_leases
@@ -22,7 +23,7 @@ from tests.support.postgres import Postgres
 
 def acquire(fleet, name=None, tag=None):
     """All that `acquire()` asks of the store. The work on the directory does not depend on the fleet's size."""
-    request = LeaseRequest(id=new_id(), owner=fleet.owner(), purpose=Purpose.MAINTENANCE)
+    request = LeaseRequest(id=new_id(), owner=fleet.owner(), kind=LeaseKind.MAINTENANCE)
     with Search(fleet, request, name, tag, lambda profile: lambda holder: None).run(0) as holder:
         holder.release()
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.measuring import bench, interleave, show, show_ratio, timed
 from profilelease.core import progress
-from profilelease.core.leases import LeaseRequest
+from profilelease.core.admission import LeaseRequest
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.lease import acquiring, prepare
 from profilelease.fleet.maintenance import restoring

@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 from benchmarks.measuring import bench, interleave, show, show_ratio, timed
 from profilelease.core import leases, progress
-from profilelease.core.leases import LeaseRequest
-from profilelease.core.records import Purpose
+from profilelease.core.admission import LeaseRequest
+from profilelease.core.kinds import LeaseKind
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.profiles import registration
 from profilelease.settings import Settings
@@ -22,7 +22,7 @@ def cycle(fleet, name, owner, with_task=False):
     """Two commits; a task's id and its "done" make it three."""
     store, task = fleet.store, new_id() if with_task else None
     request = LeaseRequest(
-        id=new_id(), owner=owner, purpose=Purpose.TASK if task else Purpose.MAINTENANCE, task=task
+        id=new_id(), owner=owner, kind=LeaseKind.TASK if task else LeaseKind.MAINTENANCE, task=task
     )
     token = store.update(name, lambda s: leases.grant(s, request, task and store.task(task))).profile.token
     if task:

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from profilelease.core import decision, login_check, phases, states
+from profilelease.core import decision, kinds, login_check, phases, states
 from profilelease.core.terms import Terms
 from profilelease.core.writes import classes, operations, outcomes, telemetry, words
 
@@ -23,6 +23,29 @@ def listed(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
+def kinds_of_lease():
+    columns = {
+        "respects_rest": "Waits for a rest",
+        "lets_tasks_go_first": "Lets tasks go first",
+        "sends_in_doubt": "A click may repeat a write in doubt",
+        "adopts_identity": "Sets the first identity",
+        "allows_verdict": "Allows a verdict meanwhile",
+    }
+    return table(
+        ["Kind", "What happens", "`purpose`", "Granted from", *columns.values()],
+        [
+            (
+                sentence(kind.replace("_", " ")),
+                row.summary,
+                f"`{row.purpose}`",
+                listed(row.granted_from),
+                *("Yes" if getattr(row, column) else "No" for column in columns),
+            )
+            for kind, row in kinds.POLICIES.items()
+        ],
+    )
+
+
 def tables():
     decisions = [(row.summary, row.outcome) for row in decision.TABLE]
     decisions.append((f"Otherwise: {decision.OTHERWISE}", states.Outcome.AVAILABLE))
@@ -31,6 +54,7 @@ def tables():
             ["From", "Event", "To", "When"],
             [(f"`{t.source}`", f"`{t.event}`", f"`{t.target}`", t.when) for t in states.TRANSITIONS],
         ),
+        "kinds": kinds_of_lease(),
         "causes": table(
             ["Cause", "Meaning"], [(f"`{cause}`", text) for cause, text in states.CAUSES.items()]
         ),

@@ -7,7 +7,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from profilelease.core import leases, progress, verdicts, verification
+from profilelease.core import admission, leases, progress, verdicts, verification
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.cookies import Jar
 from profilelease.core.errors import (
     AlreadyDone,
@@ -18,7 +19,6 @@ from profilelease.core.errors import (
     StoreUnavailable,
 )
 from profilelease.core.incidents import Ending
-from profilelease.core.leases import LeaseRequest
 from profilelease.core.processes import Liveness
 from profilelease.core.records import Ruling, StoredCheckpoint
 from profilelease.core.states import Cause, State, Verdict
@@ -190,7 +190,7 @@ class Guard:
 
     def _run_job(self):
         holder, job = self._holder, self._job
-        resume = leases.resume_point(holder.task)
+        resume = admission.resume_point(holder.task)
         self._think()
         holder.commit(progress.first_request, "http://shop/account")
         self._visit_account()

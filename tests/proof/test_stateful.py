@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from profilelease.core import incidents, leases, progress, registry, verdicts
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import (
     AlreadyDone,
     Busy,
@@ -20,13 +21,12 @@ from profilelease.core.errors import (
     StepAlreadyDone,
 )
 from profilelease.core.incidents import Ending, Signs
-from profilelease.core.leases import LeaseRequest
+from profilelease.core.kinds import LeaseKind
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import (
     Evidence,
     Options,
     Owner,
-    Purpose,
     Recoverer,
     Ruling,
     Stop,
@@ -127,8 +127,8 @@ class Machine(RuleBasedStateMachine):
 
     @rule(task=st.sampled_from(["a", "a", "a", "b", "c", None, "a visit"]))
     def acquire(self, task):
-        purpose, task = (Purpose.VISIT, None) if task == "a visit" else (Purpose.TASK, task)
-        wanted = LeaseRequest(id=next(self.ids), owner=OWNER, purpose=purpose, task=task, terms=TERMS)
+        kind, task = (LeaseKind.WINDOW, None) if task == "a visit" else (LeaseKind.TASK, task)
+        wanted = LeaseRequest(id=next(self.ids), owner=OWNER, kind=kind, task=task, terms=TERMS)
         try:
             self.update(lambda s: leases.grant(s, wanted, task and self.store.task(task)))
         except AlreadyDone:

@@ -1,9 +1,10 @@
 """Leases and incidents written by the real rules into a real store, with no browser: quick to make."""
 
 from profilelease.core import approving, incidents, leases, progress
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.incidents import Ending
-from profilelease.core.leases import LeaseRequest
-from profilelease.core.records import Evidence, Purpose, Recoverer, StoredCheckpoint
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import Evidence, Recoverer, StoredCheckpoint
 from profilelease.core.states import Cause
 from profilelease.core.terms import Terms
 from profilelease.core.writes import fields
@@ -16,11 +17,9 @@ from profilelease.host.files import make_private_dir
 from profilelease.store.approvals import repeat
 
 
-def grant(fleet, name, task=None, purpose=Purpose.TASK):
+def grant(fleet, name, task=None, kind=LeaseKind.TASK):
     """Lease the profile to this process, and return the token."""
-    wanted = LeaseRequest(
-        id=new_id(), owner=fleet.owner(), purpose=purpose, task=task, terms=Terms(ttl_s=3600)
-    )
+    wanted = LeaseRequest(id=new_id(), owner=fleet.owner(), kind=kind, task=task, terms=Terms(ttl_s=3600))
     known = task and fleet.store.task(task)
     return fleet.store.update(name, lambda s: leases.grant(s, wanted, known)).profile.token
 

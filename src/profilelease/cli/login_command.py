@@ -6,16 +6,14 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from profilelease.cli.leased_program import start_program
-from profilelease.client.acquisition import Acquisition
-from profilelease.client.lease import ask
+from profilelease.client.hold import Hold
+from profilelease.client.program import environment
 from profilelease.core import messages
 from profilelease.core.errors import ProfileLeaseError
-from profilelease.core.logins import MAX_COMMAND_S
-from profilelease.host import signals
+from profilelease.core.kinds import MAX_LOGIN_COMMAND_S, LeaseKind
+from profilelease.host import children, signals
 
 WAIT_S = 5.0  # for a check of another process to end
-SPARE_S = 60.0  # the command is ended first: a lease that ran out would be an incident
 
 
 class LoginCommand:
@@ -37,25 +35,17 @@ class LoginCommand:
 
 def _run(name: str, command: Sequence[str]) -> str | None:
     # Even the program's name stays out of the store.
-    acquisition = Acquisition(
-        program="check",
-        profile=name,
-        purpose="login",
-        logs_in=True,
-        wait=WAIT_S,
-        max_runtime=MAX_COMMAND_S + SPARE_S,
-    )
-    lease, succeeded = acquisition.begin(), False
-    try:
-        program = start_program(acquisition, command)
-        code = program.wait(end_on_fd=acquisition.ending_fd, within_s=MAX_COMMAND_S)
-        succeeded = not (code or program.abandoned)
-    finally:
-        signals.disregard_requests_to_end()
-        ask(lease._control, "loginCommandEnded", {"succeeded": succeeded}, lease._patience_s)
-        acquisition.end()  # a command that fails is no incident
+    with Hold(LeaseKind.LOGIN_COMMAND, name, "check", wait=WAIT_S) as held:
+        succeeded = False
+        try:
+            program = children.start(command, environment(held.lease), held.adopt)
+            code = program.wait(end_on_fd=held.ending_fd, within_s=MAX_LOGIN_COMMAND_S)
+            succeeded = not (code or program.abandoned)
+        finally:
+            signals.disregard_requests_to_end()
+            held.ask("loginCommandEnded", {"succeeded": succeeded}, held.lease._patience_s)
     if program.abandoned:
-        return f"The login command was ended, because it took over {MAX_COMMAND_S:g} s or its lease was lost."
+        return f"The login command was ended, because it took over {MAX_LOGIN_COMMAND_S:g} s or its lease was lost."
     return f"The login command exited with {code}." if code else None
 
 

@@ -32,9 +32,8 @@ DEFAULTS: Message = {
     "public_only": False,
     "outsider": False,
     "headless": True,
-    "purpose": "task",
+    "kind": "task",
     "fresh": 0,
-    "logs_in": False,
     "scope": None,
     "max_browsers": None,
 }

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-from profilelease.client.acquisition import Acquisition
-from profilelease.client.lease import ask
+from profilelease.client.hold import Hold
 from profilelease.core.errors import LeaseLost
-
-MAX_CHECK_S = 120.0  # a browser's start, the page, and its last writes
+from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
 
 
 class Finding(NamedTuple):
@@ -19,14 +17,14 @@ def check_login(name: str, *, fresh_s: float = 0.0, wait_s: float = 0.0) -> Find
 
     Raises `Busy` if the profile is in use, rests, has a task waiting, or was checked within `fresh_s`.
     """
-    acquisition = Acquisition(
-        program="check", profile=name, purpose="login", fresh=fresh_s, wait=wait_s, max_runtime=MAX_CHECK_S
-    )
-    lease = acquisition.begin()
-    try:
-        found = ask(lease._control, "checkLogin", {}, MAX_CHECK_S)
-    finally:
-        result = acquisition.end()  # a check that is cut short is no incident
+    with Hold(LeaseKind.CHECK, name, "check", fresh=fresh_s, wait=wait_s) as held:
+        found = check_under(held)
     if found is None:
-        raise LeaseLost(f"The check of '{name}' was cut short. {acquisition.explain(result)}", profile=name)
-    return Finding(found["status"], found["reason"])
+        raise LeaseLost(f"The check of '{name}' was cut short. {held.notice or 'Try again.'}", profile=name)
+    return found
+
+
+def check_under(held: Hold) -> Finding | None:
+    """None if it was cut short."""
+    found = held.ask("checkLogin", {}, MAX_CHECK_S)
+    return Finding(found["status"], found["reason"]) if found else None

@@ -7,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from profilelease.core.errors import ProfileLeaseError
-from profilelease.core.records import Event, Incident, Profile, Purpose, Snapshot, Task
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import Event, Incident, Profile, Snapshot, Task
 from profilelease.core.states import ALLOWED, State
 from profilelease.core.writes import replays
 from profilelease.core.writes.approvals import Approval, ApprovalStatus
@@ -56,7 +57,7 @@ class Change:
     def own_task(self) -> Task | None:
         """The task that the lease works on. A visit during a review leaves the reviewed task alone."""
         lease = self.profile.lease
-        return self.task if lease and lease.purpose is Purpose.TASK else None
+        return self.task if lease and lease.policy.has_task else None
 
     def set(self, **fields: Any) -> None:
         self.profile = replace(self.profile, **fields)
@@ -64,6 +65,9 @@ class Change:
     def set_lease(self, **fields: Any) -> None:
         assert self.profile.lease
         self.set(lease=replace(self.profile.lease, **fields))
+
+    def set_kind(self, kind: LeaseKind) -> None:
+        self.set_lease(stored_kind=kind, purpose=kind.policy.purpose)
 
     def set_task(self, **fields: Any) -> None:
         assert self.task
@@ -119,7 +123,7 @@ class Change:
     def end_lease(self) -> None:
         """Clear what the profile's new state has no use for."""
         profile, task = self.profile, self.task
-        state, worked = profile.state, profile.lease is None or profile.lease.purpose is Purpose.TASK
+        state, worked = profile.state, profile.lease is None or profile.lease.policy.has_task
         resume_by = None
         if task and state is State.RESUME_PENDING:
             # From the moment when it could come back. A lease that was not its own gives it no more time.

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from profilelease.core.change import Change
 from profilelease.core.errors import InvalidInput
+from profilelease.core.kinds import LeaseKind
 from profilelease.core.leases import fenced
-from profilelease.core.records import BrowserKind, Identity, Profile, Purpose
+from profilelease.core.records import BrowserKind, Identity, Profile
 
 MAX_USER_AGENT_CHARS = 1000
 MAX_LANGUAGES = 32
@@ -46,12 +47,12 @@ def _problem(user_agent: str) -> str | None:
 def adopts(profile: Profile) -> bool:
     """Does what the profile's lease sends become its identity?"""
     assert profile.lease
-    purpose = profile.lease.purpose
+    policy = profile.lease.policy
     if profile.identity is None:  # an earlier release's: if its login is bound, then to what its tasks send
         # One that is logged out runs no task, and its check would end each login that a person makes.
-        return purpose is Purpose.TASK or (purpose is Purpose.VISIT and profile.login.logged_out)
-    is_check = purpose is Purpose.LOGIN and not profile.login.attempt_pending
-    return not (profile.identity.user_agent or is_check or purpose is Purpose.LEARNING)
+        return policy.has_task or (policy.by_person and profile.login.logged_out)
+    judges_attempt = profile.lease.kind is LeaseKind.CHECK and profile.login.attempt_pending
+    return (policy.adopts_identity or judges_attempt) and not profile.identity.user_agent
 
 
 def wanted(profile: Profile, browser: BrowserKind) -> Identity:

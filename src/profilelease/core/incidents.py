@@ -6,9 +6,10 @@ from msgspec.structs import replace
 from profilelease.core import decision, hints, leases, logins, verification
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import LeaseLost, NeedsLogin, NeedsReview, ProfileLeaseError
+from profilelease.core.kinds import LeaseKind
 from profilelease.core.leases import fenced
 from profilelease.core.processes import Liveness
-from profilelease.core.records import Evidence, Incident, Lease, Purpose, Recoverer, Status, Task
+from profilelease.core.records import Evidence, Incident, Lease, Recoverer, Status, Task
 from profilelease.core.states import STATE_AFTER, Cause, Outcome, State
 
 MIN_RECOVERER_TTL_S = 2.0
@@ -55,7 +56,7 @@ def _appoint(change: Change, recoverer: Recoverer | None) -> None:
 
 def _is_kept_for_task(lease: Lease) -> bool:
     """Does the profile wait for a task that is not this lease's? It may be a visit, or a check of the login."""
-    return lease.purpose is not Purpose.TASK and lease.came_from is State.RESUME_PENDING
+    return not lease.policy.has_task and lease.came_from is State.RESUME_PENDING
 
 
 def quarantine(
@@ -77,7 +78,7 @@ def quarantine(
         # The check before launch failed. The task is not at fault, and may go to another profile.
         leases.undo_attempt(change)
         change.set(task=None)
-        change.set_lease(purpose=Purpose.MAINTENANCE)
+        change.set_kind(LeaseKind.MAINTENANCE)
     if s.profile.state is State.HELD:
         change.move("suspected", State.SUSPECTED_STALE, cause=ending.cause)
     task = change.task if _is_kept_for_task(lease) else change.own_task

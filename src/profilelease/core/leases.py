@@ -1,19 +1,16 @@
-"""Granting, renewing and releasing a lease, and the token check on every commit."""
+"""A lease's changes, from its grant to its release, and the token check on every commit."""
 
 import functools
-import json
-import math
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from profilelease.core import hints, logins, verification
-from profilelease.core.access import Scope
+from profilelease.core.admission import LeaseRequest, check_request
+from profilelease.core.admission import resume_point as resume_point
 from profilelease.core.change import Change, Situation
-from profilelease.core.errors import AlreadyDone, Busy, InvalidInput, LeaseLost, NeedsReview, UnknownProfile
+from profilelease.core.errors import LeaseLost
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import (
     Copy,
@@ -21,8 +18,6 @@ from profilelease.core.records import (
     Lease,
     Login,
     LoginStatus,
-    Owner,
-    Purpose,
     Snapshot,
     Status,
     Task,
@@ -30,188 +25,15 @@ from profilelease.core.records import (
 from profilelease.core.retention import BEFORE_RESTORE
 from profilelease.core.states import State
 from profilelease.core.terms import Terms, stricter
-from profilelease.protocol.results import Checkpoint
 
 P = ParamSpec("P")
 FencedRule = Callable[[Situation, int], Change]
 
-GRANTED_FROM = {
-    Purpose.TASK: (State.AVAILABLE,),  # its own task also resumes or verifies it
-    Purpose.VISIT: (State.AVAILABLE, State.RESUME_PENDING, State.MANUAL_REVIEW),
-    Purpose.LOGIN: (State.AVAILABLE, State.RESUME_PENDING, State.MANUAL_REVIEW),
-    Purpose.LEARNING: (State.AVAILABLE, State.RESUME_PENDING, State.MANUAL_REVIEW),
-    Purpose.MAINTENANCE: (State.AVAILABLE, State.MANUAL_REVIEW),
-}
-
-
-class LeaseRequest(Struct, frozen=True, kw_only=True):
-    """What someone asks for."""
-
-    id: str  # random; it becomes the lease's id
-    owner: Owner
-    purpose: Purpose = Purpose.TASK
-    task: str | None = None
-    terms: Terms = Terms()
-    fresh_s: float = 0.0  # a check is refused if there was one this recently, on any host
-    logs_in: bool = False  # it is for the user's login command
-    scope: Scope | None = None  # of a remote worker's token
-    max_browsers: int | None = None  # of the server that asks for it
-
-
-def check_scope(s: Situation, request: LeaseRequest, *, asked_by_name: bool) -> None:
-    """Whether a profile outside the scope exists, or has this task, is not told. Nor is anything else of it."""
-    profile, scope = s.profile, request.scope
-    if scope is None or scope.covers(profile.name, () if profile.removed else profile.options.tags):
-        return
-    if not asked_by_name:
-        raise _task_of_another_profile(request)
-    raise UnknownProfile(
-        f"This token may lease no profile '{profile.name}'. Check the name, or ask for a token that covers it."
-    )
-
-
-def check_scope_of_pool(tag: str, request: LeaseRequest) -> None:
-    if request.scope and tag not in request.scope.tags:
-        raise UnknownProfile(
-            f"This token may lease no pool '{tag}'. Check the tag, or ask for a token with it."
-        )
-
-
-def check_task_is_own(task: Task, terms: Terms) -> None:
-    """Ids can be guessed, so a worker's token gets no task of the server's own. It does not run one twice either."""
-    if not (terms.outsider and task.local):
-        return
-    if task.status is not Status.OPEN:
-        raise already_done(replace(task, checkpoint=None))
-    raise InvalidInput(
-        f"Task '{task.id}' was begun on the server itself. Deliver it there, or give this work a new task id.",
-        task=task.id,
-    )
-
-
-def _task_of_another_profile(request: LeaseRequest) -> InvalidInput:
-    return InvalidInput(
-        f"Task '{request.task}' belongs to another profile. Ask for that profile, or give this work a new task id.",
-        task=request.task,
-    )
-
-
-def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> None:
-    """Raise the reason why `request` cannot be granted now. `known` is its task, if seen before."""
-    profile, name = s.profile, s.profile.name
-    about = {"profile": name, "task": request.task}
-    own = request.task is not None and profile.task == request.task
-    in_review = profile.state is State.MANUAL_REVIEW or bool(profile.lease and profile.lease.review)
-    check_scope(s, request, asked_by_name=known is None or known.profile != name)
-    if known and known.profile != name and request.scope:
-        raise _task_of_another_profile(request)
-    if known and known.profile != name:
-        raise InvalidInput(
-            f"Task '{known.id}' belongs to profile '{known.profile}', not '{name}'. Ask for that profile, or "
-            "give this work a new task id.",
-            **about,
-        )
-    if known:
-        check_task_is_own(known, request.terms)
-    if known and known.status is not Status.OPEN and not own:
-        raise already_done(known)
-    verify_after_s = request.terms.verify_after_s if own and in_review else None
-    verifies = verify_after_s is not None and (
-        verification.is_under_way(s) or verification.is_possible(s.incident, s.task)
-    )
-    if in_review and request.purpose is Purpose.TASK and not verifies:
-        reason = f" {s.incident.reason}" if s.incident and s.incident.reason else ""
-        raise NeedsReview(
-            f"Profile '{name}' waits for a person.{reason} {hints.see(name)}",
-            for_token=None if own else f"Profile '{name}' waits for a person. {hints.see(name)}",
-            **about,
-        )
-    if not profile.enabled and request.purpose is Purpose.TASK:
-        raise Busy(f"Profile '{name}' is disabled. Next: {hints.command('enable', name)}", **about)
-    if profile.login.logged_out and request.purpose is Purpose.TASK:
-        raise logins.needs_login(profile, request.task)
-    if request.purpose in (Purpose.TASK, Purpose.LOGIN, Purpose.LEARNING):
-        _check_timing(s, request)
-    if verify_after_s is not None and profile.state is State.MANUAL_REVIEW:
-        if (left_s := verification.wait_s(s, verify_after_s)) > 0:
-            raise Busy(
-                f"Task '{request.task}' may look at the site in {math.ceil(left_s)} s: what it sent may still "
-                "land. Wait for that with wait=SECONDS.",
-                **about,
-            )
-    elif profile.state not in GRANTED_FROM[request.purpose] and not (
-        own and profile.state is State.RESUME_PENDING
-    ):
-        raise Busy(
-            f"Profile '{name}' is {_occupied(s)}. Wait for it, or look. {hints.see(name)}",
-            for_token=f"Profile '{name}' is {profile.state}. Wait for it with wait=SECONDS.",
-            **about,
-        )
-
-
-def _check_timing(s: Situation, request: LeaseRequest) -> None:
-    profile, name, checked_at = s.profile, s.profile.name, s.profile.login.checked_at
-    if s.now < profile.ready_at:
-        until = datetime.fromtimestamp(math.ceil(profile.ready_at), UTC)
-        left_s = math.ceil(profile.ready_at - s.now)
-        rests = f"Profile '{name}' rests until {until:%Y-%m-%d %H:%M:%S} UTC, for {left_s} s more"
-        raise Busy(
-            f"{rests} ({profile.rest_reason}). Wait for that with wait=SECONDS.",
-            profile=name,
-            for_token=f"{rests}. Wait for that with wait=SECONDS.",
-        )
-    if request.logs_in:
-        logins.check_attempt(s)
-    elif checked_at and 0 <= s.now - checked_at < request.fresh_s:
-        raise Busy(f"The login of '{name}' has just been checked.", profile=name)
-
-
-def may_move(s: Situation, task: Task) -> bool:
-    """May a pool's task leave its profile for another? Only a logged-out one, on which it has left nothing."""
-    idle = task.status is Status.OPEN and s.profile.task != task.id
-    return s.profile.login.logged_out and idle and not (task.ledger.ever_wrote or task.checkpoint)
-
-
-def let_move(s: Situation, task: Task | None) -> Change:
-    """Forget such a task, so that its next delivery is its first. Otherwise the change is empty."""
-    change = Change(s)
-    if task and task.profile == s.profile.name and may_move(s, task):
-        change.task, change.drops_task = task, True
-        change.note("task_moved")
-    return change
-
-
-def already_done(task: Task) -> AlreadyDone:
-    what = "was cancelled by a person" if task.status is Status.CANCELLED else "is already done"
-    return AlreadyDone(
-        f"Task '{task.id}' {what}, and will not run again. Next: {hints.command('log', task.profile)}",
-        profile=task.profile,
-        task=task.id,
-        checkpoint=resume_point(task),
-    )
-
-
-def resume_point(task: Task | None) -> Checkpoint | None:
-    return (
-        Checkpoint(task.checkpoint.name, json.loads(task.checkpoint.data))
-        if task and task.checkpoint
-        else None
-    )
-
-
-def _occupied(s: Situation) -> str:
-    profile = s.profile
-    if profile.state is State.RESUME_PENDING:
-        return f"kept for task '{profile.task}', which has progress to resume from"
-    if profile.state is State.QUARANTINED or not profile.lease:
-        return "quarantined until its last lease has been recovered"
-    return f"held by {profile.lease.owner.label}"
-
 
 def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
     check_request(s, request, known)
-    change = Change(s)
-    if request.purpose is Purpose.TASK:
+    change, policy = Change(s), request.kind.policy
+    if policy.has_task:
         task = known or Task(
             id=request.task or f"unnamed-{request.id}-{s.profile.token + 1}-{s.profile.name}",
             profile=s.profile.name,
@@ -219,11 +41,12 @@ def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
             named=bool(request.task),
         )
         begin_attempt(change, task, request.terms, is_new=known is None)
-    floor = s.profile.options.approve if request.purpose is Purpose.TASK else None
+    floor = s.profile.options.approve if policy.has_task else None
     lease = Lease(
         id=request.id,
         token=s.profile.token + 1,
-        purpose=request.purpose,
+        purpose=policy.purpose,
+        stored_kind=request.kind,
         owner=request.owner,
         terms=replace(request.terms, approve=stricter(request.terms.approve, floor)),
         came_from=s.profile.state,
@@ -232,10 +55,10 @@ def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
         review=s.profile.incident if s.profile.state is State.MANUAL_REVIEW else None,
     )
     change.set(token=lease.token, lease=lease)
-    change.move("granted", State.HELD, owner=request.owner.label, purpose=request.purpose)
-    if request.logs_in:
+    change.move("granted", State.HELD, owner=request.owner.label, purpose=policy.purpose)
+    if policy.is_login_attempt:
         logins.begin_attempt(change)
-    elif request.purpose in (Purpose.TASK, Purpose.VISIT) and s.profile.login == Login():
+    elif (policy.has_task or policy.by_person) and s.profile.login == Login():
         logins.doubt_check(change)  # it may be logged in before its first check
     return change
 
@@ -412,7 +235,7 @@ def release(change: Change) -> None:
     worked = task is not None and not lease.review
     assert not (task and worked) or task.status is Status.DONE, "only a finished task is released"
     revive(change)
-    visited = lease.purpose is Purpose.VISIT and lease.reached_network
+    visited = lease.policy.by_person and lease.reached_network
     if worked or visited:
         logins.forget_attempts(change)
     logins.after_visit(change, lease)

@@ -9,13 +9,12 @@ from profilelease.core import hints
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, NeedsLogin
 from profilelease.core.login_check import Finding
-from profilelease.core.records import Lease, Login, LoginStatus, Profile, Purpose
+from profilelease.core.records import Lease, Login, LoginStatus, Profile
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import matches
 
 PAUSES_S = (10.0, 30.0)  # after the first and the second failed attempt to log in
 MAX_ATTEMPTS = len(PAUSES_S) + 1  # so that no account is locked out
-MAX_COMMAND_S = 300.0  # for one attempt
 
 _UNPROVEN = (
     "No login page was seen, and this check has never passed, so the check may be what is wrong. Correct it, "
@@ -86,7 +85,7 @@ def assume_repaired(change: Change, reason: str) -> None:
 def after_visit(change: Change, lease: Lease) -> None:
     """A person may have logged in, logged out, or changed to another account."""
     login, options = change.profile.login, change.profile.options
-    if lease.purpose is not Purpose.VISIT or not lease.reached_network:
+    if not (lease.policy.by_person and lease.reached_network):
         return
     if lease.terms.outsider and options.logged_in_text and lease.checked is not LoginStatus.OK:
         if not login.logged_out:
@@ -159,7 +158,7 @@ def after_failure(change: Change, cause: Cause, last_url: str | None) -> None:
     failed = cause in (Cause.TASK_FAILED, Cause.RUNTIME_EXCEEDED) and not change.profile.login.logged_out
     if task and failed and pattern and last_url and matches(pattern, last_url):
         record(change, LoginStatus.LOGGED_OUT, f"A task failed on the login page, {last_url}.")
-    if lease.purpose is Purpose.LOGIN and not change.profile.options.has_check:
+    if lease.policy.is_login_attempt:
         end_attempt(change, succeeded=False)
     after_visit(change, lease)
     excuse_attempt(change)

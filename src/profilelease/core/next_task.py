@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from profilelease.core import hints, leases, logins, progress
+from profilelease.core import admission, hints, leases, logins, progress
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput, NeedsReview, ProfileLeaseError
-from profilelease.core.leases import LeaseRequest, fenced
+from profilelease.core.leases import fenced
 from profilelease.core.records import Options, Status, Task
 from profilelease.core.states import State
 from profilelease.core.terms import Terms
@@ -68,7 +69,7 @@ def _check(change: Change, wanted: Wanted) -> None:
         raise _belongs_elsewhere(wanted.known, wanted.elsewhere, wanted.tag, lease.terms)
     free = replace(change.profile, state=State.AVAILABLE, lease=None)
     request = LeaseRequest(id=lease.id, owner=lease.owner, task=wanted.id, terms=lease.terms)
-    leases.check_request(Situation(free, None, None, change.now), request, wanted.known)
+    admission.check_request(Situation(free, None, None, change.now), request, wanted.known)
 
 
 def _belongs_elsewhere(task: Task, s: Situation, tag: str | None, terms: Terms) -> ProfileLeaseError:
@@ -78,10 +79,10 @@ def _belongs_elsewhere(task: Task, s: Situation, tag: str | None, terms: Terms) 
         return InvalidInput(
             f"Task '{task.id}' belongs to another profile. Ask for that profile, or give this work a new task id."
         )
-    leases.check_task_is_own(task, terms)
+    admission.check_task_is_own(task, terms)
     active = profile.task == task.id
     if task.status is not Status.OPEN and not active:
-        return leases.already_done(task)
+        return admission.already_done(task)
     if active and (profile.state is State.MANUAL_REVIEW or (profile.lease and profile.lease.review)):
         return NeedsReview(f"Task '{task.id}' waits for a person. {hints.see(name)}", profile=name)
     return Busy(

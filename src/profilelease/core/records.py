@@ -6,19 +6,13 @@ from typing import Any
 from msgspec import Struct, field
 
 from profilelease.core.health import Condition, Finding
+from profilelease.core.kinds import LeaseKind, Policy
+from profilelease.core.kinds import Purpose as Purpose
 from profilelease.core.processes import ProcessId
 from profilelease.core.states import Cause, Outcome, State, Verdict
 from profilelease.core.terms import Approve, Terms
 from profilelease.core.writes.approvals import Approval
 from profilelease.core.writes.ledger import Ledger, Replayable, Write
-
-
-class Purpose(StrEnum):
-    TASK = "task"
-    VISIT = "visit"  # a person's window
-    LOGIN = "login"  # a check of the login, or the user's command that repairs it
-    LEARNING = "learning"  # pages are left to themselves, to see what they send
-    MAINTENANCE = "upkeep"  # work on the files, with no browser
 
 
 class BrowserKind(Struct, frozen=True, kw_only=True):
@@ -58,10 +52,21 @@ class DirectoryLock(Struct, frozen=True):
     lock_id: str
 
 
+# An earlier release stored the purpose alone. Where two kinds share one, this kind's policy is what it meant.
+_KIND_OF_PURPOSE = {
+    Purpose.TASK: LeaseKind.TASK,
+    Purpose.VISIT: LeaseKind.WINDOW,
+    Purpose.LOGIN: LeaseKind.LOGIN_COMMAND,
+    Purpose.LEARNING: LeaseKind.LEARN,
+    Purpose.MAINTENANCE: LeaseKind.MAINTENANCE,
+}
+
+
 class Lease(Struct, frozen=True, kw_only=True):
     id: str
     token: int
     purpose: Purpose
+    stored_kind: LeaseKind | None = field(default=None, name="kind")
     owner: Owner
     terms: Terms
     came_from: State
@@ -78,6 +83,14 @@ class Lease(Struct, frozen=True, kw_only=True):
     storage_left_behind: bool = False  # some change to localStorage is too large to travel with the jar
     task_since: float | None = None  # when it last went on to another task
     checked: LoginStatus | None = None  # by a check that was the last use of its browser
+
+    @property
+    def kind(self) -> LeaseKind:
+        return self.stored_kind or _KIND_OF_PURPOSE[self.purpose]
+
+    @property
+    def policy(self) -> Policy:
+        return self.kind.policy
 
     @property
     def expires_at(self) -> float:
@@ -200,7 +213,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def between_tasks(self) -> bool:
         """Has its lease finished one task, and not got another?"""
-        return bool(self.lease and self.lease.purpose is Purpose.TASK and self.task is None)
+        return bool(self.lease and self.lease.policy.has_task and self.task is None)
 
     @property
     def due_at(self) -> float | None:

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from profilelease.core import hints, leases, logins, verification
+from profilelease.core import admission, hints, leases, logins, verification
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput, NeedsReview, ProfileLeaseError
+from profilelease.core.kinds import LeaseKind
 from profilelease.core.leases import fenced
-from profilelease.core.records import Incident, Purpose, Ruling, Status, Task
+from profilelease.core.records import Incident, Ruling, Status, Task
 from profilelease.core.states import State, Verdict
 from profilelease.core.writes import ledger
 from profilelease.core.writes.ledger import Ledger
@@ -20,7 +21,7 @@ def check_verdict(s: Situation, ruling: Ruling, incident_id: str | None) -> Inci
     if ruling.step_done and ruling.verdict is not Verdict.RESUME:
         raise InvalidInput("--step-done goes with the verdict `resume` only. Leave it out.", profile=name)
     in_use = bool(profile.lease and profile.lease.review) and profile.state is not State.QUARANTINED
-    if profile.lease and profile.lease.review and profile.lease.purpose not in (Purpose.TASK, Purpose.LOGIN):
+    if profile.lease and profile.lease.review and not profile.lease.policy.allows_verdict:
         raise ProfileLeaseError(
             f"Profile '{name}' is open for {profile.lease.owner.label}. Close that window, then try again.",
             profile=name,
@@ -44,8 +45,9 @@ def resolve(s: Situation, ruling: Ruling, incident_id: str | None) -> Change:
     change = Change(s)
     target = _rule_on_task(change, ruling)
     if s.profile.lease:
-        purpose = Purpose.VISIT if verification.is_under_way(s) else s.profile.lease.purpose
-        change.set_lease(review=None, purpose=purpose, came_from=target)
+        if verification.is_under_way(s):
+            change.set_kind(LeaseKind.WINDOW)
+        change.set_lease(review=None, came_from=target)
         _record(change, ruling, s.profile.state)
     else:
         _record(change, ruling, target)
@@ -83,7 +85,7 @@ def unresolved(s: Situation) -> ProfileLeaseError:
             task=task.id,
         )
     if task.status is not Status.OPEN:
-        return leases.already_done(task)
+        return admission.already_done(task)
     return Busy(
         f"{ruling.by} gave the verdict '{ruling.verdict}' first. Leave this lease, and deliver the task again.",
         profile=name,

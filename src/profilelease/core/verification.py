@@ -2,7 +2,7 @@
 
 from profilelease.core import decision
 from profilelease.core.change import Change, Situation
-from profilelease.core.records import Incident, Purpose, Status, Task
+from profilelease.core.records import Incident, Status, Task
 
 MAX_VERIFICATIONS = 3
 
@@ -37,4 +37,4 @@ def wait_s(s: Situation, verify_after_s: float) -> float:
 
 def is_under_way(s: Situation | Change) -> bool:
     lease = s.profile.lease
-    return bool(lease and lease.review and lease.purpose is Purpose.TASK)
+    return bool(lease and lease.review and lease.policy.has_task)

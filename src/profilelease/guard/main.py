@@ -9,12 +9,12 @@ import msgspec
 
 from profilelease.core import messages
 from profilelease.core.access import Scope
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import InvalidInput, ProfileLeaseError, about_this_host
-from profilelease.core.leases import LeaseRequest
+from profilelease.core.kinds import LeaseKind
 from profilelease.core.messages import Message
 from profilelease.core.names import check_name, clip
 from profilelease.core.phases import Phase
-from profilelease.core.records import Purpose
 from profilelease.core.terms import check_seconds, check_terms
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.guard.control.parent_socket import ParentSocket
@@ -91,11 +91,10 @@ def _acquire(parent: ParentSocket, message: Message, deadline: Deadline) -> None
     request = LeaseRequest(
         id=new_id(),
         owner=owner,
-        purpose=Purpose(message["purpose"]),
+        kind=LeaseKind(message["kind"]),
         task=task,
         terms=terms,
         fresh_s=message["fresh"],
-        logs_in=message["logs_in"],
         scope=msgspec.convert(message["scope"], Scope | None),
         max_browsers=message["max_browsers"],
     )

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from profilelease.browsers import firefox
 from profilelease.browsers.builds import Build
 from profilelease.core import leases, messages
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import StoreUnavailable
-from profilelease.core.leases import LeaseRequest
 from profilelease.core.names import clip
 from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.phases import Phase

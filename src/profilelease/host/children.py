@@ -1,7 +1,7 @@
 """Running a user's program, in the way of this operating system."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from profilelease.core.processes import Liveness
 
@@ -10,10 +10,19 @@ if sys.platform == "win32":
 else:
     from profilelease.host.program import Program
 
-__all__ = ["Program", "is_running"]
+__all__ = ["Program", "start"]
 
 
-def is_running(pid: int) -> Callable[[], bool]:
+def start(
+    command: Sequence[str], environment: dict[str, str], adopt: Callable[[int, Callable[[], bool]], None]
+) -> Program:
+    """Only in a process with no other thread of its own: it takes over the signals."""
+    program = Program(command, environment)
+    adopt(program.child.pid, _is_running(program.child.pid))
+    return program
+
+
+def _is_running(pid: int) -> Callable[[], bool]:
     """A test that fails while that child is frozen. Windows has no shell that freezes one."""
     if sys.platform == "win32":
         return lambda: True

@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
-from profilelease.client.acquisition import Acquisition
-from profilelease.client.lease import Lease, ask
-from profilelease.client.login_check import MAX_CHECK_S, Finding
+from profilelease.client.hold import Hold
+from profilelease.client.lease import ask
+from profilelease.client.login_check import Finding, check_under
 from profilelease.core import hints
 from profilelease.core.errors import Busy, InvalidInput, LeaseLost
-from profilelease.core.records import Purpose, Ruling
+from profilelease.core.kinds import MAX_LIVE_BROWSER_S, LeaseKind
+from profilelease.core.records import Ruling
 from profilelease.core.writes.offers import Offer
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.maintenance import restoring
@@ -22,7 +23,7 @@ from profilelease.fleet.reporting import console_views
 from profilelease.fleet.rules import learning, offers
 
 MAX_VISITS = 8
-MAX_VISIT_S = 4 * 3600
+MAX_VISIT_S = MAX_LIVE_BROWSER_S
 ANSWER_WAIT_S = 30  # how long a browser that is closing waits for the site
 END_WAIT_S = 90
 
@@ -59,12 +60,6 @@ class Visit:
         return bool(found and not found["settled"])
 
 
-def _check_login(lease: Lease) -> Finding | None:
-    """Under the visit's own lease, so that its limits hold and nothing can come between."""
-    found = ask(lease._control, "checkLogin", {}, MAX_CHECK_S)
-    return Finding(found["status"], found["reason"]) if found else None
-
-
 class Visits:
     """A guard reads its settings from the environment, as the server's own fleet did."""
 
@@ -80,7 +75,7 @@ class Visits:
 
     @contextlib.asynccontextmanager
     async def begin(
-        self, name: str, person: str, *, purpose: Purpose = Purpose.VISIT, outsider: bool = False
+        self, name: str, person: str, *, kind: LeaseKind = LeaseKind.LIVE_BROWSER, outsider: bool = False
     ) -> AsyncIterator[Visit]:
         """An `outsider` is trusted with the account, and not with the server's network."""
         await self._make_way(name, person, "You opened this profile in another page.")
@@ -91,26 +86,20 @@ class Visits:
         visit = self._open[name] = Visit(person)
         in_thread = asyncio.get_running_loop().run_in_executor
         try:
-            acquisition = Acquisition(
-                program=f"{person} in the console",
-                profile=name,
-                purpose=purpose.value,
-                max_runtime=MAX_VISIT_S + 60 + ANSWER_WAIT_S + MAX_CHECK_S,
-                public_only=outsider and not self._allow_private,
-                outsider=outsider,
-            )
-            lease = await in_thread(self._threads, acquisition.begin)
+            public_only = outsider and not self._allow_private
+            held = Hold(kind, name, f"{person} in the console", public_only=public_only, outsider=outsider)
+            block = contextlib.ExitStack()  # entering and leaving take long, so each needs a thread
+            lease = (await in_thread(self._threads, block.enter_context, held)).lease
             visit.cdp_url, visit.token, visit.control = lease.cdp_url, lease.token, lease._control
             try:
                 yield visit
-                if visit.checks_login:
+                if visit.checks_login:  # under this lease, so that its limits hold and nothing comes between
                     visit.over.set()
-                    visit.login = await in_thread(self._threads, _check_login, lease)
+                    visit.login = await in_thread(self._threads, check_under, held)
             finally:
                 visit.over.set()
-                result = await in_thread(self._threads, acquisition.end)
-            if not result.get("done"):
-                raise LeaseLost(f"The browser's lease did not end cleanly. {acquisition.explain(result)}")
+                await in_thread(self._threads, block.close)
+            held.check_ending()
         finally:
             del self._open[name]
             visit.released.set()
@@ -141,7 +130,7 @@ class Visits:
             advice = hints.command("set", name, "--check-url URL --logged-in CSS")
             raise InvalidInput(f"Profile '{name}' has no check. Next: {advice}")
         await self._make_way(name, person, "The browser was closed for the check.")
-        async with self.begin(name, person, purpose=Purpose.LOGIN) as visit:
+        async with self.begin(name, person, kind=LeaseKind.CHECK) as visit:
             visit.checks_login = True
         if visit.login is None:
             raise LeaseLost(f"The check of '{name}' was cut short. Try again.")
@@ -151,7 +140,7 @@ class Visits:
         self, fleet: Fleet, name: str, urls: Sequence[str], seconds: float, person: str
     ) -> Learned:
         learning.check(urls, seconds)
-        async with self.begin(name, person, purpose=Purpose.LEARNING) as visit:
+        async with self.begin(name, person, kind=LeaseKind.LEARN) as visit:
             notices = await asyncio.get_running_loop().run_in_executor(
                 self._watchers, learning.watch_pages, visit.cdp_url, urls, seconds, visit.over.is_set
             )

@@ -5,7 +5,8 @@ import re
 from playwright.sync_api import expect
 
 from profilelease.core import leases, login_marks, verdicts
-from profilelease.core.records import LoginStatus, Purpose, Ruling
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import LoginStatus, Ruling
 from profilelease.core.states import Verdict
 from profilelease.fleet.lease import maintenance
 from profilelease.fleet.snapshots import taking
@@ -15,7 +16,7 @@ from tests.support.console_pages import PHONE, misfits, press, sign_in
 
 
 def log_out(fleet, name):
-    token = histories.grant(fleet, name, purpose=Purpose.LOGIN)
+    token = histories.grant(fleet, name, kind=LeaseKind.CHECK)
     histories.apply(fleet, name, token, login_marks.login, LoginStatus.LOGGED_OUT, "It has ended.")
     histories.apply(fleet, name, token, leases.release)
 
@@ -76,7 +77,7 @@ def test_each_count_is_true_and_leads_to_what_it_counts(page, console, fleet):
     cli("disable", "disabled")
     log_out(fleet, "out")
     histories.in_review(fleet, "looked-at")
-    histories.grant(fleet, "looked-at", purpose=Purpose.VISIT)
+    histories.grant(fleet, "looked-at", kind=LeaseKind.WINDOW)
     sign_in(page, console)
     for state, names in {
         "available": ["free"],

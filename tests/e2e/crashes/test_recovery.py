@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from profilelease.browsers.layout import lock_path
 from profilelease.core import leases
-from profilelease.core.leases import LeaseRequest
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.processes import Liveness
 from profilelease.fleet.context import Fleet
 from profilelease.host import process

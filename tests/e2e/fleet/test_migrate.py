@@ -4,6 +4,7 @@ import pytest
 
 import profilelease
 from profilelease.core import leases, registry
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import AlreadyDone, ProfileLeaseError, StoreUnavailable
 from profilelease.fleet.context import Fleet
 from profilelease.store import tallies, transfer
@@ -89,7 +90,7 @@ def test_everything_moves_and_the_old_store_refuses_work(arguments, switch, on, 
 def test_a_grant_computed_before_the_move_cannot_land_after_it(arguments):
     stores.add("p")
     with Fleet() as fleet:
-        change = leases.grant(fleet.store.read("p"), leases.LeaseRequest(id="c", owner=fleet.owner()), None)
+        change = leases.grant(fleet.store.read("p"), LeaseRequest(id="c", owner=fleet.owner()), None)
         cli(*arguments)
         with pytest.raises(ProfileLeaseError, match="has moved"):
             fleet.store.commit([change])

@@ -8,8 +8,8 @@ import pytest
 
 import profilelease
 from profilelease.core import incidents
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import Busy, InvalidInput, LeaseLost, NeedsReview
-from profilelease.core.leases import LeaseRequest
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import Owner
 from profilelease.core.terms import Terms

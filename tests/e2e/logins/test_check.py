@@ -195,7 +195,7 @@ def test_a_stop_ends_the_command_and_its_lease_with_no_incident(tmp_path):
 def test_a_command_that_hangs_is_ended_and_counts_as_an_attempt():
     stores.add("ann")
     say_logged_out("ann")
-    impatient = "from profilelease.cli import login_command as c; c.MAX_COMMAND_S = 2; c.main()"
+    impatient = "from profilelease.cli import login_command as c; c.MAX_LOGIN_COMMAND_S = 2; c.main()"
     polite = ["sh", "-c", "trap 'exit 0' TERM; sleep 150 & wait"]
     told = subprocess.check_output([sys.executable, "-c", impatient, "ann", *polite], timeout=100)
 

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("quick_browser")
 
 def check(url, selector="#account"):
     stores.configure("shop-1", check_url=url, logged_in=selector)
-    acquisition = Acquisition(profile="shop-1", purpose="login")
+    acquisition = Acquisition(profile="shop-1", kind="check")
     found = ask(acquisition.begin()._control, "checkLogin", {}, 100)
     assert acquisition.end()["done"]
     return found["status"], found["reason"]

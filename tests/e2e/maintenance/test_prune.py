@@ -4,6 +4,7 @@ import pytest
 
 import profilelease
 from profilelease.core import leases, progress, retention
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.incidents import Ending
 from profilelease.core.records import Ruling
 from profilelease.core.states import Cause, Verdict
@@ -43,7 +44,7 @@ def fleet(database, clock, tmp_path):  # noqa: F811
 
 def begin(fleet, task=None):
     """A lease as a guard takes it, which changes a file and leaves a screenshot."""
-    wanted = leases.LeaseRequest(id=new_id(), owner=fleet.owner(), task=task)
+    wanted = LeaseRequest(id=new_id(), owner=fleet.owner(), task=task)
     holder = acquiring.Search(fleet, wanted, "p", None, lambda profile: prepare.lock_and_update).run(0)
     (holder.directory / "Local State").write_text(f'{{"token": {holder.token}}}')
     holder.commit(leases.save_screenshot, holder.token, b"sealed")

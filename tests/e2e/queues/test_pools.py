@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from profilelease import AlreadyDone, BrowserUnavailable, Busy, NeedsReview, UnknownProfile, acquire
-from profilelease.core.leases import LeaseRequest
+from profilelease.core.admission import LeaseRequest
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.lease import acquiring, pools, prepare
 from profilelease.host import process

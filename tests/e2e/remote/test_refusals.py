@@ -96,7 +96,7 @@ def test_nothing_is_told_of_a_profile_or_a_task_outside_the_scope(server, new_pr
 
 def test_a_lease_gives_nothing_of_the_server(server, name, token, new_profile):
     api = server.api(token)
-    for option in ("purpose", "outsider", "public_only", "scope", "max_browsers", "pid", "op"):
+    for option in ("kind", "outsider", "public_only", "scope", "max_browsers", "pid", "op"):
         assert "has no option" in api.post(LEASES, json={"profile": name, option: None}).text
     assert "has no window" in refusal(profilelease.InvalidInput, name, headless=False)
     granted = api.post(LEASES, json={"profile": name})

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from profilelease.core import leases, phases
-from profilelease.core.leases import LeaseRequest
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.terms import Terms
 from profilelease.fleet import watch_loop
 from profilelease.fleet.context import Fleet, new_id

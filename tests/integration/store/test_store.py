@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from profilelease.core import incidents, leases, progress, registry
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change
 from profilelease.core.errors import Busy, LeaseLost, ProfileLeaseError, UnknownProfile
 from profilelease.core.records import Evidence, Options, Recoverer, StoredCheckpoint
@@ -48,7 +49,7 @@ def add(fleet, *names, **options):
 
 
 def grant(fleet, name, task=None):
-    wanted = leases.LeaseRequest(id=new_id(), owner=fleet.owner(), task=task)
+    wanted = LeaseRequest(id=new_id(), owner=fleet.owner(), task=task)
     return fleet.store.update(name, lambda s: leases.grant(s, wanted, task and fleet.store.task(task)))
 
 
@@ -156,7 +157,7 @@ def test_a_change_from_an_old_reading_writes_nothing(fleet):
 
 def test_a_task_cannot_be_claimed_for_two_profiles(fleet):
     add(fleet, "p", "q")
-    wanted = leases.LeaseRequest(id="c", owner=fleet.owner(), task="t")
+    wanted = LeaseRequest(id="c", owner=fleet.owner(), task="t")
     first, second = (leases.grant(fleet.store.read(name), wanted, None) for name in "pq")
     assert (fleet.store.commit([first]), fleet.store.commit([second])) == (True, False)
     assert fleet.store.read("q").profile.lease is None

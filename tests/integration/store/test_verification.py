@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from profilelease import AlreadyDone, Busy, NeedsReview, ProfileLeaseError
 from profilelease.core import incidents, leases, progress, verdicts
 from profilelease.core.incidents import Ending
-from profilelease.core.records import Evidence, Purpose, Recoverer, Stop, StoredCheckpoint
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import Evidence, Recoverer, Stop, StoredCheckpoint
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
 from profilelease.core.writes.ledger import Risk, Step
@@ -134,7 +135,7 @@ def test_a_visit_that_crashes_in_one_review_does_not_use_up_the_checks_of_the_ne
     play.grant()
     play.write(progress.request, CART)
     play.crash()
-    play.grant(None, purpose=Purpose.VISIT)
+    play.grant(None, kind=LeaseKind.WINDOW)
     play.crash()
     play.resolve(Verdict.RETRY)
     play.crash_while_paying()

@@ -11,7 +11,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from profilelease.core import leases
-from profilelease.core.records import Purpose
+from profilelease.core.kinds import LeaseKind
 from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
@@ -75,7 +75,7 @@ def served(tmp_path_factory):
         fleet = Fleet()
         stores.add("shop", proxy=f"http://ann:{PROXY_PASSWORD}@127.0.0.1:9")
         incident = histories.in_review(fleet, "shop", "order-1")
-        token = histories.grant(fleet, "shop", purpose=Purpose.VISIT)
+        token = histories.grant(fleet, "shop", kind=LeaseKind.WINDOW)
         histories.apply(fleet, "shop", token, leases.save_jar, fleet.key.seal(COOKIE.encode()))
         histories.apply(fleet, "shop", token, leases.save_screenshot, incident.token, fleet.key.seal(b"JPEG"))
         histories.apply(fleet, "shop", token, leases.release)

@@ -12,7 +12,8 @@ from websockets.sync.client import connect
 
 from benchmarks.filling import fill
 from profilelease.core import progress, verdicts
-from profilelease.core.records import Purpose, Ruling, StoredCheckpoint
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import Ruling, StoredCheckpoint
 from profilelease.core.states import Verdict
 from profilelease.core.writes.classes import Circumstances, classify
 from profilelease.core.writes.ledger import MAX_WRITES, Risk, Step, Write
@@ -211,7 +212,7 @@ def test_a_timeline_spans_the_tasks_attempts_and_keeps_its_doubts_when_pruned(fl
 
 def test_the_timeline_of_a_crash_during_a_review_ends_with_the_verdict(fleet):
     in_review(fleet, "twice")
-    second = histories.crash(fleet, "twice", histories.grant(fleet, "twice", purpose=Purpose.VISIT))
+    second = histories.crash(fleet, "twice", histories.grant(fleet, "twice", kind=LeaseKind.WINDOW))
     fleet.store.update("twice", lambda s: verdicts.resolve(s, Ruling(verdict=Verdict.DONE, by="x"), None))
     histories.resumable(fleet, "twice", "unrelated")
     assert console_views.story(fleet, second).entries[-1].kind == "verdict"

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from benchmarks.filling import fill
 from profilelease.core import leases, progress, verdicts
 from profilelease.core.errors import LeaseLost
-from profilelease.core.records import Purpose, Ruling
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import Ruling
 from profilelease.core.states import State, Verdict
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
@@ -46,7 +47,7 @@ def test_counts_follow_every_move_and_outlive_the_trail(fleet):
     registration.remove(fleet, "p000004")
     assert counts(fleet) == {"held": 1, "resume_pending": 1, "manual_review": 2, "available": 2}
 
-    visit = histories.grant(fleet, "p000003", purpose=Purpose.VISIT)
+    visit = histories.grant(fleet, "p000003", kind=LeaseKind.WINDOW)
     assert counts(fleet)["held"] == 2
     histories.crash(fleet, "p000003", visit)  # a second incident, but the same review
     assert console_queries.reviews(fleet.store, after="", limit=9) == [first, second]
@@ -96,7 +97,7 @@ def test_an_older_store_is_counted_when_it_is_upgraded(database):  # noqa: F811
     with stores.in_the_first_format(), Fleet() as fleet:
         fill(fleet, 3, 3)
         waiting = [histories.in_review(fleet, name) for name in ("p000000", "p000001")]
-        histories.grant(fleet, "p000001", purpose=Purpose.VISIT)
+        histories.grant(fleet, "p000001", kind=LeaseKind.WINDOW)
         for name in ("p000000", "p000002"):  # today's code would count them in a table that is not there yet
             old = fleet.store.read(name).profile
             new = replace(old, enabled=False, version=old.version + 1)

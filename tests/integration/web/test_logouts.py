@@ -8,8 +8,9 @@ from examples.shop import Response
 from profilelease.core import leases, login_marks, logins, registry, timeline
 from profilelease.core.change import Change
 from profilelease.core.health import Condition
+from profilelease.core.kinds import LeaseKind
 from profilelease.core.login_check import Finding
-from profilelease.core.records import LoginStatus, Purpose, Snapshot
+from profilelease.core.records import LoginStatus, Snapshot
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import webhooks
 from tests.support import histories, stores
@@ -85,7 +86,7 @@ def test_the_commands_say_what_waits_and_what_to_do():
     with Fleet() as fleet:
         histories.resumable(fleet, "out", "order-1")
         found(fleet, "out")
-        token = histories.grant(fleet, "resting", purpose=Purpose.VISIT)
+        token = histories.grant(fleet, "resting", kind=LeaseKind.WINDOW)
         histories.apply(fleet, "resting", token, login_marks.rest, 600, "It answered 429.")
         histories.apply(fleet, "resting", token, leases.release)
     review = cli("review").stdout

@@ -3,11 +3,12 @@
 import pytest
 
 from profilelease import Busy, NeedsLogin
-from profilelease.core import incidents, leases, login_marks, logins, progress, registry, verdicts
+from profilelease.core import admission, incidents, leases, login_marks, logins, progress, registry, verdicts
 from profilelease.core.change import Change
 from profilelease.core.incidents import Ending
+from profilelease.core.kinds import LeaseKind
 from profilelease.core.login_check import Finding, Sight, judge, shows
-from profilelease.core.records import Evidence, LoginStatus, Purpose, Recoverer, Snapshot, StoredCheckpoint
+from profilelease.core.records import Evidence, LoginStatus, Recoverer, Snapshot, StoredCheckpoint
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
 from profilelease.fleet.context import new_id
@@ -37,7 +38,7 @@ class Logins(Play):
         return len(self.store.database.query("SELECT 1 FROM outbox WHERE incident LIKE 'login:%'"))
 
     def check(self, status, **wanted):
-        self.grant(None, purpose=Purpose.LOGIN, **wanted)
+        self.grant(None, kind=LeaseKind.CHECK, **wanted)
         self.write(login_marks.check_ended, Finding(status, "It was seen."), True)
         self.release()
 
@@ -47,11 +48,11 @@ class Logins(Play):
         self.write(leases.release)
 
     def visit(self, **wanted):
-        self.grant(None, purpose=Purpose.VISIT, **wanted)
+        self.grant(None, kind=LeaseKind.WINDOW, **wanted)
         self.write(progress.first_request, "https://shop.example/")
 
     def log_in(self, succeeded=True):
-        self.grant(None, purpose=Purpose.LOGIN, logs_in=True)
+        self.grant(None, kind=LeaseKind.LOGIN_COMMAND)
         self.write(login_marks.login_command_ended, succeeded)
         self.write(leases.release)
 
@@ -121,7 +122,7 @@ def test_checks_give_a_task_no_more_time_even_if_one_crashes(play):
     due_at = play.profile.resume_by
     play.now += 100
     play.check(OK)
-    play.grant(None, purpose=Purpose.LOGIN)
+    play.grant(None, kind=LeaseKind.CHECK)
     play.crash()
     assert (play.state, play.profile.task, play.profile.resume_by) == ("resume_pending", "t", due_at)
 
@@ -131,7 +132,7 @@ def test_a_review_outlasts_a_repair_and_a_check_holds_up_no_verdict(play):
     play.check(OUT)
     play.log_in()
     assert (play.state, play.profile.incident) == ("manual_review", incident.id)
-    play.grant(None, purpose=Purpose.LOGIN)
+    play.grant(None, kind=LeaseKind.CHECK)
     play.resolve(Verdict.RESUME)
     play.write(leases.release)
     assert play.state == "resume_pending"
@@ -160,7 +161,7 @@ def test_a_wrong_password_is_tried_three_times_with_pauses_and_then_a_person_is_
             play.log_in()
         play.now += 1
     assert play.notices == 1
-    play.grant(None, purpose=Purpose.LOGIN, logs_in=True)
+    play.grant(None, kind=LeaseKind.LOGIN_COMMAND)
     play.crash()
     play.check(OUT)
     play.now += 1e6
@@ -202,7 +203,7 @@ def test_only_a_task_that_has_left_nothing_moves(mark, moves, play):
     play.grant()
     play.write(*mark)
     play.fail("https://shop.example/login")
-    play.update(leases.let_move, play.store.task("t"))
+    play.update(admission.let_move, play.store.task("t"))
     assert (play.store.task("t") is None) is moves
 
 

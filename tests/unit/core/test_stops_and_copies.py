@@ -7,6 +7,7 @@ from profilelease.core import copies, incidents, stops
 from profilelease.core.change import Situation
 from profilelease.core.copies import Here, Marker, Reach
 from profilelease.core.health import Condition
+from profilelease.core.kinds import Purpose
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import (
     Copy,
@@ -17,7 +18,6 @@ from profilelease.core.records import (
     Options,
     Owner,
     Profile,
-    Purpose,
     Recoverer,
     Snapshot,
     Stop,

@@ -12,9 +12,10 @@ from profilelease import (
     StepAlreadyDone,
 )
 from profilelease.core import incidents, leases, progress, verdicts
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.incidents import Ending
-from profilelease.core.leases import LeaseRequest
-from profilelease.core.records import Evidence, Purpose, Recoverer, Ruling, StoredCheckpoint
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import Evidence, Recoverer, Ruling, StoredCheckpoint
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.writes.ledger import Risk, Step, Write
 from profilelease.fleet.context import Fleet, new_id
@@ -188,11 +189,11 @@ def test_a_task_stays_with_its_profile(play):
 
 def test_a_review_stays_open_however_a_visit_ends(play):
     incident = play.crash_while_paying()
-    play.grant(None, purpose=Purpose.VISIT)
+    play.grant(None, kind=LeaseKind.WINDOW)
     with pytest.raises(NeedsReview):
         play.grant()
     play.write(leases.release)
-    play.grant(None, purpose=Purpose.VISIT)
+    play.grant(None, kind=LeaseKind.WINDOW)
     play.crash()
     assert play.state == "manual_review"
     assert play.store.read("a").incident == incident

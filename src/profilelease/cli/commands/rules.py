@@ -180,21 +180,16 @@ def learn(name: str, urls: tuple[str, ...], seconds: float, yes: bool, as_json: 
 
 def _watch_pages(name: str, urls: tuple[str, ...], seconds: float) -> int:
     """Returns the token of the lease under which they were open."""
-    from profilelease.client.acquisition import Acquisition
-    from profilelease.core.errors import LeaseLost
+    from profilelease.client.hold import Hold
+    from profilelease.core.kinds import LeaseKind
     from profilelease.fleet.rules import learning
 
     learning.check(urls, seconds)
-    acquisition = Acquisition(program="rules learn", profile=name, purpose="learning")
-    lease = acquisition.begin()
-    try:
+    with Hold(LeaseKind.LEARN, name, "rules learn") as held:
         tell(f"Watching what the pages send for {seconds:g} s.")
-        for notice in learning.watch_pages(lease.cdp_url, urls, seconds):
+        for notice in learning.watch_pages(held.lease.cdp_url, urls, seconds):
             tell(notice)
-    finally:
-        result = acquisition.end()
-    if not result.get("done"):
-        raise LeaseLost(f"The browser's lease did not end cleanly. {acquisition.explain(result)}")
-    if result.get("summary"):
-        tell(acquisition.explain(result))
-    return lease.token
+    held.check_ending()
+    if held.notice:
+        tell(held.notice)
+    return held.lease.token

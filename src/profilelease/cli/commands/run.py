@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from profilelease.cli.group import EXIT_LEASE_LOST, PROFILE, cli, tell
-from profilelease.cli.leased_program import start_program
 from profilelease.cli.program import WithProgram
 from profilelease.client.acquisition import DEFAULTS, start
 from profilelease.client.base_acquisition import BaseAcquisition
+from profilelease.client.program import environment
 from profilelease.core.errors import AlreadyDone
 from profilelease.core.messages import Message, raise_if_failed
 
@@ -61,7 +61,9 @@ def run(command: list[str], **options: Any) -> None:
     except AlreadyDone as error:
         return tell(str(error))
     try:
-        program = start_program(acquisition, command)
+        from profilelease.host import children  # by now the guard is under way
+
+        program = children.start(command, environment(acquisition.lease), acquisition.adopt)
     except BaseException as error:
         acquisition.end("task_failed", type(error).__name__)
         raise

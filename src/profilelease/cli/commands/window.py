@@ -6,12 +6,11 @@ import time
 import click
 
 from profilelease.cli.group import PROFILE, cli, open_fleet, tell
-from profilelease.client.acquisition import Acquisition
-from profilelease.client.lease import ask
+from profilelease.client.hold import Hold
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
+from profilelease.core.kinds import LeaseKind
 from profilelease.host import machine, signals
 
-MAX_VISIT_S = 12 * 3600
 ANSWER_WAIT_S = 30
 ASK_AGAIN_S = 0.25
 
@@ -29,22 +28,18 @@ def open_window(name: str, url: str | None) -> None:
         )
     # Closing the terminal or logging out ends a visit as properly as Ctrl-C does.
     signals.interrupt_on_request_to_end()
-    acquisition = Acquisition(
-        program="open", profile=name, purpose="visit", headless=False, max_runtime=MAX_VISIT_S
-    )
-    lease = acquisition.begin()
-    try:
-        tell(f"{name} is open. Close its window, or press Ctrl-C, when you are done.")
-        ask(lease._control, "window", {"url": url}, None)
-    except KeyboardInterrupt:
-        with contextlib.suppress(KeyboardInterrupt):
-            _wait_for_site(lease._control)
-    finally:
-        signals.disregard_requests_to_end()
-        result = acquisition.end()
-    if result.get("summary") or not result.get("done"):
-        tell(acquisition.explain(result))
-    if not result.get("done"):
+    with Hold(LeaseKind.WINDOW, name, "open") as held:
+        try:
+            tell(f"{name} is open. Close its window, or press Ctrl-C, when you are done.")
+            held.ask("window", {"url": url}, None)
+        except KeyboardInterrupt:
+            with contextlib.suppress(KeyboardInterrupt):
+                _wait_for_site(held)
+        finally:
+            signals.disregard_requests_to_end()
+    if held.notice:
+        tell(held.notice)
+    if not held.ended_cleanly:
         raise SystemExit(1)
     try:
         _check_login(name)
@@ -52,11 +47,11 @@ def open_window(name: str, url: str | None) -> None:
         tell(f"Its login could not be checked. {error}")
 
 
-def _wait_for_site(control: str) -> None:
+def _wait_for_site(held: Hold) -> None:
     """An answer that is on its way may bring the login's next cookie."""
 
     def awaits() -> bool:
-        return bool((ask(control, "awaitsSite", {}, ANSWER_WAIT_S) or {}).get("awaits"))
+        return bool((held.ask("awaitsSite", {}, ANSWER_WAIT_S) or {}).get("awaits"))
 
     def say(text: str) -> None:
         with contextlib.suppress(OSError):  # the terminal may have gone

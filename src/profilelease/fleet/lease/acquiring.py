@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 
 from profilelease.backups.crypto import WrongKey
-from profilelease.core import hints, leases
+from profilelease.core import admission, hints, leases
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import (
     AlreadyDone,
@@ -22,9 +23,8 @@ from profilelease.core.errors import (
     about_this_host,
 )
 from profilelease.core.incidents import Ending
-from profilelease.core.leases import LeaseRequest
 from profilelease.core.names import clip
-from profilelease.core.records import Profile, Purpose, Task
+from profilelease.core.records import Profile, Task
 from profilelease.core.states import Cause
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.holding.holder import Holder
@@ -91,8 +91,8 @@ class Search:
             self._check_scope(known)
         if self._name:
             return self._by_name(self._name, known)
-        if known and leases.may_move(self._store.read(known.profile, or_blank=True), known):
-            self._store.update(known.profile, lambda s: leases.let_move(s, self._known_task()))
+        if known and admission.may_move(self._store.read(known.profile, or_blank=True), known):
+            self._store.update(known.profile, lambda s: admission.let_move(s, self._known_task()))
             known = self._known_task()
         if known is None:
             return self._from_pool()
@@ -110,12 +110,12 @@ class Search:
     def _check_scope(self, known: Task | None) -> None:
         """First of all: a recovery, or a task's move, would act on the profile and tell of it."""
         if self._tag:
-            leases.check_scope_of_pool(self._tag, self._request)
+            admission.check_scope_of_pool(self._tag, self._request)
         if name := self._name or (known and known.profile):
             s = self._store.read(name, or_blank=True)
-            leases.check_scope(s, self._request, asked_by_name=name == self._name)
+            admission.check_scope(s, self._request, asked_by_name=name == self._name)
             if known and known.profile == name:
-                leases.check_task_is_own(known, self._request.terms)
+                admission.check_task_is_own(known, self._request.terms)
 
     def _known_task(self) -> Task | None:
         return self._store.task(self._request.task) if self._request.task else None
@@ -126,7 +126,7 @@ class Search:
         if s.profile.due_at is not None:
             # A finished task, or one of another profile, needs no recovery to get its answer.
             with contextlib.suppress(Busy, NeedsReview):
-                leases.check_request(s, self._request, known)
+                admission.check_request(s, self._request, known)
             with about_this_host():
                 report = lapsed_leases.recover(self._fleet, name)
             self._imminent = report.imminent
@@ -134,7 +134,7 @@ class Search:
                 state = f"Profile '{name}' is quarantined."
                 raise Busy(f"{state} {report.waiting}", profile=name, for_token=f"{state} {hints.see(name)}")
         elif s.profile.removed:
-            leases.check_request(s, self._request, known)
+            admission.check_request(s, self._request, known)
         return self._take(self._our_turn(name))
 
     def _from_pool(self) -> Holder:
@@ -169,14 +169,15 @@ class Search:
 
     def _our_turn(self, name: str) -> Situation:
         s = self._store.read(name)
-        leases.check_request(s, self._request, self._known_task())
+        admission.check_request(s, self._request, self._known_task())
         if moved := self._store.fact("moved_to"):
             raise ProfileLeaseError(
                 f"This store has moved to {moved}. Set PROFILELEASE_DATABASE to it.",
                 for_token=StoreUnavailable.for_token,
             )
         if self._place.must_yield(s):
-            self._imminent = self._request.purpose is not Purpose.LOGIN  # in a pool, the next may be ours
+            # In a pool, the next may be ours.
+            self._imminent = not self._request.kind.policy.lets_tasks_go_first
             raise Busy(
                 f"Others have waited longer for '{name}'. Wait in line with wait=SECONDS.", profile=name
             )

@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterator
 
 from profilelease.backups.install import finish_restore
 from profilelease.core import leases
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import Busy, LeaseLost, StoreUnavailable
-from profilelease.core.records import Profile, Purpose
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import Profile
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.holding.holder import LOCK_WAIT_S, Holder
 from profilelease.fleet.lease import acquiring, prepare
@@ -65,7 +67,7 @@ def lock_directory(holder: Holder) -> None:
 
 
 def _acquire(fleet: Fleet, name: str, preflight: acquiring.Preflight, wait_s: float) -> Holder:
-    request = leases.LeaseRequest(id=new_id(), owner=fleet.owner(), purpose=Purpose.MAINTENANCE)
+    request = LeaseRequest(id=new_id(), owner=fleet.owner(), kind=LeaseKind.MAINTENANCE)
 
     def bounded(profile: Profile) -> acquiring.Preparation:
         preparation = preflight(profile)

@@ -8,12 +8,12 @@ from profilelease.browsers.builds import Build, find_browser, identify_build
 from profilelease.browsers.inspection import inspect
 from profilelease.browsers.layout import OWN_FOLDER, family_of
 from profilelease.core import copies, leases, roaming
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.cookies import Jar
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
 from profilelease.core.health import Condition
-from profilelease.core.leases import LeaseRequest
-from profilelease.core.records import DirectoryLock, Profile, Purpose
+from profilelease.core.records import DirectoryLock, Profile
 from profilelease.fleet import lock_ids
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.copies import directory_marker, failover, local_copies
@@ -60,7 +60,7 @@ def choose_browser(fleet: Fleet, profile: Profile) -> Build | None:
 
 def check_approvable(build: Build | None, profile: Profile, request: LeaseRequest) -> None:
     """Only Chromium can hold a write. With Firefox, every payment would leave with nobody asked."""
-    needed = request.purpose is Purpose.TASK and (request.terms.approve or profile.options.approve)
+    needed = request.kind.policy.has_task and (request.terms.approve or profile.options.approve)
     if needed and not (build and build.family == "chromium"):
         text = (
             f"Profile '{profile.name}' uses Firefox, whose writes cannot be held for approval. Use a Chromium "

@@ -3,11 +3,10 @@
 import contextlib
 import math
 
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Situation
 from profilelease.core.errors import StoreUnavailable
-from profilelease.core.leases import LeaseRequest
 from profilelease.core.processes import Liveness
-from profilelease.core.records import Purpose
 from profilelease.core.states import State
 from profilelease.host import process
 from profilelease.host.clock import uptime_s
@@ -38,7 +37,7 @@ class Place:
 
     def stand(self, wants: str) -> None:
         """Join the line or stay in it, and count those ahead. A check of the login keeps no place."""
-        if self._request.purpose is Purpose.LOGIN:
+        if self._request.kind.policy.lets_tasks_go_first:
             return
         if wants != self._standing_for or uptime_s() - self._stood_s > waiters.PLACE_KEPT_S / 3:
             now = self._store.now()
@@ -59,14 +58,14 @@ class Place:
     def must_yield(self, s: Situation) -> bool:
         """Has anyone waited longer for this profile, by its name or by one of its tags?"""
         profile = s.profile
-        is_check = self._request.purpose is Purpose.LOGIN  # it lets every waiting task go first
+        goes_last = self._request.kind.policy.lets_tasks_go_first
         if profile.login.logged_out:
             return False  # none of them can have it
         unused = s.now - max(profile.rested_at, profile.ready_at) > TURN_S
-        if not is_check and (profile.state is not State.AVAILABLE or unused):
+        if not goes_last and (profile.state is not State.AVAILABLE or unused):
             return False
         wants = [waiters.for_profile(profile.name), *map(waiters.for_tag, profile.options.tags)]
-        earlier = waiters.ahead(self._store, wants, s.now if is_check else self._arrival(s.now), s.now)
+        earlier = waiters.ahead(self._store, wants, s.now if goes_last else self._arrival(s.now), s.now)
         return any(process.liveness(each) not in (Liveness.DEAD, Liveness.STOPPED) for each in earlier)
 
     def _arrival(self, now: float) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from profilelease.core import leases, next_task
+from profilelease.core import admission, next_task
 from profilelease.core.change import Change, Situation
 from profilelease.core.records import Options
 from profilelease.core.writes.rules import Rule
@@ -31,8 +31,8 @@ class Switch:
         known = store.task(task_id)
         if known and known.profile != name and self._tag:
             home = store.read(known.profile, or_blank=True)
-            if self._tag in home.profile.options.tags and leases.may_move(home, known):
-                store.update(known.profile, lambda s: leases.let_move(s, store.task(task_id)))
+            if self._tag in home.profile.options.tags and admission.may_move(home, known):
+                store.update(known.profile, lambda s: admission.let_move(s, store.task(task_id)))
                 known = store.task(task_id)
         elsewhere = store.read(known.profile, or_blank=True) if known and known.profile != name else None
         return next_task.Wanted(task_id, known, elsewhere, self._tag)

@@ -8,13 +8,13 @@ from msgspec import Struct
 from profilelease.core import leases, logins
 from profilelease.core.change import Situation
 from profilelease.core.health import Condition, Finding
+from profilelease.core.kinds import Purpose
 from profilelease.core.records import (
     Event,
     Incident,
     Lease,
     LoginStatus,
     Profile,
-    Purpose,
     Status,
     Stop,
     Task,

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from profilelease.core import decision, timeline
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
-from profilelease.core.records import Event, Incident, Purpose
+from profilelease.core.kinds import Purpose
+from profilelease.core.records import Event, Incident
 from profilelease.core.states import Outcome, Verdict
 from profilelease.core.writes import offers
 from profilelease.core.writes.ledger import MAX_WRITES, Excuse, Write

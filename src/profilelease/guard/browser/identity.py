@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from profilelease.browsers import chromium, client_hints
 from profilelease.browsers.builds import Build
 from profilelease.core import identity
-from profilelease.core.records import BrowserKind, Identity, Profile, Purpose
+from profilelease.core.records import BrowserKind, Identity, Profile
 from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, decode
 from profilelease.guard.store_writer import StoreWriter
 from profilelease.guard.tasks import spawn
@@ -53,7 +53,7 @@ class BrowserIdentity:
         self._has_languages = mode != "shell" or "--accept-lang" in launchers  # of its own
 
         flags = _flags(self._given, self._kind)
-        if profile.lease and profile.lease.purpose is Purpose.VISIT:
+        if profile.lease and profile.lease.policy.by_person:
             # The pipe sets navigator.webdriver, but a person is driving.
             flags.append("--disable-blink-features=AutomationControlled")
         self.command = [*command[:-1], *flags, command[-1]]

@@ -14,9 +14,11 @@ from profilelease import Busy, ProfileLeaseError
 from profilelease.client import lease as client
 from profilelease.client.base_acquisition import BaseAcquisition
 from profilelease.core import leases, messages, verdicts
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change
 from profilelease.core.incidents import Ending
-from profilelease.core.records import Options, Owner, Purpose
+from profilelease.core.kinds import LeaseKind
+from profilelease.core.records import Options, Owner
 from profilelease.core.states import Cause
 from profilelease.core.terms import Terms
 from profilelease.fleet.context import new_id
@@ -129,7 +131,7 @@ class _InProcess(Trial):
         """None stays open here."""
 
     def check_login(self):
-        self.work(partial(worker.browse, purpose=Purpose.LOGIN))
+        self.work(partial(worker.browse, kind=LeaseKind.CHECK))
 
     def rule(self, ruling):
         self.update(lambda situation: verdicts.resolve(situation, ruling, None))
@@ -138,10 +140,10 @@ class _InProcess(Trial):
         return self.fleet.store.update(PROFILE, rule)
 
     @contextlib.contextmanager
-    def acquire(self, profile, *, wait, task=None, verify_after=None, purpose=Purpose.TASK):
+    def acquire(self, profile, *, wait, task=None, verify_after=None, kind=LeaseKind.TASK):
         owner = Owner(label="worker", host="host", worker=new_process_id(), guard=new_process_id())
         terms = Terms(ttl_s=3600, verify_after_s=verify_after)
-        request = leases.LeaseRequest(id=new_id(), owner=owner, task=task, terms=terms, purpose=purpose)
+        request = LeaseRequest(id=new_id(), owner=owner, task=task, terms=terms, kind=kind)
         for waited_s in itertools.count():
             try:
                 granted = self.update(lambda s: leases.grant(s, request, self.fleet.store.task(task)))

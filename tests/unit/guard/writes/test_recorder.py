@@ -11,8 +11,8 @@ from functools import partial, wraps
 import pytest
 
 from profilelease.core import leases
+from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import NeedsReview, ProfileLeaseError
-from profilelease.core.leases import LeaseRequest
 from profilelease.core.records import StoredCheckpoint
 from profilelease.core.terms import Terms
 from profilelease.core.writes.ledger import Step

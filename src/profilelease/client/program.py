@@ -1,34 +1,19 @@
-"""Starting a user's program under a lease, with all that it needs to reach the browser."""
+"""What a user's program is told of the lease under which it runs."""
 
 import json
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import sys
 
-from profilelease.cli.group import tell
-from profilelease.client.base_acquisition import BaseAcquisition
 from profilelease.client.lease import GUARD_VARIABLE, Lease
-from profilelease.core.messages import Message
+from profilelease.protocol.wire import Message
 from profilelease.settings import ACCESS_TOKEN_VARIABLE, PREFIX
-
-if TYPE_CHECKING:
-    from profilelease.host.children import Program
 
 MAX_DOUBTED_WRITES = 20  # a variable's size is limited; getLease has them all
 _ADDRESSES = ("debugger_address", "executable_path", "user_data_dir", "proxy_url")
 WITHHELD = (f"{PREFIX}KEY", f"{PREFIX}DATABASE", f"{PREFIX}WEBHOOK", ACCESS_TOKEN_VARIABLE)
 
 
-def start_program(acquisition: BaseAcquisition, command: Sequence[str]) -> "Program":
-    """Only in a process with no other thread of its own: it takes over the signals."""
-    from profilelease.host.children import Program, is_running
-
-    program = Program(command, _environment(acquisition.lease))
-    acquisition.adopt(program.child.pid, is_running(program.child.pid))
-    return program
-
-
-def _environment(lease: Lease) -> dict[str, str]:
+def environment(lease: Lease) -> dict[str, str]:
     given = {
         "CDP_URL": lease.cdp_url,
         # A server's lease lacks some.
@@ -40,8 +25,10 @@ def _environment(lease: Lease) -> dict[str, str]:
         "DOUBT": _doubt(lease._granted["doubt"]) if lease.doubt else "",
     }
     if len(given["RESUME"]) > 100_000:  # Linux refuses to start a program with a variable of over 128 KiB
-        tell(
-            "The checkpoint's data is too large for PROFILELEASE_RESUME. Read it with current() or getLease."
+        print(
+            "profilelease: The checkpoint's data is too large for PROFILELEASE_RESUME. "
+            "Read it with current() or getLease.",
+            file=sys.stderr,
         )
         given["RESUME"] = json.dumps({"name": lease.resume and lease.resume.name})
     kept = {name: value for name, value in os.environ.items() if name not in WITHHELD}
