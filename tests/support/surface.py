@@ -50,7 +50,16 @@ def python():
                 default = "" if each.default is each.empty else f"={each.default!r}"
                 yield f"{path}({'*' if each.kind is each.KEYWORD_ONLY else place}: {name}{default})"
 
-    lease = profilelease.Lease(GRANTED | {"control": "", "patience_s": 0})
+    told = {
+        "profile": "",
+        "token": 1,
+        "attempt": 1,
+        "finished": [],
+        "doubt": None,
+        "control": "",
+        "patience_s": 0,
+    }
+    lease = profilelease.Lease(GRANTED | told)
     yield from (f"profilelease.Lease.{name}" for name in vars(lease) if not name.startswith("_"))
     for module in (profilelease, profilelease.aio):
         for name in module.__all__:

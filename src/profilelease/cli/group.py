@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 EXIT_LEASE_LOST = 74
 UNDER_A_LEASE = "under a lease"  # a key of the context's `meta`: the command has the exit codes of `run`
-_FOR_WORKERS = ("run", "step", "checkpoint", "denials", "logged-out", "rest", "next-task")
+_FOR_WORKERS = {"run"}
 _BAD_INPUT: dict[type[ProfileLeaseError], int] = {InvalidInput: 2, UnknownProfile: 2}
 _LEASE_CODES = _BAD_INPUT | {Busy: 75, NeedsReview: 77, LeaseLost: EXIT_LEASE_LOST}
 
@@ -53,6 +53,12 @@ def cli() -> None:
     """Safe leases on shared, logged-in browser profiles."""
     if click.get_current_context().invoked_subcommand not in _FOR_WORKERS:
         machine.check_supported()
+
+
+def for_workers(command: click.Command) -> click.Command:
+    """It has the exit codes of `run`, and works on any system, since its lease may be remote."""
+    _FOR_WORKERS.add(str(command.name))
+    return command
 
 
 def open_fleet() -> "Fleet":

@@ -1,11 +1,11 @@
-"""`Lease`: what a worker holds."""
+"""`Lease`, which a worker holds, and beside it the same for asyncio."""
 
 import contextlib
 import logging
 import os
 import threading
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from profilelease.client.guard_process import encode, receive
@@ -13,7 +13,9 @@ from profilelease.core import hints
 from profilelease.core.errors import InvalidInput, LeaseLost, ProfileLeaseError
 from profilelease.core.messages import Message
 from profilelease.host.sockets import connect_locally
-from profilelease.protocol.results import Checkpoint, Denial, Doubt, DoubtedWrite
+from profilelease.protocol import calls, wire
+from profilelease.protocol.calls import Call, R
+from profilelease.protocol.results import Checkpoint, Denial, Doubt
 
 GUARD_VARIABLE = "PROFILELEASE_GUARD"
 MAX_MARKS_AT_ONCE = 16
@@ -21,11 +23,6 @@ _ADDRESSES = ("cdp_url", "debugger_address", "executable_path", "user_data_dir",
 _MARK_MARGIN_S = 30.0  # for cookies, a screenshot and open writes, on top of waiting for the store
 
 _log = logging.getLogger("profilelease")
-
-
-def _doubt(told: Message) -> Doubt:
-    writes = tuple(DoubtedWrite(**write) for write in told["writes"])
-    return Doubt(told["incident"], told["reason"], told["step"], writes)
 
 
 class LeaseDetails:
@@ -38,10 +35,11 @@ class LeaseDetails:
     proxy_url: str
 
     def __init__(self, granted: Message) -> None:
-        self.profile: str = granted["profile"]
-        self.token: int = granted["token"]
-        self._take_on(granted)
-        self.doubt: Doubt | None = _doubt(granted["doubt"]) if granted.get("doubt") else None
+        told = wire.load(calls.Summary, granted, reply=True)
+        self.profile: str = told.profile
+        self.token: int = told.token
+        self._take_on(told)
+        self.doubt: Doubt | None = told.doubt
         self._launch_options: Callable[[], dict[str, Any]] | None = granted.get("launch_options")
         vars(self).update({name: granted[name] for name in _ADDRESSES if name in granted})
 
@@ -55,10 +53,10 @@ class LeaseDetails:
                 )
             return super().__getattribute__(name)
 
-    def _take_on(self, told: Message) -> None:
-        self.task: str | None = told["task"]
-        self.attempt: int = told["attempt"]
-        self.resume: Checkpoint | None = Checkpoint(**told["resume"]) if told["resume"] else None
+    def _take_on(self, told: calls.Summary) -> None:
+        self.task: str | None = told.task
+        self.attempt: int = told.attempt
+        self.resume: Checkpoint | None = told.resume
 
     @property
     def playwright_options(self) -> dict[str, Any]:
@@ -88,7 +86,7 @@ class Lease(LeaseDetails):
 
     def checkpoint(self, name: str, data: Any = None) -> None:
         """All before this is finished, and continuing from here is safe. `data` is JSON, up to 1 MB."""
-        self._call("checkpoint", {"name": name, "data": data})
+        self._call(calls.Checkpoint(name, data))
 
     @contextlib.contextmanager
     def step(self, name: str, *, sensitive: bool = False, repeatable: bool = False) -> Iterator[None]:
@@ -124,25 +122,25 @@ class Lease(LeaseDetails):
 
     def finished(self, name: str) -> bool:
         """Did this task finish that step? Starting over forgets those that are not sensitive."""
-        return unicodedata.normalize("NFC", name) in self._call("getLease", {})["finished"]
+        return unicodedata.normalize("NFC", name) in self._call(calls.GetLease()).finished
 
     def resolve(self, went_through: bool, note: str = "") -> None:
         """Settle `doubt` by what the site shows. If the step went through, it counts as finished."""
-        self._call("resolve", {"went_through": went_through, "note": note})
+        self._call(calls.Resolve(went_through, note))
         self.doubt = None
 
     def flag(self, reason: str) -> None:
         """Send the profile to review when the lease ends."""
-        self._call("flag", {"reason": reason})
+        self._call(calls.Flag(reason))
 
     def logged_out(self, reason: str) -> NoReturn:
         """Take the profile out of use until it is logged in again. Raises `NeedsLogin`: the task is not done."""
-        self._call("loggedOut", {"reason": reason})
+        self._call(calls.LoggedOut(reason))
         raise AssertionError("the guard answers with NeedsLogin")
 
     def rest(self, seconds: float, reason: str) -> None:
         """The site said "slow down": after this lease, the profile gets no task until that time has passed."""
-        self._call("rest", {"seconds": seconds, "reason": reason})
+        self._call(calls.Rest(seconds, reason))
 
     def next_task(self, task: str | None) -> None:
         """Record the present task as done and begin `task`, in one commit. The browser stays as it is.
@@ -150,44 +148,146 @@ class Lease(LeaseDetails):
         If `task` is refused, as `acquire` would refuse it, or is `None`, the lease goes on with no task.
         """
         try:
-            self._take_on(self._call("nextTask", {"task": task}))
+            self._take_on(self._call(calls.NextTask(task)))
         except LeaseLost:
             raise
         except ProfileLeaseError:
             with contextlib.suppress(ProfileLeaseError):  # the present task may be over all the same
-                self._take_on(self._call("getLease", {}))
+                self._take_on(self._call(calls.GetLease()))
             raise
 
     def denials(self) -> list[Denial]:
         """This task's writes that waited for approval and never left, each with who denied it and why."""
-        return [Denial(**denial) for denial in self._call("denials", {})["denials"]]
+        return list(self._call(calls.Denials()).denials)
 
     def check(self) -> None:
         """Raise `LeaseLost` if the lease is over."""
-        self._call("getLease", {})
+        self._call(calls.GetLease())
 
     def _begin_step(self, name: str, sensitive: bool, repeatable: bool) -> None:
-        self._call("beginStep", {"name": name, "sensitive": bool(sensitive), "repeatable": bool(repeatable)})
+        self._call(calls.BeginStep(name, bool(sensitive), bool(repeatable)))
 
     def _end_step(self, name: str, error: BaseException | None) -> None:
         try:
-            self._call("endStep", {"name": name, "ok": error is None})
+            self._call(calls.EndStep(name, ok=error is None))
         except ProfileLeaseError:
             if error is None:  # else it is unfinished either way, and that error matters more
                 raise
 
-    def _call(self, method: str, params: Message) -> Message:
+    def _call(self, call: Call[R]) -> R:
         # A mark's patience begins with its turn, so that a crowd of them is never taken for a lost guard.
         with self._turns.setdefault(os.getpid(), threading.Semaphore(MAX_MARKS_AT_ONCE)):
-            reply = ask(self._control, method, params, self._patience_s)
+            reply = ask(self._control, call.method, call.params(), self._patience_s)
         if reply is None:
-            rest = self._explain_loss(method) if self._explain_loss else hints.see(self.profile)
+            rest = self._explain_loss(call.method) if self._explain_loss else hints.see(self.profile)
             raise LeaseLost(
                 f"The lease on '{self.profile}' is over. {rest}", profile=self.profile, task=self.task
             )
         for warning in reply.get("warnings", ()):
             _log.warning("%s", warning)
-        return reply
+        return call.load_reply(reply)
+
+    def _ask(self, call: Call[R], timeout_s: float | None) -> R | None:
+        """One of our own calls. None if the guard is gone or ending."""
+        reply = ask(self._control, call.method, call.params(), timeout_s)
+        return None if reply is None else call.load_reply(reply)
+
+
+class AsyncLease(LeaseDetails):
+    """`profilelease.aio.Lease`. A call that is cancelled still runs to its end first."""
+
+    def __init__(self, lease: Lease) -> None:
+        from profilelease.client import threads  # a blocking worker need not load asyncio
+
+        super().__init__(lease._granted)
+        self._lease, self._in_thread, self._leaving = lease, threads.call, threads.leaving
+
+    async def checkpoint(self, name: str, data: Any = None) -> None:
+        """All before this is finished, and continuing from here is safe. `data` is JSON, up to 1 MB."""
+        await self._in_thread(lambda: self._lease.checkpoint(name, data))
+
+    @contextlib.asynccontextmanager
+    async def step(
+        self, name: str, *, sensitive: bool = False, repeatable: bool = False
+    ) -> AsyncIterator[None]:
+        """A named part of the task, on disk before its body runs.
+
+        A sensitive step never starts twice. What a repeatable one sends may be sent again.
+        """
+        lease = self._lease
+        await self._in_thread(
+            lambda: lease._begin_step(name, sensitive, repeatable),
+            undo=lambda _, error: lease._end_step(name, error),
+        )
+        async with self._leaving(lambda error: lease._end_step(name, error)):
+            yield
+
+    async def once(
+        self,
+        name: str,
+        action: Callable[[], object],
+        *,
+        check: Callable[[], Awaitable[bool] | bool],
+        prepare: Callable[[], object] | None = None,
+        within: float = 10,
+    ) -> None:
+        """Do `action` exactly once for this task, in a sensitive step, however often the task is delivered.
+
+        `check` looks at the site, and says whether the effect is there. It is asked for up to `within` seconds
+        after the action, and before it in a later attempt. `prepare` may run again. What they return is awaited.
+        """
+        import asyncio
+
+        from profilelease.client import once
+
+        runner = once.Runner(self._in_thread, once.awaited, asyncio.sleep)
+        try:
+            await once.once(self._lease, runner, name, action, check, prepare, within)
+        finally:
+            self.doubt = self._lease.doubt
+
+    async def finished(self, name: str) -> bool:
+        """Did this task, in any attempt, finish that step?"""
+        return await self._in_thread(lambda: self._lease.finished(name))
+
+    async def resolve(self, went_through: bool, note: str = "") -> None:
+        """Settle `doubt` by what the site shows. If the step went through, it counts as finished."""
+        try:
+            await self._in_thread(lambda: self._lease.resolve(went_through, note))
+        finally:
+            self.doubt = self._lease.doubt
+
+    async def flag(self, reason: str) -> None:
+        """Send the profile to review when the lease ends."""
+        await self._in_thread(lambda: self._lease.flag(reason))
+
+    async def logged_out(self, reason: str) -> NoReturn:
+        """Take the profile out of use until it is logged in again. Raises `NeedsLogin`: the task is not done."""
+        await self._in_thread(lambda: self._lease.logged_out(reason))
+        raise AssertionError("the guard answers with NeedsLogin")
+
+    async def rest(self, seconds: float, reason: str) -> None:
+        """The site said "slow down": after this lease, the profile gets no task until that time has passed."""
+        await self._in_thread(lambda: self._lease.rest(seconds, reason))
+
+    async def next_task(self, task: str | None) -> None:
+        """Record the present task as done and begin `task`, in one commit. The browser stays as it is.
+
+        If `task` is refused, as `acquire` would refuse it, or is `None`, the lease goes on with no task.
+        """
+        lease = self._lease
+        try:
+            await self._in_thread(lambda: lease.next_task(task))
+        finally:
+            self.task, self.attempt, self.resume = lease.task, lease.attempt, lease.resume
+
+    async def denials(self) -> list[Denial]:
+        """This task's writes that waited for approval and never left, each with who denied it and why."""
+        return await self._in_thread(self._lease.denials)
+
+    async def check(self) -> None:
+        """Raise `LeaseLost` if the lease is over."""
+        await self._in_thread(self._lease.check)
 
 
 def ask(control: str, method: str, params: Message, timeout_s: float | None) -> Message | None:

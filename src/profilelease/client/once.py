@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol
 
 from profilelease.core.errors import InvalidInput
-from profilelease.core.messages import Message
 from profilelease.core.names import MAX_NAME_CHARS, check_name
+from profilelease.protocol import calls
 
 Work = Callable[[], Any]
 
@@ -24,7 +24,7 @@ class Marks(Protocol):
     def resolve(self, went_through: bool, note: str = "") -> None: ...
     def _begin_step(self, name: str, sensitive: bool, repeatable: bool) -> None: ...
     def _end_step(self, name: str, error: BaseException | None) -> None: ...
-    def _call(self, method: str, params: Message) -> Message: ...
+    def _call(self, call: calls.Call[calls.R]) -> calls.R: ...
 
 
 class Runner(NamedTuple):
@@ -58,7 +58,7 @@ async def once(
 
     async def act() -> bool:
         await run.work(action)
-        await run.mark(lambda: lease._call("waitForWrites", {}))  # a look that navigates would cancel them
+        await run.mark(lambda: lease._call(calls.WaitForWrites()))  # a look that navigates would cancel them
         return await look_patiently()
 
     async def found_already() -> bool:
@@ -80,22 +80,21 @@ async def once(
             ending = error
             await run.mark(lambda: fail(ending))
             raise
-        seen = {"confirmed": result} if sensitive else {}
-        await run.mark(lambda: lease._call("endStep", {"name": step_name, **seen}))
+        await run.mark(lambda: lease._call(calls.EndStep(step_name, confirmed=result if sensitive else None)))
 
     name = check_name("step's name", name)
     _check_arguments(
         {"action": action, "check": check, "prepare": check if prepare is None else prepare}, within
     )
-    told = await run.mark(lambda: lease._call("getLease", {}))
-    if name in told["finished"]:
+    told: calls.Summary = await run.mark(lambda: lease._call(calls.GetLease()))
+    if name in told.finished:
         return None
-    if told["doubt"] and told["doubt"]["step"] == name:
+    if told.doubt and told.doubt.step == name:
         went_through = await look_patiently()
         await run.mark(lambda: lease.resolve(went_through, f"The check of '{name}' said {went_through}."))
         if went_through:
             return None
-    elif told["attempt"] > 1 and not told["doubt"] and await look():
+    elif told.attempt > 1 and not told.doubt and await look():
         return await step(name, found_already, sensitive=True)
     if prepare:
         await step(
@@ -127,3 +126,7 @@ def blocking(lease: Marks, *arguments: Any) -> None:
     """None of these calls ever suspends the coroutine, so it needs no event loop."""
     with contextlib.suppress(StopIteration):
         once(lease, Runner(_call, _call, _sleep), *arguments).send(None)
+
+
+async def awaited(function: Work) -> Any:
+    return await result if inspect.isawaitable(result := function()) else result

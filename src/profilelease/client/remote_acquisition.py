@@ -57,7 +57,7 @@ class RemoteAcquisition(BaseAcquisition):
         # By our own address for the server, which a proxy or a tunnel may hide from the server itself.
         self._url = url = self._server + urlsplit(granted["url"]).path
         self._bridge = bridge = Bridge(
-            f"ws{url.removeprefix('http')}/cdp", granted["patience_s"], lambda *mark: self.lease._call(*mark)
+            f"ws{url.removeprefix('http')}/cdp", granted["patience_s"], lambda call: self.lease._call(call)
         )
         addresses = {"control": url, "cdp_url": bridge.cdp_url, "debugger_address": bridge.debugger_address}
         self._launching = Launching(bridge.shim_address)

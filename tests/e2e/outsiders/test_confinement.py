@@ -235,12 +235,14 @@ def test_no_download_falls_back_to_the_users_folder(lease, browser, site, user_h
 
 
 def test_only_a_download_can_be_read(browser, secret):
-    for name in (str(secret), f"../../../../../../../..{secret}", "../card", None):
+    for name in (str(secret), f"../../../../../../../..{secret}", "../card"):
         assert "No such download" in refusal(browser.send("ProfileLease.download", file=name))
         browser.send("ProfileLease.removeFile", file=name)
         assert "cannot name" in refusal(browser.send("ProfileLease.upload", file=name, data="AAAA"))
-    for name in (str(secret), "..", "", "x" * 256, "a\0b", 7):
+    for name in (str(secret), "..", "", "x" * 256, "a\0b"):
         assert "with no folder" in refusal(browser.send("ProfileLease.upload", name=name))
+    for method, params in (("download", {"file": None}), ("upload", {"file": None}), ("upload", {"name": 7})):
+        assert "InvalidInput" in refusal(browser.send(f"ProfileLease.{method}", **params))
     assert secret.read_text() == SECRET
 
 

@@ -50,6 +50,10 @@ def test_files_travel_while_the_task_changes(server, name, token, worker, shop, 
         worker.evaluate(f"void {post('/echo')}")
         assert write.arrived.wait(60)
         worker.send("do", "lease.next_task(None)")
-        until(lambda: "nextTask was under way" in api.post(f"{marks}/flag").text, "the change to begin")
+        refused = {
+            "url": f"{marks}/resolve",
+            "json": {"went_through": True},
+        }  # at any time, as there is no doubt
+        until(lambda: "nextTask was under way" in api.post(**refused).text, "the change to begin")
         assert api.post(f"{marks}/removeFile", json={"file": "any"}).json() == {}
     worker.reply()

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from profilelease.client.bridge import files
+from profilelease.protocol import calls
 from profilelease.web.request_checks import BODY_TIMEOUT_S
 
 
@@ -13,10 +14,10 @@ def test_an_upload_fits_its_requests_to_the_uplink(bits_per_s, most_requests, tm
     (path := tmp_path / "large.bin").write_bytes(os.urandom(8 << 20))
     chunks, times_s = [], []
 
-    def mark(method, params):
-        chunks.append(base64.b64decode(data := params.get("data", "")))
-        times_s.append(8 * len(data) / bits_per_s)
-        return {"file": "its name"}
+    def mark(call):
+        chunks.append(base64.b64decode(call.data))
+        times_s.append(8 * len(call.data) / bits_per_s)
+        return calls.Uploaded("its name")
 
     monkeypatch.setattr(files, "time", SimpleNamespace(monotonic=lambda: sum(times_s)))
     assert files.Files(mark).upload([str(path)]) == ["its name"]

@@ -7,7 +7,7 @@ from functools import partial
 
 import click
 
-from profilelease.cli.group import cli, tell
+from profilelease.cli.group import cli, for_workers, tell
 from profilelease.cli.program import WithProgram
 from profilelease.client.lease import current
 from profilelease.core.errors import AlreadyDone, InvalidInput, StepAlreadyDone
@@ -15,6 +15,7 @@ from profilelease.core.errors import AlreadyDone, InvalidInput, StepAlreadyDone
 EXIT_ALREADY_DONE = 3
 
 
+@for_workers
 @cli.command()
 @click.argument("name")
 @click.argument("data", metavar="[JSON]", required=False)
@@ -27,6 +28,7 @@ def checkpoint(name: str, data: str | None) -> None:
     current().checkpoint(name, value)
 
 
+@for_workers
 @cli.command("logged-out")
 @click.argument("reason")
 def logged_out(reason: str) -> None:
@@ -34,6 +36,7 @@ def logged_out(reason: str) -> None:
     current().logged_out(reason)
 
 
+@for_workers
 @cli.command()
 @click.argument("seconds", type=float)
 @click.argument("reason")
@@ -42,6 +45,7 @@ def rest(seconds: float, reason: str) -> None:
     current().rest(seconds, reason)
 
 
+@for_workers
 @cli.command("next-task")
 @click.argument("task", metavar="[ID]", required=False)
 def next_task(task: str | None) -> None:
@@ -59,6 +63,7 @@ def next_task(task: str | None) -> None:
         click.echo(json.dumps(lease.resume._asdict()))
 
 
+@for_workers
 @cli.command()
 def denials() -> None:
     """Under `run`: print, as JSON, the writes that waited for approval and never left."""
@@ -69,6 +74,7 @@ class _Failed(Exception):
     """A step's program did not succeed."""
 
 
+@for_workers
 @cli.command(cls=WithProgram)
 @click.argument("name")
 @click.option("--sensitive", is_flag=True, help="It must never start twice. Once finished, it is skipped.")
@@ -87,6 +93,7 @@ def step(name: str, sensitive: bool, repeatable: bool, command: list[str]) -> No
         raise SystemExit(failure.args[0]) from None
 
 
+@for_workers
 @cli.command(cls=WithProgram)
 @click.argument("name")
 @click.option(

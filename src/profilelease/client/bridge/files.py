@@ -5,19 +5,21 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
+from typing import Protocol
 
 from profilelease.core import transfers
 from profilelease.core.errors import InvalidInput
-from profilelease.core.messages import Message
-
-MarkCall = Callable[[str, Message], Message]
+from profilelease.protocol import calls
 
 # Of a long lease's earlier uploads, the newest stay: the browser reads a file only when its form is sent.
 _KEPT_BYTES, _KEPT_FILES = transfers.MAX_BYTES // 2, transfers.MAX_FILES // 2
 # A server waits only seconds for a request to arrive, so an upload's chunks are as large as the uplink allows.
 _LEAST_CHUNK_BYTES, _CHUNK_S = 64 << 10, 2.0
+
+
+class MarkCall(Protocol):
+    def __call__(self, call: calls.Call[calls.R], /) -> calls.R: ...
 
 
 class Files:
@@ -52,9 +54,9 @@ class Files:
         try:
             with partial.open("xb") as file:
                 while file.tell() <= transfers.MAX_BYTES:
-                    chunk = self._mark("download", {"file": guid, "offset": file.tell()})
-                    file.write(base64.b64decode(chunk["data"]))
-                    if chunk["eof"]:
+                    chunk = self._mark(calls.Download(guid, file.tell()))
+                    file.write(base64.b64decode(chunk.data))
+                    if chunk.eof:
                         break
                 else:
                     raise InvalidInput(f"The download is over {transfers.MAX_BYTES >> 20} MB.")
@@ -64,7 +66,7 @@ class Files:
         return path
 
     def remove(self, name: str) -> None:
-        self._mark("removeFile", {"file": name})
+        self._mark(calls.RemoveFile(name))
 
     def _make_room(self, new_bytes: int, new_files: int) -> None:
         while self._sent and (
@@ -75,12 +77,12 @@ class Files:
 
     def _send(self, path: Path) -> str:
         with path.open("rb") as file:
-            name: str = self._mark("upload", {"name": path.name})["file"]
+            name = self._mark(calls.Upload(path.name)).file
             self._sent.append((name, path.stat().st_size))
             chunk_bytes = _LEAST_CHUNK_BYTES
             while data := file.read(chunk_bytes):
                 began_s = time.monotonic()
-                self._mark("upload", {"file": name, "data": base64.b64encode(data).decode()})
+                self._mark(calls.Upload(file=name, data=base64.b64encode(data).decode()))
                 if time.monotonic() - began_s < _CHUNK_S:
                     chunk_bytes = min(chunk_bytes * 2, transfers.CHUNK_BYTES)
                 else:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from profilelease.core import transfers
 from profilelease.core.errors import InvalidInput, StoreUnavailable
-from profilelease.core.messages import Message
+from profilelease.protocol import calls
 
 MAX_NAME_BYTES = 255
 
@@ -30,44 +30,41 @@ class Transfers:
         self._uploaded: dict[str, _File] = {}
         self._downloaded: dict[str, _File] = {}  # by the browser's guid
 
-    async def upload(self, params: Message) -> Message:
-        """Begin a file by its `name`, or add to the `file` that this returned."""
+    async def upload(self, call: calls.Upload) -> calls.Uploaded:
         try:
-            data = base64.b64decode(params.get("data", ""), validate=True)
-        except (ValueError, TypeError):
+            data = base64.b64decode(call.data, validate=True)
+        except ValueError:
             raise InvalidInput("An upload's `data` must be text in base64.") from None
-        if not self._has_room(len(data), new_files="file" not in params):
+        if not self._has_room(len(data), new_files=call.file is None):
             raise InvalidInput(
                 f"A lease keeps at most {transfers.MAX_FILES} files and {transfers.MAX_BYTES >> 20} MB on the "
                 "server. Free some with ProfileLease.removeFile, or take a new lease."
             )
         with _blaming_the_disk():
-            name = params["file"] if "file" in params else self._begin_upload(params.get("name"))
+            name = self._begin_upload(call.name or "") if call.file is None else call.file
             with self.path_of_upload(name).open("ab") as file:
                 self._uploaded[name].size_bytes += file.write(data)
-        return {"file": name}
+        return calls.Uploaded(name)
 
-    async def download(self, params: Message) -> Message:
-        """One chunk of a download that has completed. Its `file` is the `guid` of the browser's events."""
-        found, offset = self._downloaded.get(str(params.get("file"))), params.get("offset", 0)
+    async def download(self, call: calls.Download) -> calls.Chunk:
+        found = self._downloaded.get(call.file)
         if not (found and found.complete):
             raise InvalidInput("No such download has completed. Give the guid of Browser.downloadProgress.")
-        if not isinstance(offset, int) or not 0 <= offset <= found.size_bytes:
+        if not 0 <= call.offset <= found.size_bytes:
             raise InvalidInput(f"`offset` must be a whole number from 0 to {found.size_bytes}.")
         with _blaming_the_disk(), found.path.open("rb") as file:
-            file.seek(offset)
+            file.seek(call.offset)
             data = file.read(transfers.CHUNK_BYTES)
-        return {"data": base64.b64encode(data).decode(), "eof": len(data) < transfers.CHUNK_BYTES}
+        return calls.Chunk(base64.b64encode(data).decode(), eof=len(data) < transfers.CHUNK_BYTES)
 
-    async def remove(self, params: Message) -> Message:
-        name = str(params.get("file"))
+    async def remove(self, call: calls.RemoveFile) -> None:
+        name = call.file
         with _blaming_the_disk():
             if upload := self._uploaded.pop(name, None):
                 upload.path.unlink()
                 upload.path.parent.rmdir()
             elif name in self._downloaded and self._downloaded[name].complete:
                 self.drop_download(name)
-        return {}
 
     def path_of_upload(self, name: object) -> Path:
         if not isinstance(name, str) or name not in self._uploaded:
@@ -94,10 +91,10 @@ class Transfers:
         size_bytes = sum(file.size_bytes for file in files) + new_bytes
         return size_bytes <= transfers.MAX_BYTES and len(files) + new_files <= transfers.MAX_FILES
 
-    def _begin_upload(self, name: object) -> str:
+    def _begin_upload(self, name: str) -> str:
         """The site sees the file's name, so each has a folder of its own."""
-        plain = isinstance(name, str) and name not in ("", ".", "..") and not {"/", "\0"} & set(name)
-        encoded = str(name).encode(errors="replace")
+        plain = name not in ("", ".", "..") and not {"/", "\0"} & set(name)
+        encoded = name.encode(errors="replace")
         if not plain or len(encoded) > MAX_NAME_BYTES:
             raise InvalidInput(f"An upload needs a `name` of up to {MAX_NAME_BYTES} bytes, with no folder.")
         given = f"{transfers.UPLOAD_PREFIX}{os.urandom(8).hex()}/{encoded.decode()}"

@@ -6,6 +6,8 @@ from profilelease.core.records import Incident
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
 from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.addresses import Addresses
+from profilelease.protocol import wire
+from profilelease.protocol.calls import Summary
 from profilelease.protocol.results import Doubt, DoubtedWrite
 
 
@@ -14,7 +16,7 @@ def details(holder: Holder, addresses: Addresses) -> Message:
     terms = holder.lease.terms
     approvals_s = MAX_APPROVALS_IN_A_ROW * terms.approve_within_s if terms.approve else 0
     return {
-        **summary(holder),
+        **wire.dump(summary(holder)),
         "cdp_url": addresses.cdp_url,
         "debugger_address": addresses.debugger_address,
         "executable_path": str(addresses.shim),
@@ -25,21 +27,19 @@ def details(holder: Holder, addresses: Addresses) -> Message:
     }
 
 
-def summary(holder: Holder) -> Message:
-    """The answer to `ProfileLease.getLease`."""
-    task, resume = holder.task, leases.resume_point(holder.task)
-    return {
-        "profile": holder.name,
-        "task": task.id if task and task.named else None,
-        "token": holder.token,
-        "attempt": task.attempts if task else 1,
-        "resume": resume._asdict() if resume else None,
-        "finished": list(task.ledger.finished) if task else [],
-        "doubt": _doubt(holder.doubt) if holder.doubt else None,
-    }
+def summary(holder: Holder) -> Summary:
+    task = holder.task
+    return Summary(
+        profile=holder.name,
+        task=task.id if task and task.named else None,
+        token=holder.token,
+        attempt=task.attempts if task else 1,
+        resume=leases.resume_point(task),
+        finished=tuple(task.ledger.finished) if task else (),
+        doubt=_doubt(holder.doubt) if holder.doubt else None,
+    )
 
 
-def _doubt(incident: Incident) -> Message:
-    writes = (DoubtedWrite(w.method, w.url, w.operation, w.status) for w in incident.evidence.writes)
-    doubt = Doubt(incident.id, incident.reason or "", incident.evidence.unfinished_steps[0], ())
-    return doubt._asdict() | {"writes": [write._asdict() for write in writes]}
+def _doubt(incident: Incident) -> Doubt:
+    writes = tuple(DoubtedWrite(w.method, w.url, w.operation, w.status) for w in incident.evidence.writes)
+    return Doubt(incident.id, incident.reason or "", incident.evidence.unfinished_steps[0], writes)

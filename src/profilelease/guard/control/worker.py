@@ -1,12 +1,12 @@
 """What a guard knows of its worker: its processes, or what the server that stands in for it reports."""
 
 import math
-from collections.abc import Iterable
 
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.fleet.holding.heartbeat import Heartbeat
 from profilelease.guard.writes.repeatable_steps import Caller
 from profilelease.host import process
+from profilelease.protocol import calls
 
 
 class Worker:
@@ -18,11 +18,11 @@ class Worker:
         self._heard_s = math.inf
         self._absent: set[str] = set()
 
-    def adopt(self, pid: int) -> None:
-        self._program = process.identify(pid)
+    async def adopt(self, call: calls.Adopt) -> None:
+        self._program = process.identify(call.pid)
 
-    def report(self, heard_s: float, absent_callers: Iterable[str]) -> None:
-        self._heard_s, self._absent = heard_s, set(absent_callers)
+    async def report(self, call: calls.Presence) -> None:
+        self._heard_s, self._absent = call.heard_s, set(call.absent)
 
     def is_awake(self) -> bool:
         """Each renewal needs a new sign of life, so a server that stops reporting fences its workers too."""

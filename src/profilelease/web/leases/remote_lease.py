@@ -16,6 +16,7 @@ from profilelease.core.messages import Message
 from profilelease.core.states import Cause
 from profilelease.core.terms import Terms
 from profilelease.host.clock import uptime_s
+from profilelease.protocol import calls
 from profilelease.web.leases.presence import Presence
 from profilelease.web.leases.replies import Replies
 
@@ -92,14 +93,14 @@ class RemoteLease:
             self._caller(caller).hear()
         if self._marks >= MAX_MARKS_WAITING:
             raise Busy(f"{MAX_MARKS_WAITING} marks wait for the guard already. Wait for their answers.")
-        call = {"method": method, "params": params, "caller": caller}
+        call = calls.RemoteMark(method, params, caller)
         return await self._replies.once(key or os.urandom(16).hex(), partial(self._ask_in_turn, call))
 
-    async def _ask_in_turn(self, call: Message) -> Message:
+    async def _ask_in_turn(self, call: calls.RemoteMark) -> Message:
         self._marks += 1
         try:
             async with self._turns:
-                reply = None if self.ending else await self._ask("mark", call, self.local._patience_s)
+                reply = None if self.ending else await self._ask(call, self.local._patience_s)
         except ProfileLeaseError as error:
             return messages.failure(error)
         finally:
@@ -113,8 +114,8 @@ class RemoteLease:
             del self._callers[min(self._callers, key=lambda each: self._callers[each].heard_s)]
         return self._callers.setdefault(caller, Presence())
 
-    async def _ask(self, method: str, params: Message, timeout_s: float) -> Message | None:
-        return await threads.call(lambda: ask(self.local._control, method, params, timeout_s))
+    async def _ask(self, call: calls.Call[Any], timeout_s: float) -> Message | None:
+        return await threads.call(lambda: ask(self.local._control, call.method, call.params(), timeout_s))
 
     async def _hold(self) -> Message:
         guard = self._acquisition.ending_fd  # it speaks only when the lease ends
@@ -133,13 +134,13 @@ class RemoteLease:
             self._news.clear()
             if (left_s := self.worker.left_s) is not None and uptime_s() - left_s >= self.terms.grace_s:
                 return self.end(Cause.WORKER_CRASHED, "it disconnected, and did not come back")
-            report = {"heard_s": self.worker.heard_s, "absent": self._absent_callers()}
-            if report != reported and await self._ask("presence", report, _REPORT_S) is not None:
+            report = calls.Presence(self.worker.heard_s, self._absent_callers())
+            if report != reported and await self._ask(report, _REPORT_S) is not None:
                 reported = report
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(self.sign_every_s, 1.0)):
                     await self._news.wait()
 
-    def _absent_callers(self) -> list[str]:
+    def _absent_callers(self) -> tuple[str, ...]:
         since_s = uptime_s() - self.terms.ttl_s
-        return [name for name, each in self._callers.items() if each.left_s or each.heard_s < since_s]
+        return tuple(name for name, each in self._callers.items() if each.left_s or each.heard_s < since_s)

@@ -10,6 +10,7 @@ from profilelease.core import transfers
 from profilelease.core.errors import InvalidInput
 from profilelease.guard.browser.confinement import Confinement
 from profilelease.guard.browser.transfers import Transfers
+from profilelease.protocol.calls import RemoveFile, Upload
 
 
 @pytest.fixture
@@ -30,7 +31,7 @@ def server(tmp_path, monkeypatch):
 @pytest.fixture
 def client(server):
     methods = {"upload": server.upload, "download": server.download, "removeFile": server.remove}
-    return client_files.Files(lambda method, params: run(methods[method](params)))
+    return client_files.Files(lambda call: run(methods[call.method](call)))
 
 
 def run(coroutine):
@@ -63,12 +64,12 @@ def test_a_long_lease_keeps_only_its_newest_uploads(server, client, tmp_path):
 
 def test_uploads_stop_at_the_bounds(server):
     with pytest.raises(InvalidInput, match="at most"):
-        run(server.upload({"name": "a", "data": "AAAA" * 34}))
-    names = [run(server.upload({"name": "a"}))["file"] for _ in range(6)]
+        run(server.upload(Upload("a", data="AAAA" * 34)))
+    names = [run(server.upload(Upload("a"))).file for _ in range(6)]
     with pytest.raises(InvalidInput, match="at most 6 files"):
-        run(server.upload({"name": "a"}))
-    run(server.remove({"file": names[0]}))
-    assert run(server.upload({"name": "a"}))
+        run(server.upload(Upload("a")))
+    run(server.remove(RemoveFile(names[0])))
+    assert run(server.upload(Upload("a")))
 
 
 def test_a_download_over_the_bound_is_cancelled_or_deleted(server):
