@@ -6,7 +6,6 @@ A call's name on the wire is that of its class, with a small first letter. A mar
 import enum
 from collections import namedtuple
 from collections.abc import Awaitable, Callable, Collection
-from types import NoneType
 from typing import (
     Annotated,
     Any,
@@ -74,8 +73,8 @@ class Call(tuple[Any, ...], Generic[R]):
         }
 
     def load_reply(self, told: Message) -> R:
-        if self.reply in (NoneType, Message):
-            return cast(R, None if self.reply is NoneType else told)
+        if self.reply in (None, Message):
+            return cast(R, None if self.reply is None else told)
         return cast(R, wire.load(self.reply, told, reply=True))
 
 

@@ -89,3 +89,7 @@ def test_a_reply_arrives_as_its_record_even_from_a_newer_guard():
 def test_every_shell_mark_exits_with_74_when_its_lease_is_lost(line, monkeypatch):
     monkeypatch.setattr(marks, "current", Mock(side_effect=LeaseLost("The lease is over.")))
     assert CliRunner().invoke(cli, line).exit_code == 74
+
+
+def test_a_call_with_no_reply_gives_none():
+    assert calls.Flag("why").load_reply({"warnings": ["a write was refused"]}) is None
