@@ -1,7 +1,6 @@
 """`doctor`'s last checks: a browser loads a page under a lease, in a store that is then thrown away."""
 
 import contextlib
-import json
 import os
 import tempfile
 import threading
@@ -12,6 +11,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
 from profilelease.browsers import surroundings
+from profilelease.cdp import frames
 from profilelease.client.acquisition import acquire
 from profilelease.core.checks import Check, Result, run
 from profilelease.core.errors import BrowserUnavailable
@@ -65,7 +65,7 @@ def _launch(settings: Settings) -> Result:
 def _why_not_loaded(cdp_url: str, url: str, visited: threading.Event) -> str | None:
     try:
         with connect(cdp_url, proxy=None, open_timeout=WAIT_S) as browser:
-            browser.send(json.dumps({"id": 1, "method": "Target.createTarget", "params": {"url": url}}))
+            browser.send(frames.call(1, "Target.createTarget", {"url": url}))
             if visited.wait(WAIT_S):
                 return None
     except InvalidStatus as refusal:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -10,16 +9,16 @@ from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import msgspec
 
-from profilelease.core.errors import BrowserUnavailable
-from profilelease.guard.cdp_framing import MAX_MESSAGE_BYTES, BrowserFramer, find_session
+from profilelease.cdp.client import CALL_TIMEOUT_S, CdpError, Client, Refused, raise_if_refused
+from profilelease.cdp.frames import MAX_MESSAGE_BYTES, REPLY, BrowserFramer, decode, find_session
+
+__all__ = ["CALL_TIMEOUT_S", "CdpError", "Refused", "decode"]  # whoever uses the pipe needs these too
 
 T = TypeVar("T")
 
 MAX_CALLS_IN_FLIGHT = 50_000
 MAX_POST_DATA_BYTES = 4 << 20
-CALL_TIMEOUT_S = 30.0
 
-_REPLY = re.compile(rb'\{"id":(\d+)')
 _ATTACHED = b'{"method":"Target.attachedToTarget"'
 _DETACHED = b'{"method":"Target.detachedFromTarget"'
 _NAVIGATED = b'{"method":"Page.frameNavigated"'
@@ -39,15 +38,9 @@ class _Reply(msgspec.Struct):
     error: dict[str, Any] | None = None
 
 
-class CdpError(BrowserUnavailable):
-    """The browser refused a call, did not answer it in time, or is gone."""
+class Listener(Protocol):
+    """A client on the pipe, with sessions of its own."""
 
-
-class Refused(CdpError):
-    """The browser answered with an error."""
-
-
-class Client(Protocol):
     root: bytes  # the session that stands in for the browser's own, or for one page's
 
     def send(self, message: bytes) -> None: ...
@@ -60,15 +53,16 @@ class _SettingUp(NamedTuple):
     done: asyncio.Event
 
 
-class Pipe(asyncio.Protocol):
+class Pipe(Client, asyncio.Protocol):
+    """The guard's own client, which also carries the calls of the others."""
+
     def __init__(self) -> None:
+        super().__init__(self._send_unless_gone)
         self.on_event: Callable[[str, dict[str, Any]], None] = lambda method, params: None
         self.on_close: Callable[[], None] = lambda: None  # by us, before the browser can notice
         self._framer = BrowserFramer()
-        self._ids = itertools.count(1)
-        self._own_calls: dict[int, asyncio.Future[bytes]] = {}
-        self._relayed: dict[int, tuple[Client, int, bytes]] = {}  # -> its client, id and session
-        self._owners: dict[bytes, Client] = {}
+        self._relayed: dict[int, tuple[Listener, int, bytes]] = {}  # -> its client, id and session
+        self._owners: dict[bytes, Listener] = {}
         self._targets: dict[bytes, str] = {}  # by the clients' sessions
         self._on_browser: set[bytes] = set()  # the clients' sessions whose target is the browser itself
         self._on_gone: dict[bytes, Callable[[], None]] = {}  # by session
@@ -79,52 +73,21 @@ class Pipe(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, error: Exception | None) -> None:
-        for future in self._own_calls.values():
-            if not future.done():
-                future.set_exception(CdpError("The browser has gone."))
+        self.lose()
 
     def close(self) -> None:
         self.on_close()
         self._transport.abort()
 
-    async def call_raw(
-        self,
-        method: str,
-        params: object = None,
-        *,
-        session: str | None = None,
-        timeout_s: float = CALL_TIMEOUT_S,
-    ) -> bytes:
-        if self._transport.is_closing():
-            raise CdpError("The browser has gone.")
-        number = self.notify(method, params, session=session)
-        self._own_calls[number] = future = asyncio.get_running_loop().create_future()
-        try:
-            async with asyncio.timeout(timeout_s):
-                reply = unwrap(await future, _Reply, "result")
-        except TimeoutError:
-            raise CdpError(f"The browser did not answer {method} in {timeout_s:g} s.") from None
-        finally:
-            del self._own_calls[number]
-        if reply.error:
-            raise Refused(f"The browser refused {method}: {reply.error.get('message')}")
+    async def call_raw(self, method: str, *, timeout_s: float) -> bytes:
+        """The result, unparsed."""
+        reply = unwrap(await self.reply_to(method, None, None, timeout_s), _Reply, "result")
+        raise_if_refused(method, reply.error)
         return bytes(reply.result)
 
-    async def call(
-        self,
-        method: str,
-        params: object = None,
-        *,
-        session: str | None = None,
-        timeout_s: float = CALL_TIMEOUT_S,
-    ) -> Any:
-        return decode(await self.call_raw(method, params, session=session, timeout_s=timeout_s))
-
-    def notify(self, method: str, params: object = None, *, session: str | None = None) -> int:
+    def notify(self, method: str, params: object = None, *, session: str | None = None) -> None:
         """Call, and ignore the reply."""
-        number = next(self._ids)
-        self._write(Call(number, method, msgspec.Raw(msgspec.json.encode(params or {})), session))
-        return number
+        self._write(self._encode(next(self._numbers), method, params, session))
 
     @contextlib.contextmanager
     def events_of(self, session: str) -> Iterator[list[dict[str, Any]]]:
@@ -134,26 +97,26 @@ class Pipe(asyncio.Protocol):
         finally:
             del self._collected[session.encode()]
 
-    async def admit(self, client: Client) -> None:
+    async def admit(self, client: Listener) -> None:
         client.root = (await self.call("Target.attachToBrowserTarget"))["sessionId"].encode()
         self._owners[client.root] = client
         self._on_browser.add(client.root)
 
-    def is_on_browser(self, client: Client, call: Call) -> bool:
+    def is_on_browser(self, client: Listener, call: Call) -> bool:
         return (call.sessionId.encode() if call.sessionId else client.root) in self._on_browser
 
-    def target_of(self, client: Client, call: Call) -> str:
+    def target_of(self, client: Listener, call: Call) -> str:
         """Empty for the browser's own session."""
         return self._targets.get(call.sessionId.encode() if call.sessionId else client.root, "")
 
-    async def admit_to(self, target: str, client: Client, on_gone: Callable[[], None]) -> None:
+    async def admit_to(self, target: str, client: Listener, on_gone: Callable[[], None]) -> None:
         """As a client of that target alone."""
         attached = await self.call("Target.attachToTarget", {"targetId": target, "flatten": True})
         client.root = attached["sessionId"].encode()
         self._owners[client.root], self._on_gone[client.root] = client, on_gone
         self._targets[client.root] = target
 
-    def dismiss(self, client: Client) -> None:
+    def dismiss(self, client: Listener) -> None:
         self._owners = {session: owner for session, owner in self._owners.items() if owner is not client}
         self._relayed = {n: entry for n, entry in self._relayed.items() if entry[0] is not client}
         self._targets = {
@@ -178,7 +141,7 @@ class Pipe(asyncio.Protocol):
         if setting_up := self._setting_up.pop(session, None):
             setting_up.done.set()
 
-    def relay(self, client: Client, call: Call) -> None:
+    def relay(self, client: Listener, call: Call) -> None:
         """Raises ValueError if the browser is too far behind."""
         if (
             len(self._relayed) >= MAX_CALLS_IN_FLIGHT
@@ -193,16 +156,26 @@ class Pipe(asyncio.Protocol):
                 call.params = msgspec.Raw(
                     json.dumps(params | {"maxPostDataSize": MAX_POST_DATA_BYTES}).encode()
                 )
-        number, session = next(self._ids), call.sessionId or client.root.decode()
+        number, session = next(self._numbers), call.sessionId or client.root.decode()
         self._relayed[number] = (client, call.id, session.encode())
         call.id, call.sessionId = number, session
-        self._write(call)
+        self._write(msgspec.json.encode(call))
         if call.method == _RUN:
             self._set_up(session.encode())
 
-    def _write(self, call: Call) -> None:
+    def _encode(self, number: int, method: str, params: object, session: str | None) -> bytes:
+        return msgspec.json.encode(
+            Call(number, method, msgspec.Raw(msgspec.json.encode(params or {})), session)
+        )
+
+    async def _send_unless_gone(self, message: bytes) -> None:
+        if self._transport.is_closing():
+            raise CdpError("The browser has gone.")
+        self._write(message)
+
+    def _write(self, message: bytes) -> None:
         if not self._transport.is_closing():
-            self._transport.write(msgspec.json.encode(call) + b"\0")
+            self._transport.write(message + b"\0")
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -215,13 +188,12 @@ class Pipe(asyncio.Protocol):
 
     def _route(self, message: bytes) -> None:
         tail = find_session(message)
-        if reply := _REPLY.match(message):
-            number = int(reply[1])
-            if entry := self._relayed.pop(number, None):
+        if reply := REPLY.match(message):
+            if entry := self._relayed.pop(int(reply[1]), None):
                 client, own_id, _ = entry
                 client.send(b'{"id":%d%b' % (own_id, _as_seen_by(client, message, tail)[reply.end() :]))
-            elif (future := self._own_calls.get(number)) and not future.done():
-                future.set_result(message)
+            else:
+                self.take(message)
         elif tail is None:
             event = decode(message)
             if message.startswith(_DETACHED):
@@ -236,7 +208,7 @@ class Pipe(asyncio.Protocol):
         elif tail[1] in self._collected:
             self._collected[tail[1]].append(decode(message))
 
-    def _track(self, client: Client, params: dict[str, Any], attached: bool) -> None:
+    def _track(self, client: Listener, params: dict[str, Any], attached: bool) -> None:
         session = params["sessionId"].encode()
         if attached:
             self._owners[session], self._targets[session] = (
@@ -274,7 +246,7 @@ async def attach(pipe: Pipe, target: str, timeout_s: float) -> str:
     return str(reply["sessionId"])
 
 
-def _as_seen_by(client: Client, message: bytes, tail: re.Match[bytes] | None) -> bytes:
+def _as_seen_by(client: Listener, message: bytes, tail: re.Match[bytes] | None) -> bytes:
     return message[: tail.start()] + b"}" if tail and tail[1] == client.root else message
 
 
@@ -287,8 +259,3 @@ def unwrap(message: bytes, envelope: type[T], payload: str) -> T:
         if isinstance(fields, dict) and payload in fields:
             fields[payload] = msgspec.Raw(json.dumps(fields[payload]).encode())
         return msgspec.convert(fields, envelope)
-
-
-def decode(message: bytes) -> Any:
-    # Not msgspec: a page can put a lone surrogate in its title, which only `json` accepts.
-    return json.loads(message)

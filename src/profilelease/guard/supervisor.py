@@ -34,7 +34,6 @@ from profilelease.guard.control.next_task import NextTask
 from profilelease.guard.control.parent_socket import ParentSocket
 from profilelease.guard.control.server import ControlServer
 from profilelease.guard.control.shim_server import ShimServer
-from profilelease.guard.control.viewers import Viewers
 from profilelease.guard.control.worker import Worker
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
@@ -138,7 +137,7 @@ class Supervisor:
         signals.on_request_to_end(self._loop, self._signalled)
         await self._gate.start(addresses.watched, addresses.unwatched, addresses.websockets)
         shim = ShimServer(addresses, self._relay, self._holder.directory)
-        control = ControlServer(addresses, shim, Viewers(self._browser), self._calls.answer)
+        control = ControlServer(addresses, shim, self._relay, self._calls.answer)
         for duty in (
             self._hear_worker(),
             self._see_worker_exit(),

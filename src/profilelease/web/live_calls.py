@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from profilelease.cdp.frames import Fields
 from profilelease.core.sites import same_site
 from profilelease.host.clock import uptime_s
-from profilelease.web.live_cdp import Fields
 
 FOLLOW = {"maxPostDataSize": 1, "maxTotalBufferSize": 1, "maxResourceBufferSize": 1}  # for Network.enable
 PROMPT_S = 2.0  # a later call is the page's own idea, such as its next long poll

@@ -6,9 +6,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from profilelease.cdp.connection import Connection
+from profilelease.cdp.frames import Fields
 from profilelease.core.errors import InvalidInput
 from profilelease.web import live_calls, live_input
-from profilelease.web.live_cdp import Cdp, Fields
 from profilelease.web.live_screen import BLANK, MAX_URL_CHARS, PAGES, Screen, Tab
 from profilelease.web.live_viewer import Viewer
 
@@ -21,7 +22,7 @@ _DID_NOT_LOAD = "This page did not load"
 class ControlledScreen(Screen):
     """It has a session on every tab from the tab's start, because a dialog is announced only once."""
 
-    def __init__(self, cdp: Cdp, viewer: Viewer) -> None:
+    def __init__(self, cdp: Connection, viewer: Viewer) -> None:
         super().__init__(cdp, viewer)
         self._size = live_input.Resize(1280, 800)
         self._dialogs: dict[str, Fields] = {}  # by tab, the oldest first
@@ -100,14 +101,14 @@ class ControlledScreen(Screen):
                 await self._start_frames()  # a tab that was between two pages may have refused to
 
     async def _begin(self) -> None:
-        await self._cdp.call("Browser.setDownloadBehavior", {"behavior": "deny"})
+        await self._call("Browser.setDownloadBehavior", {"behavior": "deny"})
         await super()._begin()
         every_tab = {"autoAttach": True, "waitForDebuggerOnStart": True, "flatten": True, "filter": PAGES}
-        await self._cdp.call("Target.setAutoAttach", every_tab)
+        await self._call("Target.setAutoAttach", every_tab)
 
     async def _reach(self, tab: str) -> None:
         if not tab:
-            await self._cdp.call("Target.createTarget", {"url": BLANK})
+            await self._call("Target.createTarget", {"url": BLANK})
 
     async def _present(self) -> None:
         await self._post("Page.bringToFront")
@@ -116,7 +117,7 @@ class ControlledScreen(Screen):
         await self._start_frames()
         if not self.ready.is_set() and (session := self._sessions.get(self._shown)):
             # The first tab's process may be starting still, and crashes if it is sent elsewhere meanwhile.
-            await self._cdp.call("Runtime.evaluate", {"expression": "0"}, session)
+            await self._call("Runtime.evaluate", {"expression": "0"}, session)
 
     def _update(self, tab: Tab, url: str, *, is_new: bool) -> bool:
         """A new tab is wanted at once, as a login's popup must be. `url` may be one that it has yet to reach."""
@@ -163,7 +164,7 @@ class ControlledScreen(Screen):
     async def _step(self, by: int) -> None:
         if not (session := self._sessions.get(self._shown)):
             return
-        history = await self._cdp.call("Page.getNavigationHistory", session=session)
+        history = await self._call("Page.getNavigationHistory", session=session)
         entries = history.get("entries", [])
         if not 0 <= (index := history.get("currentIndex", -9) + by) < len(entries):
             return

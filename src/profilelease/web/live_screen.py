@@ -6,7 +6,9 @@ from collections.abc import Coroutine
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from profilelease.web.live_cdp import Cdp, Fields
+from profilelease.cdp.client import CALL_TIMEOUT_S, CdpError
+from profilelease.cdp.connection import Connection
+from profilelease.cdp.frames import Fields
 from profilelease.web.live_viewer import BEAT_S, Viewer
 
 BLANK = "about:blank"
@@ -28,7 +30,7 @@ class Tab:
 class Screen:
     """Run its `duties` side by side. The first of them ends when the browser has gone."""
 
-    def __init__(self, cdp: Cdp, viewer: Viewer) -> None:
+    def __init__(self, cdp: Connection, viewer: Viewer) -> None:
         self._cdp, self._viewer = cdp, viewer
         self._tabs: dict[str, Tab] = {}
         self._sessions: dict[str, str] = {}  # by tab
@@ -88,14 +90,14 @@ class Screen:
     async def _notice_stalls(self) -> None:
         try:
             while True:
-                answer = await self._cdp.call("Browser.getVersion", timeout_s=STALL_S)
+                answer = await self._call("Browser.getVersion", timeout_s=STALL_S)
                 self._viewer.trouble("browser", "" if answer else "The browser does not answer.")
                 await asyncio.sleep(BEAT_S)
         finally:
             self._viewer.trouble("browser", "")
 
     async def _begin(self) -> None:
-        await self._cdp.call("Target.setDiscoverTargets", {"discover": True, "filter": PAGES})
+        await self._call("Target.setDiscoverTargets", {"discover": True, "filter": PAGES})
 
     async def _reach(self, tab: str) -> None:
         """Bring about a session on the tab. It is empty while the browser has none."""
@@ -140,6 +142,15 @@ class Screen:
     def _tell(self, kind: str, **fields: Any) -> None:
         if not self._dark:
             self._viewer.tell(kind, **fields)
+
+    async def _call(
+        self, method: str, params: Fields | None = None, session: str = "", timeout_s: float = CALL_TIMEOUT_S
+    ) -> Any:
+        """The result is empty if the call failed."""
+        try:
+            return await self._cdp.call(method, params, session=session, timeout_s=timeout_s)
+        except CdpError:
+            return {}
 
     async def _post(self, method: str, params: Fields | None = None, tab: str | None = None) -> int | None:
         """To a tab, by default the shown one, unless it has closed."""

@@ -10,21 +10,20 @@ from typing import NamedTuple
 from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket
-from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import InvalidHandshake, InvalidStatus
+from websockets.asyncio.client import ClientConnection
 
-from profilelease.core.errors import BrowserUnavailable, ProfileLeaseError
+from profilelease.cdp.connection import LAUNCH_TIMEOUT_S, Connection, open_socket
+from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.records import LoginStatus
 from profilelease.core.writes.requests import redact
 from profilelease.fleet.context import Fleet
-from profilelease.web import live_cdp, live_input, request_checks
+from profilelease.web import live_input, request_checks
 from profilelease.web.context import Name, Reviewer, TheFleet, TheVisits
 from profilelease.web.live_controls import ControlledScreen
 from profilelease.web.live_viewer import Viewer, first_of, running
 from profilelease.web.visits import ANSWER_WAIT_S, MAX_VISIT_S, Visit, Visits
 
 IDLE_S = 15 * 60
-LAUNCH_TIMEOUT_S = 70
 ASK_AGAIN_S = 0.25
 
 _AFTER_CHECK = {
@@ -101,11 +100,11 @@ def _last_word(visit: Visit) -> dict[str, object]:
 
 async def _show(viewer: Viewer, visit: Visit, guest: Guest) -> bool:
     """Returns whether the person stayed until the browser had started."""
-    browser = await first_of(viewer.leaving.wait(), visit.over.wait(), _connect(visit.cdp_url))
+    browser = await first_of(viewer.leaving.wait(), visit.over.wait(), open_socket(visit.cdp_url))
     if not isinstance(browser, ClientConnection):
         visit.stop("The browser is closed.")
         return False
-    screen = ControlledScreen(live_cdp.Cdp(browser, browser.send), viewer)
+    screen = ControlledScreen(Connection(browser, browser.send), viewer)
     async with browser, running(*screen.duties()) as duties:
         await first_of(
             asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED),
@@ -120,23 +119,6 @@ async def _show(viewer: Viewer, visit: Visit, guest: Guest) -> bool:
             async with asyncio.timeout(ANSWER_WAIT_S):
                 await first_of(_wait_for_answers(viewer, screen, visit), asyncio.wait(duties[:1]))
     return True
-
-
-async def _connect(cdp_url: str) -> ClientConnection:
-    try:
-        return await connect(
-            cdp_url,
-            proxy=None,
-            compression=None,
-            ping_interval=None,
-            open_timeout=LAUNCH_TIMEOUT_S,
-            close_timeout=1,
-            max_size=live_cdp.MAX_MESSAGE_BYTES,
-        )
-    except InvalidStatus as error:
-        raise BrowserUnavailable(error.response.body.decode(errors="replace")) from None
-    except (OSError, InvalidHandshake):
-        raise BrowserUnavailable("The browser did not start. Try again.") from None
 
 
 async def _take_gestures(viewer: Viewer, screen: ControlledScreen, visit: Visit) -> None:

@@ -1,4 +1,4 @@
-"""Watching a running lease. It is the guard that allows nothing but looking: see guard/control/viewers.py."""
+"""Watching a running lease. It is the guard that allows nothing but looking: see guard/relay/policies.py."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket
 
+from profilelease.cdp.connection import MAX_READ_BYTES, Connection
 from profilelease.core import messages
 from profilelease.core.errors import Busy, ProfileLeaseError
 from profilelease.core.records import Lease, Purpose
@@ -18,9 +19,8 @@ from profilelease.fleet import guard_registry
 from profilelease.fleet.context import Fleet
 from profilelease.guard.addresses import view_address
 from profilelease.host.sockets import connect_locally
-from profilelease.web import live_cdp, live_input, request_checks
+from profilelease.web import live_input, request_checks
 from profilelease.web.context import Name, Reviewer, TheFleet
-from profilelease.web.live_cdp import Cdp
 from profilelease.web.live_screen import BLANK, Screen, Tab
 from profilelease.web.live_viewer import Viewer, first_of
 
@@ -42,7 +42,7 @@ router = APIRouter()
 class WatchedScreen(Screen):
     """It follows the worker from tab to tab, until the viewer chooses one."""
 
-    def __init__(self, cdp: Cdp, viewer: Viewer) -> None:
+    def __init__(self, cdp: Connection, viewer: Viewer) -> None:
         super().__init__(cdp, viewer)
         self._chosen = ""
         self._last_frame = b""
@@ -71,7 +71,7 @@ class WatchedScreen(Screen):
 
     async def _reach(self, tab: str) -> None:
         if tab:
-            await self._cdp.call("Target.attachToTarget", {"targetId": tab, "flatten": True})
+            await self._call("Target.attachToTarget", {"targetId": tab, "flatten": True})
 
     async def _present(self) -> None:
         self._last_frame = b""
@@ -171,19 +171,19 @@ class _Watch:
 
 
 @contextlib.asynccontextmanager
-async def _view(fleet: Fleet, lease: Lease) -> AsyncIterator[Cdp | None]:
+async def _view(fleet: Fleet, lease: Lease) -> AsyncIterator[Connection | None]:
     """None while the guard runs no browser. Raises OSError if it cannot be reached."""
     address, secret = view_address(guard_registry.folder(fleet.home, lease.id))
     connection = await run_in_threadpool(connect_locally, address, GUARD_TIMEOUT_S)
-    reader, writer = await asyncio.open_unix_connection(sock=connection, limit=live_cdp.MAX_MESSAGE_BYTES)
+    reader, writer = await asyncio.open_unix_connection(sock=connection, limit=MAX_READ_BYTES)
 
-    async def send(text: str) -> None:
-        writer.write(text.encode() + b"\n")
+    async def send(message: bytes) -> None:
+        writer.write(message + b"\n")
         await writer.drain()
 
     with contextlib.closing(writer):
         async with asyncio.timeout(GUARD_TIMEOUT_S):
-            await send(json.dumps({"secret": secret, "method": "view"}))
+            await send(json.dumps({"secret": secret, "method": "view"}).encode())
             if not (greeting := await reader.readline()):
                 raise ConnectionResetError
-        yield Cdp(reader, send) if messages.raise_if_failed(json.loads(greeting))["browser"] else None
+        yield Connection(reader, send) if messages.raise_if_failed(json.loads(greeting))["browser"] else None

@@ -12,7 +12,7 @@ from profilelease.core.records import Purpose
 from profilelease.fleet import access_tokens, guard_registry
 from profilelease.fleet.context import Fleet
 from profilelease.guard.addresses import view_address
-from profilelease.guard.control.viewers import MAX_VIEWERS
+from profilelease.guard.relay.policies import MAX_VIEWERS
 from profilelease.host.sockets import connect_locally
 from tests.support import histories, live_view, stores
 from tests.support.live_view import LiveView

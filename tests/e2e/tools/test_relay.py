@@ -7,7 +7,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import profilelease
-from profilelease.guard.relay.clients import MAX_CLIENTS
+from profilelease.guard.relay.policies import MAX_CLIENTS
 from tests.support.commands import cli, report
 from tests.support.needs import need_node_package
 from tests.support.tools import EXAMPLES, add, cdp

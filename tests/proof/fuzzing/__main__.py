@@ -20,7 +20,7 @@ PARSERS = [
             "guard.gate.upstream",
             "guard.gate.framing",
             "guard.cdp_pipe",
-            "guard.cdp_framing",
+            "cdp.frames",
             "guard.relay.clients",
             "browsers.leveldb",
             "backups.manifest",

@@ -15,6 +15,7 @@ import google_crc32c
 
 from profilelease.backups import manifest as manifests
 from profilelease.browsers import leveldb as leveldbs
+from profilelease.cdp.frames import Framer
 from profilelease.core.errors import BrowserUnavailable, InvalidInput
 from profilelease.core.parsers.cookie_files import parse_cookie_file
 from profilelease.core.parsers.profile_csv import parse_profiles
@@ -25,7 +26,6 @@ from profilelease.core.writes import rules as rule_book
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.requests import UNWATCHED, Request
 from profilelease.guard.browser.scratch_page import ScratchPage
-from profilelease.guard.cdp_framing import Framer
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.gate import socks as socks5
 from profilelease.guard.gate import upstream

@@ -10,6 +10,7 @@ from pathlib import Path
 from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed
 
+from profilelease.cdp import frames
 from profilelease.client.bridge.files import Files
 from profilelease.client.bridge.launcher import Launcher
 from profilelease.client.bridge.resuming import ResumingConnection
@@ -50,9 +51,8 @@ class BridgedConnection:
                 await self._prepare(call["method"], call["params"])
                 await self._server.send(json.dumps(call).encode())
             except ProfileLeaseError as error:
-                failure = {"code": -32000, "message": f"{messages.error_name(error)}: {error}"}
-                address = {key: call[key] for key in ("id", "sessionId") if key in call}
-                await self._tool.send(json.dumps({**address, "error": failure}))
+                why = f"{messages.error_name(error)}: {error}"
+                await self._tool.send(frames.refusal(call.get("id"), call.get("sessionId"), why), text=True)
 
     async def _prepare(self, method: str, params: Message) -> None:
         if method in transfers.SETS_DOWNLOADS:

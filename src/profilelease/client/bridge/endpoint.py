@@ -14,11 +14,12 @@ from websockets.asyncio.server import ServerConnection, serve
 from websockets.exceptions import WebSocketException
 from websockets.http11 import Request, Response
 
+from profilelease.cdp import json_pages
+from profilelease.cdp.client import CdpError, Client
 from profilelease.client.bridge.connection import BridgedConnection
 from profilelease.client.bridge.files import Files, MarkCall
 from profilelease.client.bridge.launcher import Launcher
 from profilelease.client.bridge.resuming import ResumingConnection
-from profilelease.core import json_entries
 
 OPEN_TIMEOUT_S = 90  # the server's answer waits for the browser to start
 _GREETING_S = 10
@@ -73,12 +74,12 @@ class Endpoint:
             return None
         try:
             if path == "/json/version":
-                page: object = json_entries.version(await self._call("Browser.getVersion"), self._cdp_url)
+                page: object = json_pages.version(await self._call("Browser.getVersion"), self._cdp_url)
             elif path in ("/json", "/json/list"):
-                page = list(map(json_entries.target, (await self._call("Target.getTargets"))["targetInfos"]))
+                page = list(map(json_pages.target, (await self._call("Target.getTargets"))["targetInfos"]))
             else:
                 return tool.respond(HTTPStatus.NOT_FOUND, "Only the browser's own endpoint is served.\n")
-        except (OSError, WebSocketException, KeyError) as error:
+        except (OSError, WebSocketException, CdpError) as error:
             return tool.respond(HTTPStatus.SERVICE_UNAVAILABLE, f"{_explain(error)}\n")
         response = tool.respond(HTTPStatus.OK, json.dumps(page))
         del response.headers["Content-Type"]
@@ -89,9 +90,13 @@ class Endpoint:
         return hmac.compare_digest(offered.encode(errors="replace"), self._secret.encode())
 
     async def _call(self, method: str) -> Any:
-        async with asyncio.timeout(OPEN_TIMEOUT_S), self._connect() as server:
-            await server.send(json.dumps({"id": 1, "method": method}).encode())
-            return json.loads(await server.recv())["result"]  # a new connection has no events
+        async def exchange(call: bytes) -> None:
+            async with self._connect() as server:
+                await server.send(call)
+                client.take(await server.recv())  # a new connection has no events
+
+        client = Client(exchange)
+        return await client.call(method, timeout_s=OPEN_TIMEOUT_S)
 
     async def _talk(self, tool: ServerConnection | Launcher) -> None:
         try:

@@ -9,11 +9,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from profilelease.core import messages
-from profilelease.core.errors import ProfileLeaseError
+from profilelease.core.errors import Busy, ProfileLeaseError
 from profilelease.core.messages import Message
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.control.shim_server import ShimServer
-from profilelease.guard.control.viewers import Viewers
+from profilelease.guard.relay.clients import Relay
+from profilelease.guard.relay.policies import ViewerPolicy
 from profilelease.guard.tasks import readable, spawn
 from profilelease.guard.writes.repeatable_steps import Caller
 from profilelease.host import process, sockets
@@ -22,6 +23,7 @@ from profilelease.host.process import is_alive
 
 MAX_CONNECTIONS = 128
 GREETING_S = 10
+MAX_UNREAD_BYTES = 16 << 20  # by a viewer
 
 
 class ControlServer:
@@ -29,10 +31,10 @@ class ControlServer:
         self,
         addresses: Addresses,
         shim: ShimServer,
-        viewers: Viewers,
+        relay: Relay,
         answer: Callable[[str, Message, Caller], Awaitable[Message]],
     ) -> None:
-        self._addresses, self._shim, self._viewers, self._answer = addresses, shim, viewers, answer
+        self._addresses, self._shim, self._relay, self._answer = addresses, shim, relay, answer
         self._loop = asyncio.get_running_loop()
         self._open = 0
         addresses.control.setblocking(False)
@@ -78,7 +80,8 @@ class ControlServer:
             elif self._addresses.admits((request := json.loads(line))["secret"]):
                 writer.write(messages.encode(await self._reply(request, partial(is_alive, peer))))
             elif self._addresses.admits_viewer(request["secret"]) and request["method"] == "view":
-                await self._viewers.serve(reader, writer)
+                with contextlib.suppress(ProfileLeaseError):  # its browser has gone
+                    await self._serve_viewer(reader, writer)
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             pass  # not one of our clients, or one that has gone
         finally:
@@ -87,6 +90,31 @@ class ControlServer:
             (writer or connection).close()
             for fd in fds:
                 os.close(fd)
+
+    async def _serve_viewer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """After one line that says whether there is a browser, CDP passes a message to a line. It starts none."""
+
+        def send(message: bytes) -> None:
+            # At once: a viewer that does not read is dropped, and never holds up the browser's pipe.
+            if writer.transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+                writer.transport.abort()
+            elif not writer.is_closing():
+                writer.write(message + b"\n")
+
+        try:
+            self._relay.check_room(ViewerPolicy)
+        except Busy as full:
+            writer.write(messages.encode(messages.failure(full)))
+            return
+        running = self._relay.browser.running
+        writer.write(messages.encode({"browser": running is not None}))
+        if running:
+            client = await self._relay.admit(running, send, writer.transport.abort, kind=ViewerPolicy)
+            try:
+                async for line in reader:
+                    client.received(line)
+            finally:
+                client.leave()
 
     async def _reply(self, request: Message, caller: Caller) -> Message:
         try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import re
 from collections import deque
@@ -13,29 +12,27 @@ from typing import Any
 import msgspec
 
 from profilelease.browsers import own_proxies
-from profilelease.core import messages, transfers
+from profilelease.cdp import frames
+from profilelease.core import transfers
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.core.messages import Message
 from profilelease.core.writes import actions
 from profilelease.core.writes.rewrites import could_rewrite
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
-from profilelease.guard.cdp_framing import MAX_MESSAGE_BYTES, Framer
 from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, decode, unwrap
-from profilelease.guard.relay.outsider import NO_SESSION, Outsider, UnknownSession
+from profilelease.guard.relay.policies import OutsiderPolicy, Policy
 from profilelease.guard.tasks import spawn
 from profilelease.guard.warnings import Warnings
 from profilelease.guard.writes.repeatable_steps import Caller
 
 MarkCall = Callable[[str, Any, Caller], Awaitable[Message]]
 
-MAX_CLIENTS = 32
 MAX_SLOW_CALLS = 1024  # for each client: those that wait for the guard
 
 # Closing the last tab costs Chromium its session cookies. The jar looks before that, and mends it before the next.
 _TAB_METHODS = ("Target.closeTarget", "Page.close", "Target.createTarget")
 _BROKEN = (ValueError, msgspec.DecodeError, RecursionError)
-_PAUSED = b'{"method":"Fetch.requestPaused"'
 _PAUSED_READ = re.compile(rb'"method":"(GET|HEAD|OPTIONS)"')  # inside a string, a quote is escaped
 _NEW_CONTEXT = (
     "The worker made a new browser context, as browser.new_context() and browser.new_page() do. It is logged "
@@ -67,10 +64,8 @@ class Relay:
         self.browser, self.mark, self.proxy_url, self.warnings = browser, mark, proxy_url, warnings
         self.clients: set[RelayClient] = set()
 
-    def check_room(self) -> None:
-        if len(self.clients) >= MAX_CLIENTS:
-            why = f"The browser has {MAX_CLIENTS} clients already. Disconnect one."
-            raise BrowserUnavailable(why, for_token=why)
+    def check_room(self, kind: type[Policy] = Policy) -> None:
+        kind.check_room(sum(client.policy.acts == kind.acts for client in self.clients))
 
     async def admit(
         self,
@@ -80,12 +75,22 @@ class Relay:
         *,
         target: str | None = None,
         attached: bool = True,
+        kind: type[Policy] = Policy,
     ) -> "RelayClient":
         """A client of the browser, or of one `target`. One that is not `attached` has launched it, with its proxy."""
-        self.check_room()
-        client = RelayClient(self, running, send, hang_up, attached=attached)
-        await (running.pipe.admit_to(target, client, client.leave) if target else running.pipe.admit(client))
-        self.clients.add(client)
+        self.check_room(kind)
+        pipe = running.pipe
+        if running.confinement and kind.acts:
+            policy: Policy = OutsiderPolicy(running.confinement, pipe, lambda: client.root.decode(), send)
+        else:
+            policy = kind(send)
+        client = RelayClient(self, running, policy, hang_up, attached=attached and kind.acts)
+        self.clients.add(client)  # before the wait, in which another could take its place
+        try:
+            await (pipe.admit_to(target, client, client.leave) if target else pipe.admit(client))
+        except BaseException:
+            self.clients.discard(client)
+            raise
         running.exited.add_done_callback(client.leave)
         return client
 
@@ -97,31 +102,27 @@ class RelayClient:
         self,
         relay: Relay,
         running: BrowserProcess,
-        send: Callable[[bytes], None],
+        policy: Policy,
         hang_up: Callable[[], None],
         *,
         attached: bool,
     ) -> None:
-        self.root = b""
+        self.root, self.policy = b"", policy
         self._attached = attached
         self._delayed: deque[Call] | None = None  # behind an input that waits
         self._browser = relay.browser
-        self._relay, self._running, self._send, self._hang_up = relay, running, send, hang_up
+        self._relay, self._running, self._hang_up = relay, running, hang_up
         self._slow_calls: set[asyncio.Task[None]] = set()
-        self._outsider = None
-        if running.confinement:
-            self._outsider = Outsider(running.confinement, running.pipe, lambda: self.root.decode(), send)
-            self._send = self._outsider.show
 
     def send(self, message: bytes) -> None:
-        paused = self._attached and message.startswith(_PAUSED)
+        paused = self._attached and message.startswith(frames.PAUSED)
         if paused and (self._browser.recorder.classifier.link_rules or not _PAUSED_READ.search(message)):
             spawn(self._show_paused(message))
         else:
             self._deliver(message)
 
     def _deliver(self, message: bytes) -> None:
-        self._running.scratch.deliver(message, self.root, self._send)
+        self._running.scratch.deliver(message, self.root, self.policy.show)
 
     async def _show_paused(self, message: bytes) -> None:
         await self._browser.recorder.unwatched.shown_to_client(decode(message)["params"])
@@ -132,8 +133,7 @@ class RelayClient:
             self._running.exited.remove_done_callback(self.leave)
             self._relay.clients.remove(self)
             self._running.pipe.dismiss(self)
-            if self._outsider:
-                self._outsider.leave()
+            self.policy.leave()
             self._hang_up()
 
     def received(self, message: bytes) -> None:
@@ -148,6 +148,7 @@ class RelayClient:
         """In the order in which they came."""
         if (
             self._delayed is None
+            and self.policy.acts
             and actions.is_input(call.method)
             and (delay_s := self._browser.recorder.replays.input_delay_s())
         ):
@@ -170,25 +171,29 @@ class RelayClient:
             self.leave()
 
     def _dispatch_now(self, call: Call) -> None:
+        if refusal := self.policy.refusal_of(call):
+            self.send(refusal)
+            return
+        if not self.policy.acts:  # the guard takes no note of it
+            self._running.pipe.relay(self, call)
+            return
         if call.method.startswith("ProfileLease."):
             params = decode(bytes(call.params))  # here, so that unreadable ones disconnect the client
             self._in_background(partial(self._answer, partial(self._mark, params)), call)
-            return
-        if self._outsider and not self._passes(self._outsider, call):
             return
         if self._relay.no_rewrites and self._could_rewrite(call):
             self._fail(call, InvalidInput(_REWRITE.format(method=call.method)))
             return
         self._browser.note_command(call, self._running.pipe.target_of(self, call))
-        if self._outsider and call.method in transfers.SETS_DOWNLOADS:
-            self._in_background(partial(self._answer, self._outsider.set_downloads), call)
+        if isinstance(self.policy, OutsiderPolicy) and call.method in transfers.SETS_DOWNLOADS:
+            self._in_background(partial(self._answer, self.policy.set_downloads), call)
         elif self._attached and call.method in actions.COOKIE_READS:
             self._in_background(self._relay_cookie_read, call)
         elif call.method in _TAB_METHODS:
             self._in_background(self._relay_after_cookies, call)
         elif call.method == "Browser.close":
             # No sign of success: Playwright sends it when its worker is killed, too.
-            self._reply(call, result={})
+            self._reply(call, {})
             spawn(self._browser.close(self._running))
         elif call.method == "Extensions.loadUnpacked":
             self._load_extension(call)
@@ -201,16 +206,6 @@ class RelayClient:
     def _could_rewrite(self, call: Call) -> bool:
         on_browser = self._running.pipe.is_on_browser(self, call)
         return could_rewrite(call.method, lambda: decode(bytes(call.params)), on_browser=on_browser)
-
-    def _passes(self, outsider: Outsider, call: Call) -> bool:
-        try:
-            outsider.check(call)
-            return True
-        except UnknownSession:
-            self._reply(call, error=NO_SESSION)
-        except ProfileLeaseError as error:
-            self._fail(call, error)
-        return False
 
     def _in_background(self, answer: Callable[[Call], Coroutine[Any, Any, None]], call: Call) -> None:
         if len(self._slow_calls) >= MAX_SLOW_CALLS:
@@ -265,17 +260,15 @@ class RelayClient:
 
     async def _answer(self, work: Callable[[Call], Awaitable[Message]], call: Call) -> None:
         try:
-            self._reply(call, result=await work(call))
+            self._reply(call, await work(call))
         except ProfileLeaseError as error:
             self._fail(call, error)
 
     def _fail(self, call: Call, error: ProfileLeaseError) -> None:
-        text = error.for_token if self._outsider and error.for_token else error
-        self._reply(call, error={"code": -32000, "message": f"{messages.error_name(error)}: {text}"})
+        self.send(self.policy.failure(call, error))
 
-    def _reply(self, call: Call, **body: object) -> None:
-        session = {"sessionId": call.sessionId} if call.sessionId else {}
-        self.send(json.dumps({"id": call.id, **body, **session}).encode())
+    def _reply(self, call: Call, result: Message) -> None:
+        self.send(frames.reply(call.id, call.sessionId, result))
 
 
 class Launcher(asyncio.Protocol):
@@ -283,7 +276,7 @@ class Launcher(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.gone = asyncio.Event()
-        self._framer = Framer()
+        self._framer = frames.Framer()
         self._reader: asyncio.BaseTransport | None = None
 
     async def connect(self, relay: Relay, running: BrowserProcess, read_fd: int, write_fd: int) -> None:
@@ -311,7 +304,7 @@ class Launcher(asyncio.Protocol):
     def _send(self, message: bytes) -> None:
         if self.gone.is_set():
             return
-        if self._writer.is_closing() or self._writer.get_write_buffer_size() > MAX_MESSAGE_BYTES:
+        if self._writer.is_closing() or self._writer.get_write_buffer_size() > frames.MAX_MESSAGE_BYTES:
             self._client.leave()
         else:
             self._writer.write(message + b"\0")

@@ -7,19 +7,22 @@ import re
 import socket
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
+from typing import Any
+from urllib.parse import unquote
 
 from websockets.asyncio.server import Server, ServerConnection, serve
 from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 from websockets.protocol import State
 
+from profilelease.cdp import json_pages
+from profilelease.cdp.client import Client
+from profilelease.cdp.frames import MAX_MESSAGE_BYTES
 from profilelease.core import messages
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.outsiders import GUARDS_ADDRESS
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.process import BrowserProcess
-from profilelease.guard.cdp_framing import MAX_MESSAGE_BYTES
-from profilelease.guard.relay import json_pages
 from profilelease.guard.relay.clients import Relay
 from profilelease.host.peers import is_own_user
 
@@ -82,7 +85,7 @@ class Endpoint:
             )
         try:
             page = await self._answer(request)
-        except json_pages.NotFound as error:
+        except NotFound as error:
             return connection.respond(HTTPStatus.NOT_FOUND, f"{error}\n")
         except ProfileLeaseError as error:
             return connection.respond(
@@ -99,9 +102,9 @@ class Endpoint:
         """A page, or None if the connection may become a WebSocket."""
         path = _path(request)
         if not path.startswith(("/devtools/browser/", _PAGE_SOCKET, "/json")):
-            raise json_pages.NotFound("Only CDP and the /json pages are served.")
+            raise NotFound("Only CDP and the /json pages are served.")
         running = await asyncio.shield(self._browser())
-        pages = json_pages.JsonPages(self._relay, running, self._sockets, self._addresses.cdp_path)
+        pages = JsonPages(self._relay, running, self._sockets, self._addresses.cdp_path)
         if path.startswith("/json"):
             method = getattr(request, "method", "GET")  # older releases of websockets take no other
             return await pages.answer(method, path, request.path.partition("?")[2])
@@ -131,6 +134,72 @@ class Endpoint:
             pass
         finally:
             client.leave()
+
+
+class NotFound(Exception):
+    """There is no such page or target."""
+
+
+class JsonPages:
+    """Those by which clients find, open and close tabs."""
+
+    def __init__(self, relay: Relay, running: BrowserProcess, sockets: str, cdp_path: str) -> None:
+        self._relay, self._running, self._sockets, self._cdp_path = relay, running, sockets, cdp_path
+
+    async def answer(self, method: str, path: str, query: str) -> object:
+        match path.split("/")[1:]:
+            case ["json"] | ["json", "list"]:
+                return [each for each in await self._targets() if each["type"] != "tab" or "for_tab" in query]
+            case ["json", "version"]:
+                return await self._version()
+            case ["json", "new"] if method == "PUT":
+                made = await self._as_client("Target.createTarget", url=unquote(query) or "about:blank")
+                return await self.find(made["targetId"])
+            case ["json", "activate", target]:
+                await self.find(target)
+                await self._as_client("Target.activateTarget", targetId=target)
+                return "Target activated"
+            case ["json", "close", target]:
+                await self.find(target)
+                await self._as_client("Target.closeTarget", targetId=target)
+                return "Target is closing"
+        raise NotFound("The pages are /json/version, /list, /activate/ID and /close/ID, and PUT /json/new.")
+
+    async def find(self, target: str) -> dict[str, str]:
+        for each in await self._targets():
+            if each["id"] == target:
+                return each
+        raise NotFound("No such target id.")
+
+    async def _version(self) -> dict[str, str]:
+        version = await self._running.pipe.call("Browser.getVersion")
+        return json_pages.version(version, self._sockets + self._cdp_path)
+
+    async def _targets(self) -> list[dict[str, str]]:
+        return [
+            json_pages.target(info)
+            | {
+                "webSocketDebuggerUrl": f"{self._sockets}/devtools/page/{info['targetId']}",
+            }
+            for info in (await self._running.pipe.call("Target.getTargets"))["targetInfos"]
+            if info["targetId"] not in self._running.scratch.targets
+        ]
+
+    async def _as_client(self, method: str, **params: str) -> Any:
+        """What acts on the browser goes the way of any client's command, so that the guard knows of it."""
+
+        async def send(message: bytes) -> None:
+            relayed.received(message)
+
+        def hear(message: bytes) -> None:
+            client.take(message)
+
+        client = Client(send)
+        relayed = await self._relay.admit(self._running, hear, client.lose)
+        try:
+            return await client.call(method, params)
+        finally:
+            relayed.leave()
 
 
 def _path(request: Request) -> str:

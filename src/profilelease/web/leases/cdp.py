@@ -9,24 +9,20 @@ from typing import Any, TypeVar
 from fastapi import APIRouter
 from starlette.responses import Response
 from starlette.websockets import WebSocket, WebSocketDisconnect
-from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import InvalidHandshake, InvalidStatus
 
+from profilelease.cdp.connection import open_socket
+from profilelease.cdp.frames import MAX_MESSAGE_BYTES
 from profilelease.core.errors import BrowserUnavailable, InvalidInput
 from profilelease.core.messages import Message
 from profilelease.core.states import Cause
-from profilelease.guard.cdp_framing import MAX_MESSAGE_BYTES
 from profilelease.web.context import TheFleet
 from profilelease.web.leases import answers, options
 from profilelease.web.leases.context import Addressed, TheLease, TheLeases, Worker, addressed, origin_of
 from profilelease.web.leases.passage import GONE, Passage
-from profilelease.web.leases.remote_lease import RemoteLease
 from profilelease.web.leases.routes import mark_of
 from profilelease.web.request_checks import CONNECT_PATH
 
 T = TypeVar("T")
-
-LAUNCH_TIMEOUT_S = 70
 
 router = APIRouter(include_in_schema=False)
 
@@ -100,7 +96,8 @@ async def _serve(
     try:
         if received is None:
             with lease.connections.awaiting_us():
-                relay = await _unless_hung_up(tool, _open_relay(lease))
+                opening = open_socket(lease.local.cdp_url, max_size=MAX_MESSAGE_BYTES, max_queue=1)
+                relay = await _unless_hung_up(tool, opening)
             passage = Passage(relay, lease, stream, partial(_answer_own_call, addressed, origin_of(tool)))
         else:
             passage = Passage.resumed(lease, stream)
@@ -118,21 +115,3 @@ async def _answer_own_call(addressed: Addressed, origin: str, call: Message) -> 
     now = await mark_of(addressed, "getLease", {})
     assert addressed.live
     return now if "error" in now else now | addressed.live.grant(origin, now)
-
-
-async def _open_relay(lease: RemoteLease) -> ClientConnection:
-    try:
-        return await connect(
-            lease.local.cdp_url,
-            proxy=None,
-            compression=None,
-            ping_interval=None,
-            open_timeout=LAUNCH_TIMEOUT_S,
-            close_timeout=1,
-            max_size=MAX_MESSAGE_BYTES,
-            max_queue=1,
-        )
-    except InvalidStatus as error:
-        raise BrowserUnavailable(error.response.body.decode(errors="replace").strip()) from None
-    except (OSError, InvalidHandshake):
-        raise BrowserUnavailable("The guard did not answer.") from None

@@ -9,6 +9,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
+from profilelease.cdp import frames
 from profilelease.core import resumption
 from profilelease.core.errors import InvalidInput
 from profilelease.core.messages import Message
@@ -141,9 +142,8 @@ class Passage:
     async def _answer(self, tool: WebSocket, call: Message) -> None:
         async with self._answering:
             reply = await answers.settled(self._answer_own_call(call))
+            address = call.get("id"), call.get("sessionId")
             if "error" in reply:
-                body = {"error": {"code": -32000, "message": f"{reply['error']}: {reply['message']}"}}
+                await self._send(tool, frames.refusal(*address, f"{reply['error']}: {reply['message']}"))
             else:
-                body = {"result": reply}
-            address = {name: call[name] for name in ("id", "sessionId") if name in call}
-            await self._send(tool, json.dumps(address | body).encode())
+                await self._send(tool, frames.reply(*address, reply))

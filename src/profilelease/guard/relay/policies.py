@@ -1,4 +1,4 @@
-"""An outsider's side of the relay: which of its calls reach the browser, and what it is shown in return."""
+"""Who may be a client of the relay: which of its calls reach the browser, and what it is shown in return."""
 
 import json
 import re
@@ -7,21 +7,71 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from profilelease.core import outsider_calls, transfers
-from profilelease.core.errors import InvalidInput
+from profilelease.cdp import frames
+from profilelease.core import messages, outsider_calls, transfers
+from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.guard.browser.confinement import Confinement
-from profilelease.guard.cdp_framing import find_session
 from profilelease.guard.cdp_pipe import Call, Pipe, decode
 
-# As the browser says it, for tools expect this of a tab that has closed.
-NO_SESSION = {"code": -32001, "message": "Session with given id not found."}
+MAX_CLIENTS = 32
+MAX_VIEWERS = 4
 
-_REPLY = re.compile(rb'\{"id":-?\d+')
+# Not even Page.enable: it would keep open a dialog that the browser dismisses when nobody listens.
+_LOOKS = frozenset(
+    {
+        "Browser.getVersion",
+        "Page.screencastFrameAck",
+        "Page.startScreencast",
+        "Page.stopScreencast",
+        "Target.attachToTarget",
+        "Target.setDiscoverTargets",
+    }
+)
 _ABOUT_TARGETS_OR_FILES = re.compile(rb'\{("method":"Target\.|"id":-?\d+,"result":\{"(targetInfos?|path)":)')
 
 
-class UnknownSession(Exception):
-    pass
+class Policy:
+    """One for each client. This one is a local worker's, which may call anything and is shown everything."""
+
+    acts = True  # what it sends is the worker's doing, and it takes one of the worker's places
+
+    def __init__(self, send: Callable[[bytes], None]) -> None:
+        self.show = send
+
+    @staticmethod
+    def check_room(taken: int) -> None:
+        if taken >= MAX_CLIENTS:
+            why = f"The browser has {MAX_CLIENTS} clients already. Disconnect one."
+            raise BrowserUnavailable(why, for_token=why)
+
+    def refusal_of(self, call: Call) -> bytes | None:
+        """None leaves the call as it may be sent."""
+        return None
+
+    def failure(self, call: Call, error: ProfileLeaseError) -> bytes:
+        return frames.refusal(call.id, call.sessionId, f"{messages.error_name(error)}: {self._words(error)}")
+
+    def leave(self) -> None:
+        pass
+
+    def _words(self, error: ProfileLeaseError) -> str:
+        return str(error)
+
+
+class ViewerPolicy(Policy):
+    """Watches the lease: it can list the tabs and see their pictures."""
+
+    acts = False
+
+    @staticmethod
+    def check_room(taken: int) -> None:
+        if taken >= MAX_VIEWERS:
+            raise Busy(f"{MAX_VIEWERS} people are watching this lease already. Try again when one has left.")
+
+    def refusal_of(self, call: Call) -> bytes | None:
+        if call.method in _LOOKS:
+            return None
+        return frames.refusal(call.id, call.sessionId, "A viewer can only look.")
 
 
 class _Session(NamedTuple):
@@ -29,12 +79,13 @@ class _Session(NamedTuple):
     parent: str | None  # None is the client's root
 
 
-class Outsider:
-    """One for each client."""
+class OutsiderPolicy(Policy):
+    """A worker that is kept from this host's files and network."""
 
     def __init__(
         self, confinement: Confinement, pipe: Pipe, root: Callable[[], str], send: Callable[[bytes], None]
     ) -> None:
+        super().__init__(self._show)
         self._confinement, self._pipe, self._root, self._send = confinement, pipe, root, send
         self._sessions: dict[str, _Session] = {}  # those that it has been told of, and may use
         self._hears_downloads_on: str | None = None
@@ -42,10 +93,21 @@ class Outsider:
     def leave(self) -> None:
         self._confinement.download_listeners.discard(self._tell_of_download)
 
-    def check(self, call: Call) -> None:
-        """Leaves the call as it may be sent. Raises InvalidInput or UnknownSession if it may not."""
+    def refusal_of(self, call: Call) -> bytes | None:
+        if call.method.startswith("ProfileLease."):  # the guard's, which checks them itself
+            return None
         if call.sessionId and not self._may_use(call.sessionId):
-            raise UnknownSession
+            return _no_session(call.id, call.sessionId)
+        try:
+            self._check(call)
+        except ProfileLeaseError as error:
+            return self.failure(call, error)
+        return None
+
+    def _words(self, error: ProfileLeaseError) -> str:
+        return error.for_token or str(error)
+
+    def _check(self, call: Call) -> None:
         on_browser = not call.sessionId or self._sessions[call.sessionId].target["type"] == "browser"
         outsider_calls.check_method(call.method, on_browser=on_browser)
         rule = outsider_calls.RULES.get(call.method)
@@ -71,11 +133,11 @@ class Outsider:
         await self._confinement.set_downloads(context, allow=allow)
         return {}
 
-    def show(self, message: bytes) -> None:
+    def _show(self, message: bytes) -> None:
         """Pass the browser's message on, without what it says of barred targets or of this host's paths."""
-        if (session := find_session(message)) and not self._may_use(session[1].decode()):
-            if reply := _REPLY.match(message):
-                self._send(b'%b,"error":%b%b' % (reply[0], json.dumps(NO_SESSION).encode(), session[0]))
+        if (session := frames.find_session(message)) and not self._may_use(session[1].decode()):
+            if reply := frames.REPLY.match(message):
+                self._send(_no_session(int(reply[1]), session[1].decode()))
         elif not _ABOUT_TARGETS_OR_FILES.match(message):
             self._send(message)
         elif self._censor(fields := decode(message)):
@@ -127,6 +189,11 @@ class Outsider:
         self._send(
             json.dumps({"method": method, "params": params, **address}, separators=(",", ":")).encode()
         )
+
+
+def _no_session(number: int, session: str) -> bytes:
+    """As the browser says it, for tools expect this of a tab that has closed."""
+    return frames.refusal(number, session, "Session with given id not found.", frames.NO_SESSION)
 
 
 def _params(call: Call) -> dict[str, Any]:

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from profilelease.guard.cdp_framing import BrowserFramer
+from profilelease.cdp.frames import BrowserFramer
 
 
 def paused(body):

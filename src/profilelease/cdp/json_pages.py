@@ -1,4 +1,4 @@
-"""The entries of the /json pages on Chromium's debugging port, made from CDP's answers. Standard library only."""
+"""The entries of the /json pages on Chromium's debugging port, made from CDP's answers."""
 
 from typing import Any
 

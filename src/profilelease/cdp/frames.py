@@ -1,16 +1,44 @@
-"""Splitting a CDP pipe's stream into its NUL-terminated messages."""
+"""CDP's messages: writing them, reading their ends, and splitting a pipe's stream at its NULs."""
 
+import json
 import re
+from typing import Any
+
+Fields = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 256 << 20
 MAX_PAUSED_BYTES = 2 << 20  # enough for any body whose operation is read, at its most escaped
 _KEPT_END_BYTES = 1 << 20  # an answer's headers follow the body
 
-_PAUSED = b'{"method":"Fetch.requestPaused"'
+REFUSED, NO_SESSION = -32000, -32001  # Chromium's codes
+REPLY = re.compile(rb'\{"id": ?(-?\d+)')
+PAUSED = b'{"method":"Fetch.requestPaused"'
 # Inside a string every quote is escaped, so a page can forge neither.
 _BODY_BEGINS = re.compile(rb'\},"(postData|hasPostData)":')
 _AFTER_BODY = b',"initialPriority":'
 _SESSION = re.compile(rb',"sessionId":"([^"]{1,64})"\}\Z')  # Chromium writes it last
+
+
+def call(number: int, method: str, params: object = None, session: str | None = None) -> bytes:
+    return _encode(number, session, method=method, params=params or {})
+
+
+def reply(number: object, session: object, result: object) -> bytes:
+    return _encode(number, session, result=result)
+
+
+def refusal(number: object, session: object, why: str, code: int = REFUSED) -> bytes:
+    return _encode(number, session, error={"code": code, "message": why})
+
+
+def _encode(number: object, session: object, **body: object) -> bytes:
+    """With spaces, which Chromium never writes, so that no filter of its messages takes one of ours."""
+    return json.dumps({"id": number, **body, **({"sessionId": session} if session else {})}).encode()
+
+
+def decode(message: bytes) -> Any:
+    # Not msgspec: a page can put a lone surrogate in its title, which only `json` accepts.
+    return json.loads(message)
 
 
 def find_session(message: bytes) -> re.Match[bytes] | None:
@@ -55,7 +83,7 @@ class BrowserFramer(Framer):
     def _shorten(self) -> None:
         partial = self._partial
         too_long = self._before_body is None and len(partial) > self._paused_bytes
-        if too_long and partial.startswith(_PAUSED) and (body := _BODY_BEGINS.search(partial)):
+        if too_long and partial.startswith(PAUSED) and (body := _BODY_BEGINS.search(partial)):
             self._before_body = bytes(partial[: body.start() + 1])
         if self._before_body is not None:
             del partial[:-_KEPT_END_BYTES]
