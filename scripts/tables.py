@@ -6,6 +6,7 @@ from pathlib import Path
 from profilelease.core import decision, kinds, login_check, phases, states
 from profilelease.core.terms import Terms
 from profilelease.core.writes import classes, operations, outcomes, telemetry, words
+from profilelease.protocol import calls, wire
 
 PAGES = sorted(Path(__file__).parent.parent.glob("docs/**/*.md"))
 
@@ -44,6 +45,14 @@ def kinds_of_lease():
             for kind, row in kinds.POLICIES.items()
         ],
     )
+
+
+def methods(callers):
+    def row(kind):
+        reply = wire.fields(kind.reply) if hasattr(kind.reply, "_fields") else ()
+        return f"`{calls.CDP_PREFIX}{kind.method}`", listed(wire.fields(kind)), listed(reply), kind.__doc__
+
+    return table(["Method", "Parameters", "Result", "What it does"], map(row, calls.made_by(callers)))
 
 
 def tables():
@@ -97,6 +106,8 @@ def tables():
             ["#", "What the check sees", "Status"],
             [(n, row.reason, f"`{row.status}`") for n, row in enumerate(login_check.TABLE, 1)],
         ),
+        "cdp_methods": methods(calls.By.WORKER | calls.By.CONNECTION),
+        "file_methods": methods(calls.By.OUTSIDER),
         "verdicts": table(["Verdict", "Meaning"], [(f"`{v}`", text) for v, text in states.VERDICTS.items()]),
     }
 

@@ -12,6 +12,7 @@ from profilelease.core import messages
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.kinds import MAX_LOGIN_COMMAND_S, LeaseKind
 from profilelease.host import children, signals
+from profilelease.protocol import calls
 
 WAIT_S = 5.0  # for a check of another process to end
 
@@ -43,7 +44,7 @@ def _run(name: str, command: Sequence[str]) -> str | None:
             succeeded = not (code or program.abandoned)
         finally:
             signals.disregard_requests_to_end()
-            held.ask("loginCommandEnded", {"succeeded": succeeded}, held.lease._patience_s)
+            held.ask(calls.LoginCommandEnded(succeeded), held.lease._patience_s)
     if program.abandoned:
         return f"The login command was ended, because it took over {MAX_LOGIN_COMMAND_S:g} s or its lease was lost."
     return f"The login command exited with {code}." if code else None

@@ -8,9 +8,10 @@ from typing import Any, Literal
 
 from profilelease.client.base_acquisition import BaseAcquisition
 from profilelease.client.guard_process import ENDING_S, SILENCE_S, Guard, encode, receive
-from profilelease.client.lease import Lease, ask
+from profilelease.client.lease import Lease
 from profilelease.core.errors import LeaseLost, ProfileLeaseError, StoreUnavailable
 from profilelease.core.messages import Message
+from profilelease.protocol import calls
 from profilelease.settings import ACCESS_TOKEN_VARIABLE, SERVER_VARIABLE
 
 _log = logging.getLogger("profilelease")
@@ -90,7 +91,7 @@ class Acquisition(BaseAcquisition):
         return self._logged(result)
 
     def adopt(self, pid: int, is_running: Callable[[], bool]) -> None:
-        ask(self.lease._control, "adopt", {"pid": pid}, 10)
+        self.lease._ask(calls.Adopt(pid), 10)
 
     def hang_up(self) -> None:
         self.guard.hang_up()

@@ -3,10 +3,8 @@
 from typing import Any, Self
 
 from profilelease.client.acquisition import Acquisition
-from profilelease.client.lease import ask
 from profilelease.core.errors import LeaseLost
 from profilelease.core.kinds import LeaseKind
-from profilelease.protocol.wire import Message
 
 
 class Hold:
@@ -29,6 +27,7 @@ class Hold:
 
     def __enter__(self) -> Self:
         self.lease = self._acquisition.begin()
+        self.ask = self.lease._ask
         self.adopt, self.ending_fd = self._acquisition.adopt, self._acquisition.ending_fd
         return self
 
@@ -41,7 +40,3 @@ class Hold:
     def check_ending(self) -> None:
         if not self.ended_cleanly:
             raise LeaseLost(f"The browser's lease did not end cleanly. {self.notice}")
-
-    def ask(self, method: str, params: Message, timeout_s: float | None) -> Message | None:
-        """One call to the guard. None if it is gone or ending."""
-        return ask(self.lease._control, method, params, timeout_s)

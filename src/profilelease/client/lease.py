@@ -15,7 +15,7 @@ from profilelease.core.messages import Message
 from profilelease.host.sockets import connect_locally
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import Call, R
-from profilelease.protocol.results import Checkpoint, Denial, Doubt
+from profilelease.protocol.results import Checkpoint, Denial, Doubt, Summary
 
 GUARD_VARIABLE = "PROFILELEASE_GUARD"
 MAX_MARKS_AT_ONCE = 16
@@ -35,7 +35,7 @@ class LeaseDetails:
     proxy_url: str
 
     def __init__(self, granted: Message) -> None:
-        told = wire.load(calls.Summary, granted, reply=True)
+        told = wire.load(Summary, granted, reply=True)
         self.profile: str = told.profile
         self.token: int = told.token
         self._take_on(told)
@@ -53,7 +53,7 @@ class LeaseDetails:
                 )
             return super().__getattribute__(name)
 
-    def _take_on(self, told: calls.Summary) -> None:
+    def _take_on(self, told: Summary) -> None:
         self.task: str | None = told.task
         self.attempt: int = told.attempt
         self.resume: Checkpoint | None = told.resume
@@ -177,7 +177,7 @@ class Lease(LeaseDetails):
     def _call(self, call: Call[R]) -> R:
         # A mark's patience begins with its turn, so that a crowd of them is never taken for a lost guard.
         with self._turns.setdefault(os.getpid(), threading.Semaphore(MAX_MARKS_AT_ONCE)):
-            reply = ask(self._control, call.method, call.params(), self._patience_s)
+            reply = send(self._control, call, self._patience_s)
         if reply is None:
             rest = self._explain_loss(call.method) if self._explain_loss else hints.see(self.profile)
             raise LeaseLost(
@@ -189,7 +189,7 @@ class Lease(LeaseDetails):
 
     def _ask(self, call: Call[R], timeout_s: float | None) -> R | None:
         """One of our own calls. None if the guard is gone or ending."""
-        reply = ask(self._control, call.method, call.params(), timeout_s)
+        reply = send(self._control, call, timeout_s)
         return None if reply is None else call.load_reply(reply)
 
 
@@ -290,14 +290,14 @@ class AsyncLease(LeaseDetails):
         await self._in_thread(self._lease.check)
 
 
-def ask(control: str, method: str, params: Message, timeout_s: float | None) -> Message | None:
-    """One call to a guard. None if it is gone or ending."""
+def send(control: str, call: Call[Any], timeout_s: float | None) -> Message | None:
+    """The guard's reply as it came, with its warnings. None if the guard is gone or ending."""
     if control.startswith("http"):
         from profilelease.client.remote import marks
 
-        return marks.ask(control, method, params, timeout_s or _MARK_MARGIN_S)
+        return marks.send(control, call, timeout_s or _MARK_MARGIN_S)
     address, secret = control.rsplit(" ", 1)
-    line = encode({"secret": secret, "method": method, "params": params})
+    line = encode({"secret": secret, "method": call.method, "params": call.params()})
     with contextlib.suppress(OSError), connect_locally(address, _MARK_MARGIN_S) as connection:
         connection.sendall(line)
         return receive(connection, timeout_s)
@@ -309,7 +309,7 @@ def current() -> Lease:
     control = os.environ.get(GUARD_VARIABLE, "")
     if " " not in control and not control.startswith("http"):
         raise InvalidInput("This process has no lease. Start it with: profilelease run NAME -- COMMAND")
-    granted = ask(control, "describe", {}, _MARK_MARGIN_S)
+    granted = send(control, calls.Describe(), _MARK_MARGIN_S)
     if granted is None:
         name = os.environ.get("PROFILELEASE_PROFILE", "NAME")
         raise LeaseLost(f"The lease on '{name}' is over. {hints.see(name)}", profile=name)

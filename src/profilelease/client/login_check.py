@@ -1,15 +1,9 @@
 """One check of one profile's login, under a lease of its own."""
 
-from typing import NamedTuple
-
 from profilelease.client.hold import Hold
 from profilelease.core.errors import LeaseLost
 from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
-
-
-class Finding(NamedTuple):
-    status: str  # a `LoginStatus`
-    reason: str
+from profilelease.protocol.calls import CheckLogin, Finding
 
 
 def check_login(name: str, *, fresh_s: float = 0.0, wait_s: float = 0.0) -> Finding:
@@ -18,13 +12,7 @@ def check_login(name: str, *, fresh_s: float = 0.0, wait_s: float = 0.0) -> Find
     Raises `Busy` if the profile is in use, rests, has a task waiting, or was checked within `fresh_s`.
     """
     with Hold(LeaseKind.CHECK, name, "check", fresh=fresh_s, wait=wait_s) as held:
-        found = check_under(held)
+        found = held.ask(CheckLogin(), MAX_CHECK_S)
     if found is None:
         raise LeaseLost(f"The check of '{name}' was cut short. {held.notice or 'Try again.'}", profile=name)
     return found
-
-
-def check_under(held: Hold) -> Finding | None:
-    """None if it was cut short."""
-    found = held.ask("checkLogin", {}, MAX_CHECK_S)
-    return Finding(found["status"], found["reason"]) if found else None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from profilelease.core.errors import InvalidInput
 from profilelease.core.names import MAX_NAME_CHARS, check_name
 from profilelease.protocol import calls
+from profilelease.protocol.results import Summary
 
 Work = Callable[[], Any]
 
@@ -86,7 +87,7 @@ async def once(
     _check_arguments(
         {"action": action, "check": check, "prepare": check if prepare is None else prepare}, within
     )
-    told: calls.Summary = await run.mark(lambda: lease._call(calls.GetLease()))
+    told: Summary = await run.mark(lambda: lease._call(calls.GetLease()))
     if name in told.finished:
         return None
     if told.doubt and told.doubt.step == name:

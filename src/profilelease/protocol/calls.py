@@ -4,8 +4,8 @@ A call's name on the wire is that of its class, with a small first letter. A mar
 """
 
 import enum
-from collections import namedtuple
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
+from operator import itemgetter
 from typing import (
     Annotated,
     Any,
@@ -50,16 +50,23 @@ class Call(tuple[Any, ...], Generic[R]):
     by: ClassVar[By]
     about_task: ClassVar[bool]  # then it must not race with the change of task
     reply: ClassVar[Any]
+    _fields: ClassVar[tuple[str, ...]]
+    _field_defaults: ClassVar[Message]
 
     def __init_subclass__(cls, *, by: By, about_task: bool = True) -> None:
-        own, names = vars(cls), list(cls.__annotations__)
-        record = namedtuple(cls.__name__, names, defaults=[own[name] for name in names if name in own])  # type: ignore[misc]
-        for name in ("__new__", "__repr__", "_fields", "_field_defaults", *names):
-            setattr(cls, name, vars(record)[name])
+        # Not by `namedtuple`, which compiles code for each class while a worker waits for its lease.
+        own, cls._fields = vars(cls), tuple(cls.__annotations__)
+        cls._field_defaults = {name: own[name] for name in cls._fields if name in own}
+        for place, name in enumerate(cls._fields):
+            setattr(cls, name, property(itemgetter(place)))
         cls.method = cls.__name__[0].lower() + cls.__name__[1:]
         cls.by, cls.about_task = by, about_task
         (cls.reply,) = get_args(own["__orig_bases__"][0])
         CALLS[cls.method] = cls
+
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        given = cls._field_defaults | dict(zip(cls._fields, values, strict=False)) | named
+        return super().__new__(cls, [given[name] for name in cls._fields])
 
     @classmethod
     def answered_by(cls, handler: Callable[[Self], Awaitable[R]]) -> tuple[type[Self], Handler]:
@@ -78,7 +85,7 @@ class Call(tuple[Any, ...], Generic[R]):
         return cast(R, wire.load(self.reply, told, reply=True))
 
 
-def made_by(callers: By) -> Collection[type[Call[Any]]]:
+def made_by(callers: By) -> list[type[Call[Any]]]:
     return [kind for kind in CALLS.values() if kind.by in callers]
 
 
@@ -115,17 +122,7 @@ def _reason(advice: str) -> Callable[[str, object], str]:
 # The marks
 
 
-class Summary(NamedTuple):
-    profile: str
-    task: str | None
-    token: int
-    attempt: int
-    resume: results.Checkpoint | None
-    finished: tuple[str, ...]
-    doubt: results.Doubt | None
-
-
-class GetLease(Call[Summary], by=By.WORKER, about_task=False):
+class GetLease(Call[results.Summary], by=By.WORKER, about_task=False):
     """Says where the task stands. `finished` lists its finished steps."""
 
 
@@ -182,7 +179,7 @@ class Rest(Call[None], by=By.WORKER, about_task=False):
     reason: Annotated[str, _reason("what the site answered")]
 
 
-class NextTask(Call[Summary], by=By.WORKER):
+class NextTask(Call[results.Summary], by=By.WORKER):
     """Records the present task as done, and begins `task`, which may be null."""
 
     task: Annotated[str | None, "Give the next task's id, or null for none.", _name("task")]

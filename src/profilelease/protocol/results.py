@@ -36,3 +36,15 @@ class Denial(NamedTuple):
     status: str  # denied, expired or withdrawn
     by: str | None
     note: str
+
+
+class Summary(NamedTuple):
+    """Where a lease's task stands."""
+
+    profile: str
+    task: str | None
+    token: int
+    attempt: int
+    resume: Checkpoint | None
+    finished: tuple[str, ...]
+    doubt: Doubt | None

@@ -9,11 +9,9 @@ from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
 from profilelease.client.hold import Hold
-from profilelease.client.lease import ask
-from profilelease.client.login_check import Finding, check_under
 from profilelease.core import hints
 from profilelease.core.errors import Busy, InvalidInput, LeaseLost
-from profilelease.core.kinds import MAX_LIVE_BROWSER_S, LeaseKind
+from profilelease.core.kinds import MAX_CHECK_S, MAX_LIVE_BROWSER_S, LeaseKind
 from profilelease.core.records import Ruling
 from profilelease.core.writes.offers import Offer
 from profilelease.fleet.context import Fleet
@@ -21,6 +19,7 @@ from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.recovery import review
 from profilelease.fleet.reporting import console_views
 from profilelease.fleet.rules import learning, offers
+from profilelease.protocol.calls import CheckLogin, Finding, UnansweredWrites
 
 MAX_VISITS = 8
 MAX_VISIT_S = MAX_LIVE_BROWSER_S
@@ -38,7 +37,7 @@ class Visit:
         self.person = person
         self.cdp_url = ""
         self.token = 0
-        self.control = ""  # the guard's socket
+        self.held: Hold | None = None
         self.why_over = ""
         self.unanswered: list[str] = []  # the person's writes, at the last look
         self.loading: list[str] = []  # and the pages that were on their way
@@ -54,10 +53,11 @@ class Visit:
 
     async def look_for_unanswered(self) -> bool:
         """Returns whether to look again. If the guard has gone, the last look stands."""
-        found = await asyncio.to_thread(ask, self.control, "unansweredWrites", {}, ANSWER_WAIT_S)
+        assert self.held
+        found = await asyncio.to_thread(self.held.ask, UnansweredWrites(), ANSWER_WAIT_S)
         if found:
-            self.unanswered = found["writes"]
-        return bool(found and not found["settled"])
+            self.unanswered = list(found.writes)
+        return bool(found and not found.settled)
 
 
 class Visits:
@@ -90,12 +90,12 @@ class Visits:
             held = Hold(kind, name, f"{person} in the console", public_only=public_only, outsider=outsider)
             block = contextlib.ExitStack()  # entering and leaving take long, so each needs a thread
             lease = (await in_thread(self._threads, block.enter_context, held)).lease
-            visit.cdp_url, visit.token, visit.control = lease.cdp_url, lease.token, lease._control
+            visit.cdp_url, visit.token, visit.held = lease.cdp_url, lease.token, held
             try:
                 yield visit
                 if visit.checks_login:  # under this lease, so that its limits hold and nothing comes between
                     visit.over.set()
-                    visit.login = await in_thread(self._threads, check_under, held)
+                    visit.login = await in_thread(self._threads, held.ask, CheckLogin(), MAX_CHECK_S)
             finally:
                 visit.over.set()
                 await in_thread(self._threads, block.close)

@@ -13,6 +13,7 @@ import profilelease
 from profilelease.core import leases, progress
 from profilelease.core.records import StoredCheckpoint
 from profilelease.fleet.context import Fleet
+from profilelease.protocol import calls
 from profilelease.web.app import ROUTERS
 from profilelease.web.leases.sockets import MAX_CDP_MESSAGE_BYTES
 from tests.support import histories, stores
@@ -103,7 +104,7 @@ def test_a_lease_gives_nothing_of_the_server(server, name, token, new_profile):
     url = granted.json()["url"]
     assert os.environ["PROFILELEASE_HOME"] not in granted.text + api.get(url).text
     assert granted.text.count("127.0.0.1") == granted.text.count(f"127.0.0.1:{server.port}") == 2
-    for method in ("describe", "adopt", "window", "checkLogin", "presence", "mark"):
+    for method in [kind.method for kind in calls.made_by(calls.By.HOST)]:
         assert "ProfileLease has the methods" in api.post(f"{url}/marks/{method}", json={}).text
     assert api.post(f"{url[:-1]}x/done").status_code == 404
     assert api.post(f"{url}/done").json()["done"]

@@ -43,7 +43,7 @@ def test_every_call_refuses_an_unknown_key(method):
         calls.Presence(1.5, ("helper",)),
         calls.RemoteMark("flag", None),
     ],
-    ids=repr,
+    ids=lambda call: call.method,
 )
 def test_a_call_arrives_as_it_was_sent(call):
     arrived = calls.load(call.method, json.loads(json.dumps(call.params())), ANYONE)
@@ -70,7 +70,7 @@ def test_an_unclear_mark_is_refused(method, params, told):
 
 def test_a_reply_arrives_as_its_record_even_from_a_newer_guard():
     doubt = results.Doubt("i", "why", "pay", (results.DoubtedWrite("POST", "https://a/", None, 504),))
-    summary = calls.Summary("p", "t", 3, 2, results.Checkpoint("cart", [1]), ("fill",), doubt)
+    summary = results.Summary("p", "t", 3, 2, results.Checkpoint("cart", [1]), ("fill",), doubt)
     assert calls.GetLease().load_reply(json.loads(wire.encode(summary)) | {"newer": 1}) == summary
 
 

@@ -10,6 +10,7 @@ from profilelease.client.hold import Hold
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.kinds import LeaseKind
 from profilelease.host import machine, signals
+from profilelease.protocol import calls
 
 ANSWER_WAIT_S = 30
 ASK_AGAIN_S = 0.25
@@ -31,7 +32,7 @@ def open_window(name: str, url: str | None) -> None:
     with Hold(LeaseKind.WINDOW, name, "open") as held:
         try:
             tell(f"{name} is open. Close its window, or press Ctrl-C, when you are done.")
-            held.ask("window", {"url": url}, None)
+            held.ask(calls.Window(url), None)
         except KeyboardInterrupt:
             with contextlib.suppress(KeyboardInterrupt):
                 _wait_for_site(held)
@@ -51,7 +52,8 @@ def _wait_for_site(held: Hold) -> None:
     """An answer that is on its way may bring the login's next cookie."""
 
     def awaits() -> bool:
-        return bool((held.ask("awaitsSite", {}, ANSWER_WAIT_S) or {}).get("awaits"))
+        found = held.ask(calls.AwaitsSite(), ANSWER_WAIT_S)
+        return bool(found and found.awaits)
 
     def say(text: str) -> None:
         with contextlib.suppress(OSError):  # the terminal may have gone

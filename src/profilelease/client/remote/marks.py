@@ -1,26 +1,29 @@
 """Marks, sent to the server that holds the lease."""
 
 import os
+from typing import Any
 
 from profilelease.client.remote.heartbeats import Heartbeats
 from profilelease.client.remote.http import Requester, Unreachable
 from profilelease.core.messages import Message, raise_if_failed
+from profilelease.protocol import calls
 from profilelease.settings import PREFIX
 
 _callers: dict[tuple[str, int], str] = {}  # by lease and process
 
 
-def ask(url: str, method: str, params: Message, patience_s: float) -> Message | None:
+def send(url: str, call: calls.Call[Any], patience_s: float) -> Message | None:
     """None if the server has been out of reach for `patience_s`. A mark that is sent again is made once."""
     try:
-        if method == "describe":
+        if isinstance(call, calls.Describe):
             return (
                 raise_if_failed(Requester().send(url, None, patience_s)) | {"control": url} | _bridge_of_run()
             )
-        query = (
-            f"?caller={_caller(url, patience_s)}" if method == "beginStep" and params["repeatable"] else ""
+        repeatable = isinstance(call, calls.BeginStep) and call.repeatable
+        query = f"?caller={_caller(url, patience_s)}" if repeatable else ""
+        return raise_if_failed(
+            Requester().send(f"{url}/marks/{call.method}{query}", call.params(), patience_s)
         )
-        return raise_if_failed(Requester().send(f"{url}/marks/{method}{query}", params, patience_s))
     except Unreachable:
         return None
 

@@ -24,6 +24,7 @@ from profilelease.guard.writes.recorder import Recorder
 from profilelease.guard.writes.repeatable_steps import Caller
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import By, Call
+from profilelease.protocol.results import Summary
 from profilelease.protocol.wire import Message
 
 
@@ -122,11 +123,11 @@ class Calls:
 
     # The marks
 
-    async def _get_lease(self, call: calls.GetLease) -> calls.Summary:
+    async def _get_lease(self, call: calls.GetLease) -> Summary:
         await self._store_writer.commit(leases.check_token)
         return summary(self._holder)
 
-    async def _go_to_next_task(self, call: calls.NextTask) -> calls.Summary:
+    async def _go_to_next_task(self, call: calls.NextTask) -> Summary:
         await self._next_task.go_to(call.task)
         return summary(self._holder)
 

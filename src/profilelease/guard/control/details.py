@@ -7,8 +7,7 @@ from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
 from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.addresses import Addresses
 from profilelease.protocol import wire
-from profilelease.protocol.calls import Summary
-from profilelease.protocol.results import Doubt, DoubtedWrite
+from profilelease.protocol.results import Doubt, DoubtedWrite, Summary
 
 
 def details(holder: Holder, addresses: Addresses) -> Message:

@@ -8,7 +8,7 @@ from typing import Any
 
 from profilelease.client import threads
 from profilelease.client.acquisition import Acquisition
-from profilelease.client.lease import ask
+from profilelease.client.lease import send
 from profilelease.core import messages
 from profilelease.core.access import Token
 from profilelease.core.errors import Busy, ProfileLeaseError
@@ -115,7 +115,7 @@ class RemoteLease:
         return self._callers.setdefault(caller, Presence())
 
     async def _ask(self, call: calls.Call[Any], timeout_s: float) -> Message | None:
-        return await threads.call(lambda: ask(self.local._control, call.method, call.params(), timeout_s))
+        return await threads.call(lambda: send(self.local._control, call, timeout_s))
 
     async def _hold(self) -> Message:
         guard = self._acquisition.ending_fd  # it speaks only when the lease ends

@@ -19,6 +19,7 @@ from profilelease.core.names import check_name, clip
 from profilelease.core.records import Status
 from profilelease.core.states import Cause, Outcome
 from profilelease.fleet.context import Fleet
+from profilelease.protocol import calls
 from profilelease.web.context import TheFleet
 from profilelease.web.leases import answers, options
 from profilelease.web.leases.answers import Answer
@@ -131,7 +132,7 @@ async def get_lease(request: Request, lease: TheLease) -> Response:
     """The grant, with the task as it stands now."""
 
     async def describe() -> Message:
-        now = messages.raise_if_failed(await mark_of(lease, "getLease", {}))
+        now = messages.raise_if_failed(await mark_of(lease, calls.GetLease.method, {}))
         assert lease.live
         return lease.live.grant(origin_of(request), now) | {"warnings": now.get("warnings", [])}
 

@@ -53,7 +53,7 @@ def run(case):
         )
         with stand_ins(
             lambda *args: trial.lease.start_browser(*args),
-            (client, "ask", lambda control, method, params, timeout_s: trial.lease.mark(method, params)),
+            (client, "send", lambda control, call, timeout_s: trial.lease.mark(call.method, call.params())),
             (time, "sleep", lambda seconds: trial.sleep(seconds)),
             (time, "monotonic", loop.time),
             (time, "clock_gettime", lambda clock: loop.now),
