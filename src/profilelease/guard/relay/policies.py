@@ -12,6 +12,7 @@ from profilelease.core import messages, outsider_calls, transfers
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.guard.browser.confinement import Confinement
 from profilelease.guard.cdp_pipe import Call, Pipe, decode
+from profilelease.protocol.calls import CDP_PREFIX
 
 MAX_CLIENTS = 32
 MAX_VIEWERS = 4
@@ -94,7 +95,7 @@ class OutsiderPolicy(Policy):
         self._confinement.download_listeners.discard(self._tell_of_download)
 
     def refusal_of(self, call: Call) -> bytes | None:
-        if call.method.startswith("ProfileLease."):  # the guard's, which checks them itself
+        if call.method.startswith(CDP_PREFIX):  # the guard's, which checks them itself
             return None
         if call.sessionId and not self._may_use(call.sessionId):
             return _no_session(call.id, call.sessionId)

@@ -15,6 +15,7 @@ from profilelease.cdp.frames import MAX_MESSAGE_BYTES
 from profilelease.core.errors import BrowserUnavailable, InvalidInput
 from profilelease.core.messages import Message
 from profilelease.core.states import Cause
+from profilelease.protocol import calls
 from profilelease.web.context import TheFleet
 from profilelease.web.leases import answers, options
 from profilelease.web.leases.context import Addressed, TheLease, TheLeases, Worker, addressed, origin_of
@@ -108,10 +109,10 @@ async def _serve(
 
 
 async def _answer_own_call(addressed: Addressed, origin: str, call: Message) -> Message:
-    if call["method"] == "ProfileLease.finish":
-        options.check_nothing(call.get("params"), "ProfileLease.finish", "It records the task as done.")
+    method, params = call["method"].removeprefix(calls.CDP_PREFIX), call.get("params") or {}
+    if isinstance(calls.load(method, params, calls.By.WORKER | calls.By.CONNECTION), calls.Finish):
         return await addressed.done()
     # With its `url` and `cdp_url`, which this tool has had no other way to learn.
-    now = await mark_of(addressed, "getLease", {})
+    now = await mark_of(addressed, method, params)
     assert addressed.live
     return now if "error" in now else now | addressed.live.grant(origin, now)

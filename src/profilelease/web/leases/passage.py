@@ -13,12 +13,13 @@ from profilelease.cdp import frames
 from profilelease.core import resumption
 from profilelease.core.errors import InvalidInput
 from profilelease.core.messages import Message
+from profilelease.protocol import calls
 from profilelease.web.leases import answers
 from profilelease.web.leases.remote_lease import RemoteLease
 from profilelease.web.leases.sockets import Socket
 
 GONE = (ConnectionClosed, WebSocketDisconnect, RuntimeError)  # the last is for a send after the close
-_OWN_CALLS = ("ProfileLease.finish", "ProfileLease.getLease")
+_OWN_CALLS = [calls.CDP_PREFIX + kind.method for kind in (calls.Finish, calls.GetLease)]
 _MAX_OWN_CALL_BYTES = 1000
 
 _resumable: dict[tuple[str, str], "Passage"] = {}  # by lease and stream; a relay admits only so many

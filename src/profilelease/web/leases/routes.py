@@ -42,6 +42,8 @@ Caller = Annotated[
     ),
 ]
 
+_MARKS = ", ".join(f"`{kind.method}`" for kind in calls.made_by(calls.By.WORKER | calls.By.OUTSIDER))
+
 router = APIRouter(prefix="/api/v1/leases", default_response_class=Response)
 
 
@@ -143,7 +145,7 @@ async def get_lease(request: Request, lease: TheLease) -> Response:
 async def make_mark(
     request: Request,
     lease: TheLease,
-    method: Annotated[str, Path(pattern="^[A-Za-z]{1,40}$", description="As in `ProfileLease.checkpoint`.")],
+    method: Annotated[str, Path(pattern="^[A-Za-z]{1,40}$", description=f"One of {_MARKS}.")],
     key: Key = None,
     caller: Caller = None,
 ) -> Response:
