@@ -3,17 +3,22 @@ PYTHON ?= python3
 SETUP = $(PYTHON) scripts/setup
 # Bytecode is cached, as it is for an installed package: each lease starts a Python process.
 VENV = PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/.venv/bin:$$PATH"
-PYTEST = $(VENV) pytest -n 2 --dist worksteal -ra
-# What `make quick` runs, on SQLite alone. tests/README.md says why the rest is left to `make test`.
-QUICK = tests/unit tests/formats $(addprefix tests/integration/,fleet host store/test_store.py \
+# One more than two cores: a test spends much of its time waiting for a heartbeat, a timeout or the disk.
+JOBS ?= 3
+PYTEST = $(VENV) pytest -n $(JOBS) --dist worksteal -ra
+# The basic tests that start no browser.
+QUICK = tests/unit tests/formats $(addprefix tests/integration/,fleet host store \
 	web/test_access.py web/test_counting.py web/test_timeline.py)
 
-.PHONY: help demo quick test lint bench matrix tools chaos generated apps container wine pin
+# Two runs at once would starve each other.
+.NOTPARALLEL:
+.PHONY: help demo quick test test-servers lint bench matrix tools chaos generated apps container wine pin
 
 help:
 	@echo "make demo   hurt real workers, and watch their profiles recover"
 	@echo "make quick  lint, then run the fast tests, which need no browser or server"
-	@echo "make test   lint, then run every test"
+	@echo "make test   lint, then test each feature. It needs only Python and Chromium"
+	@echo "make test-servers  run all other tests. It needs root, and installs servers and tools"
 	@echo "make lint   check style, types and imports"
 	@echo "make bench  measure speed and memory"
 	@echo "make matrix install on other Pythons and as other users, and recover a crash on each"
@@ -30,11 +35,15 @@ demo:
 	@$(VENV) python examples/demo.py $(ARGS)
 
 quick: lint
-	$(PYTEST) $(QUICK) -k "not postgres" $(ARGS)
+	$(PYTEST) --tier=basic $(QUICK) $(ARGS)
 
 test: lint
 	@$(SETUP) test
-	$(PYTEST) $(ARGS)
+	$(PYTEST) --tier=basic $(ARGS)
+
+test-servers:
+	@$(SETUP) test-servers
+	$(PYTEST) --tier=servers $(ARGS)
 
 lint:
 	@$(SETUP) quick
@@ -49,18 +58,18 @@ bench:
 
 matrix:
 	@$(SETUP) matrix
-	WHOLE_MATRIX=1 $(PYTEST) -v tests/e2e/machines/test_matrix.py $(ARGS)
+	$(PYTEST) --tier=all -v tests/e2e/machines/test_matrix.py $(ARGS)
 
 tools:
 	@$(SETUP) tools
-	ALL_TOOLS=1 $(PYTEST) -v tests/e2e/tools $(ARGS)
+	$(PYTEST) --tier=all -v tests/e2e/tools $(ARGS)
 
 chaos:
-	@$(SETUP) test
+	@$(SETUP) test-servers
 	$(VENV) python -m tests.proof.chaos $(ARGS)
 
 generated:
-	@$(SETUP) test
+	@$(SETUP) test-servers
 	$(VENV) python -m tests.proof.generated $(ARGS)
 
 apps:

@@ -1,15 +1,30 @@
 import os
 import shutil
 import signal
+import sys
 
 import pytest
 
+from tests.support import needs, tiers
 from tests.support.isolation import keep_to_loopback
 from tests.support.needs import need
+from tests.support.postgres import database, postgres, postgres_server  # noqa: F401
 from tests.support.profiles import make_used_profile
 
+TIER = pytest.StashKey[str]()
+RUNS = {None: ("basic", "servers"), "basic": ("basic",), "servers": ("servers",), "all": tiers.TIERS}
 
-def pytest_configure():
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--tier",
+        choices=list(filter(None, RUNS)),
+        help="basic needs only Chromium, servers is the rest, all adds the long cases. The default is the first two.",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "tier(name): basic, servers or long. See tests/README.md.")
     if os.environ.get("TESTS_MAY_REACH_NETWORK") == "1":
         return
     try:
@@ -19,6 +34,21 @@ def pytest_configure():
             f"Cannot keep the tests off the network ({error}), and browsers call their vendors. "
             "Run them as root or where user namespaces are allowed, or set TESTS_MAY_REACH_NETWORK=1."
         ) from None
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        item.stash[TIER] = tiers.tier_of(item)
+    wanted = RUNS[config.getoption("tier")]
+    config.hook.pytest_deselected(items=[item for item in items if item.stash[TIER] not in wanted])
+    items[:] = [item for item in items if item.stash[TIER] in wanted]
+    # The searches are the longest tests. Were they last, one process would run them while the others idled.
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/proof/"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    needs.in_basic_test = item.stash[TIER] == "basic"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -39,7 +69,7 @@ def _without_skips_in_ci(report):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _clean_environment():
+def _clean_environment(pytestconfig, tmp_path_factory):
     """Hide the developer's own settings and proxies, from fixtures of every scope."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
@@ -47,6 +77,11 @@ def _clean_environment():
                 patch.delenv(name)
         # An installed package has its bytecode. Without it, every guard would compile the source again.
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        # The same for Playwright's driver, which starts anew for each worker that a test has killed.
+        patch.setenv("NODE_COMPILE_CACHE", str(tmp_path_factory.mktemp("node")))
+        if pytestconfig.getoption("tier") == "basic":
+            programs = needs.link_basic_programs(tmp_path_factory.mktemp("programs"))
+            patch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), str(programs)]))
         yield
 
 

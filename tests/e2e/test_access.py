@@ -13,6 +13,7 @@ from profilelease.host import process
 from tests.support import stores
 from tests.support.commands import cli
 from tests.support.proxies import http_proxy, socks5_proxy
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided
 
@@ -21,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("quick_browser")
 PASSWORD = "hunter2-of-the-proxy"
 
 
+@BASIC
 def test_the_relay_refuses_a_wrong_secret_and_any_origin(begin, worker, shop):
     begin()
     url = worker.do("lease.cdp_url")
@@ -48,6 +50,7 @@ def test_the_shim_refuses_another_directory(worker, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@BASIC
 @pytest.mark.parametrize("running_proxy", [http_proxy, socks5_proxy], ids=["http", "socks5"])
 def test_a_proxy_that_fails_is_named_and_never_bypassed(running_proxy, worker, shop):
     def names_it(raised):

@@ -15,6 +15,7 @@ from tests.support.console import Console
 from tests.support.needs import ROOT, need
 from tests.support.proxies import http_proxy
 from tests.support.scripts import post, post_fields, socket_says
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Crew, decided, kill
 
@@ -86,6 +87,7 @@ def worker(shop):
     )
 
 
+@BASIC
 @pytest.mark.timeout(400)
 def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, shop):
     with http_proxy(username="ann", password="secret") as proxy:

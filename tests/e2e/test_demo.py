@@ -12,6 +12,7 @@ from examples.shop import Response, Shop
 from tests.support import stores
 from tests.support.commands import cli, report
 from tests.support.needs import ROOT, need
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
 
@@ -56,6 +57,7 @@ def test_the_demo_shows_every_outcome_and_leaves_a_review(tmp_path, monkeypatch)
     assert Path(waiting["incident"]["evidence"]["screenshot"]).read_bytes().startswith(b"\xff\xd8")
 
 
+@BASIC
 @pytest.mark.usefixtures("quick_browser")
 def test_the_playwright_worker_orders_once_however_often_it_runs(worker, shop):
     def run(task):

@@ -8,6 +8,9 @@ import pytest
 
 import profilelease
 from tests.support import stores
+from tests.support.tiers import BASIC
+
+pytestmark = BASIC
 
 
 @pytest.fixture(autouse=True)

@@ -14,18 +14,21 @@ from profilelease.fleet.context import Fleet
 from profilelease.store import migrations
 from tests.support.commands import cli, report
 from tests.support.surface import surface
+from tests.support.tiers import SERVERS
 
 HERE = Path(__file__).parent
 KEPT = sorted(HERE.glob("*/*.tar.gz"))
 
 
-@pytest.fixture(params=KEPT, ids=lambda path: f"{path.parent.name}-{path.name}")
+@pytest.fixture(
+    params=[pytest.param(path, marks=SERVERS if "postgres" in path.name else ()) for path in KEPT],
+    ids=lambda path: f"{path.parent.name}-{path.name}",
+)
 def kept(request, home, monkeypatch):
     subprocess.run(["tar", "-xzf", request.param, "--no-same-owner", "-C", home], check=True)
     if (home / "dump.sql").exists():
-        from tests.support.postgres import shared_server
-
-        monkeypatch.setenv("PROFILELEASE_DATABASE", url := shared_server().new_database())
+        url = request.getfixturevalue("postgres_server").new_database()
+        monkeypatch.setenv("PROFILELEASE_DATABASE", url)
         with psycopg.connect(url) as connection:
             connection.execute((home / "dump.sql").read_text())
     return home

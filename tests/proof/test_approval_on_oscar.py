@@ -6,7 +6,7 @@ from tests.proof.apps.account import Account
 from tests.proof.apps.application import INSTALLED
 from tests.proof.apps.oscar import Oscar
 from tests.support.approvals import approve, asked, contents, deny, waiting
-from tests.support.needs import need
+from tests.support.needs import need, need_installed
 from tests.support.workers import decided
 
 
@@ -22,8 +22,7 @@ def place_order(oscar, lease, page, ref, guided):
 
 @pytest.mark.timeout(600)
 def test_only_an_approval_places_the_order(tmp_path, monkeypatch):
-    if not (INSTALLED / "oscar").exists():
-        pytest.skip("oscar is missing. Install it with: scripts/setup test")
+    need_installed(INSTALLED / "oscar", "oscar")
     need("caddy")
     (folder := tmp_path / "oscar").mkdir()
     with Oscar().running(folder) as oscar, Account(oscar, need("chromium-headless-shell")) as account:

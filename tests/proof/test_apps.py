@@ -11,7 +11,7 @@ from tests.proof.apps.failures import Failure
 from tests.proof.apps.oscar import Oscar
 from tests.proof.apps.trials import Trial
 from tests.proof.apps.wordpress import SOURCE, WordPress
-from tests.support.needs import ROOT, need
+from tests.support.needs import ROOT, need, need_installed
 
 
 @pytest.mark.timeout(660)
@@ -19,8 +19,7 @@ from tests.support.needs import ROOT, need
     ("name", "files"), [("oscar", INSTALLED / "oscar"), ("wordpress", SOURCE)], ids=["oscar", "wordpress"]
 )
 def test_only_real_doubt_reaches_a_person(name, files):
-    if not files.exists():
-        pytest.skip(f"{name} is missing. Install it with: scripts/setup test")
+    need_installed(files, name)
     need("caddy")
     need("chromium-headless-shell")
     command = [

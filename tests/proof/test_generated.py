@@ -12,6 +12,7 @@ from tests.proof.generated import in_process
 from tests.proof.generated.choices import CHOICES, Case, generate
 from tests.proof.generated.judge import LIMITS, Harm, Verdict, judge
 from tests.support.needs import ROOT, need
+from tests.support.tiers import BASIC
 
 
 def verdict(**choices):
@@ -41,6 +42,7 @@ def test_the_short_run_meets_every_choice():
         assert {getattr(case, choice.name) for case in cases} == set(choice.metadata)
 
 
+@BASIC
 def test_a_seed_replays_its_case():
     def course():
         record = in_process.run(generate(6))
@@ -56,6 +58,7 @@ def test_the_safety_page_lists_the_judges_limits():
     assert [limit for limit in LIMITS if limit.despite_once] == list(LIMITS[-2:])
 
 
+@BASIC
 @pytest.mark.parametrize(
     ("protection", "nothing", "choices", "harm"),
     [
@@ -88,6 +91,7 @@ def test_an_outbox_sends_no_order_again_whose_redirect_a_kill_has_cut(seed):
     assert judge(case, in_process.run(case)) == Verdict()
 
 
+@BASIC
 @pytest.mark.parametrize(
     "choices",
     [

@@ -1,6 +1,5 @@
-"""Spin explores every interleaving of lease.pml. By hand, SPIN_FAULTS=3 explores more faults in a row."""
+"""Spin explores every interleaving of lease.pml."""
 
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -9,12 +8,12 @@ import pytest
 
 from profilelease.core.states import TRANSITIONS
 from tests.support.needs import need
+from tests.support.tiers import LONG
 
 MODEL = Path(__file__).with_name("lease.pml")
-FAULTS = int(os.environ.get("SPIN_FAULTS", 2))
 
 
-def verify(folder, *definitions, faults=FAULTS, liveness=True):
+def verify(folder, *definitions, faults, liveness=True):
     """The verifier's report. It checks the assertions and the liveness claim in one search."""
 
     def run(*command):
@@ -40,8 +39,9 @@ def test_the_model_changes_state_only_by_those_moves():
 
 
 @pytest.mark.timeout(3600)
-def test_every_interleaving_keeps_the_promises_and_comes_to_rest(tmp_path):
-    report = verify(tmp_path)
+@pytest.mark.parametrize("faults", [2, pytest.param(3, marks=LONG)])
+def test_every_interleaving_keeps_the_promises_and_comes_to_rest(tmp_path, faults):
+    report = verify(tmp_path, faults=faults)
     print(report)
     assert "errors: 0" in report
     assert not re.search("not completed|too small|out of memory", report)

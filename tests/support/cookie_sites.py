@@ -3,13 +3,11 @@
 They are one server on loopback, which a profile pins as its proxy: it answers for every host name itself.
 """
 
-import ssl
-import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlencode, urlsplit
 
-from tests.support.needs import need
+from tests.support.proxies import make_certificate
 
 PATHS = ("/", "/a", "/a/b", "/%C3%A9", "/a%20b")
 SHOP, OTHER = "https://shop.test", "https://other.test"
@@ -36,12 +34,7 @@ class CookieSites(ThreadingHTTPServer):
         self.proxy = f"http://127.0.0.1:{self.server_port}"
         self.url = SHOP
         self.lines, self.seen = [], {}
-        key, certificate = folder / "key.pem", folder / "certificate.pem"
-        new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
-        command = [need("openssl"), "req", "-x509", *new_key, "-subj", "/CN=shop.test", "-out", certificate]
-        subprocess.run(command, check=True, capture_output=True)
-        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self.tls.load_cert_chain(certificate, key)
+        _, self.tls = make_certificate(folder)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()

@@ -1,12 +1,6 @@
 """The tools in examples/tools/. Most are too heavy for the suite, so only `make tools` installs and runs them."""
 
-import os
-
-import pytest
-
-from tests.support.needs import ROOT
-
-ALL_TOOLS = os.environ.get("ALL_TOOLS") == "1"
+from tests.support.needs import ROOT, need_installed
 
 # Each example, and its environment: a file in examples/tools/pins/, or None for the tests' own.
 ENVIRONMENTS = {
@@ -25,6 +19,4 @@ ENVIRONMENTS = {
 
 
 def need_environment(name):
-    if not (folder := ROOT / ".tools/tools" / name).is_dir():
-        pytest.fail(f"The tools' environment {name!r} is missing. Install it with: scripts/setup tools")
-    return folder
+    return need_installed(ROOT / ".tools/tools" / name, f"The tools' environment {name!r}", "tools")

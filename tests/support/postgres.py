@@ -1,8 +1,4 @@
-"""Real PostgreSQL and PgBouncer on loopback, for tests and benchmarks.
-
-from tests.support.postgres import database  # noqa: F401
-def test_something(database): ...            # runs on SQLite, then on PostgreSQL
-"""
+"""Real PostgreSQL and PgBouncer on loopback, for tests and benchmarks. Every test can ask for the fixtures."""
 
 import atexit
 import contextlib
@@ -22,6 +18,7 @@ import pyrage
 import pytest
 
 from tests.support.needs import need
+from tests.support.tiers import SERVERS
 from tests.support.waiting import until
 
 USER, PASSWORD = "profilelease", "hunter2-of-the-fleet"
@@ -222,30 +219,27 @@ def shared_server():
     return server
 
 
-@contextlib.contextmanager
-def _on_postgres(monkeypatch):
-    server = shared_server()
-    url = server.new_database()
-    monkeypatch.setenv("PROFILELEASE_DATABASE", url)
-    monkeypatch.setenv("PROFILELEASE_KEY", new_key())
-    yield url
-    server.drop_database(url)
+@pytest.fixture(scope="session")
+def postgres_server():
+    """For a fixture that asks by name in only some of its cases, so that the others stay basic."""
+    return shared_server()
 
 
 @pytest.fixture
 def postgres(monkeypatch):
     """Point the settings at an empty PostgreSQL database and a new key. Gives the URL."""
-    with _on_postgres(monkeypatch) as url:
-        yield url
+    server = shared_server()
+    monkeypatch.setenv("PROFILELEASE_DATABASE", url := server.new_database())
+    monkeypatch.setenv("PROFILELEASE_KEY", new_key())
+    yield url
+    server.drop_database(url)
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=SERVERS)])
 def database(request, monkeypatch, home):
     """Point the settings at an empty store of each kind, and a new key. Gives the URL."""
     if request.param == "postgres":
-        with _on_postgres(monkeypatch) as url:
-            yield url
-    else:
-        monkeypatch.setenv("PROFILELEASE_DATABASE", url := f"sqlite:///{home / 'store.db'}")
-        monkeypatch.setenv("PROFILELEASE_KEY", new_key())
-        yield url
+        return request.getfixturevalue("postgres")
+    monkeypatch.setenv("PROFILELEASE_DATABASE", url := f"sqlite:///{home / 'store.db'}")
+    monkeypatch.setenv("PROFILELEASE_KEY", new_key())
+    return url

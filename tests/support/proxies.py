@@ -23,16 +23,20 @@ import threading
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+from tests.support.needs import need
+
 _PER_HOP = ("connection", "content-length", "transfer-encoding")
 
 
 def make_certificate(folder):
     """A self-signed certificate for loopback, and a server context that presents it."""
     cert, key = Path(folder, "cert.pem"), Path(folder, "key.pem")
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
+    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
     names = "subjectAltName=DNS:localhost,IP:127.0.0.1"
     subprocess.run(
-        [*command.split(), "-addext", names, "-out", cert, "-keyout", key], check=True, capture_output=True
+        [need("openssl"), *command.split(), "-addext", names, "-out", cert, "-keyout", key],
+        check=True,
+        capture_output=True,
     )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(cert, key)
@@ -191,12 +195,9 @@ def _read_counted(sock):
 
 
 @contextlib.contextmanager
-def running_proxy(scheme, username=None, password=None, port=0):
-    """To trust an HTTPS proxy, set SSL_CERT_FILE to its `ca_file`."""
-    with tempfile.TemporaryDirectory() as folder, ProxyServer(scheme, username, password, port) as proxy:
-        if scheme == "https":
-            proxy.ca_file, proxy.tls = make_certificate(folder)
-            proxy.tls.options |= ssl.OP_IGNORE_UNEXPECTED_EOF  # let a client close its half
+def _running(scheme, username=None, password=None, port=0, tls=None):
+    with ProxyServer(scheme, username, password, port) as proxy:
+        proxy.tls = tls
         threading.Thread(target=proxy.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield proxy
@@ -204,6 +205,20 @@ def running_proxy(scheme, username=None, password=None, port=0):
             proxy.stop()
 
 
-http_proxy = functools.partial(running_proxy, "http")
-https_proxy = functools.partial(running_proxy, "https")
-socks5_proxy = functools.partial(running_proxy, "socks5")
+http_proxy = functools.partial(_running, "http")
+socks5_proxy = functools.partial(_running, "socks5")
+
+
+@contextlib.contextmanager
+def https_proxy(username=None, password=None):
+    """To trust it, set SSL_CERT_FILE to its `ca_file`."""
+    with tempfile.TemporaryDirectory() as folder:
+        ca_file, tls = make_certificate(folder)
+        tls.options |= ssl.OP_IGNORE_UNEXPECTED_EOF  # let a client close its half
+        with _running("https", username, password, tls=tls) as proxy:
+            proxy.ca_file = ca_file
+            yield proxy
+
+
+def running_proxy(scheme, *login):
+    return {"http": http_proxy, "https": https_proxy, "socks5": socks5_proxy}[scheme](*login)

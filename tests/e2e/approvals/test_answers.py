@@ -14,11 +14,12 @@ from tests.e2e.approvals.pages import CLICK, FETCH, PAY
 from tests.support import stores
 from tests.support.approvals import approve, asked, contents, deny, find, waiting, writes
 from tests.support.commands import PROFILELEASE, cli, report
-from tests.support.postgres import database  # noqa: F401
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided
 
 
+@BASIC
 @pytest.mark.usefixtures("database")
 def test_one_order_leaves_after_its_approval_and_none_before(tmp_path, monkeypatch, begin, worker, shop):
     monkeypatch.setenv("PROFILELEASE_SNAPSHOTS", str(tmp_path / "snapshots"))
@@ -46,6 +47,7 @@ def test_one_order_leaves_after_its_approval_and_none_before(tmp_path, monkeypat
     assert f"approved by {user_name()} (as agreed)" in cli("log", "shop-1").stdout
 
 
+@BASIC
 def test_a_denial_reaches_the_worker_with_its_note_and_needs_no_review(begin, worker, shop):
     begin(approve="sensitive")
     worker.do(FETCH)
@@ -102,6 +104,7 @@ def test_no_checkpoint_passes_over_a_denied_write(begin, worker):
     assert decided("shop-1").evidence.checkpoint is None
 
 
+@BASIC
 def test_silence_denies_and_a_late_answer_is_refused(begin, worker, shop):
     begin(approve="sensitive", approve_within=2)
     worker.do(FETCH)
@@ -237,6 +240,7 @@ def test_the_end_of_the_lease_withdraws_what_waits(begin, worker, shop):
     assert (decided("shop-1").outcome, find(approval).status, writes(shop)) == ("retry", "withdrawn", [])
 
 
+@BASIC
 def test_asyncio_and_run_take_the_same_terms(quick_browser):
     async def work():
         async with aio.acquire("shop-1", approve="all", approve_within=7) as lease:

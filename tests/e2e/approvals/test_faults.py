@@ -1,9 +1,4 @@
-"""Whatever dies while a write is held, the shop gets nothing, and nobody has to review.
-
-With EVERY_KILL=1, each victim is killed at each point.
-"""
-
-import os
+"""Whatever dies while a write is held, the shop gets nothing, and nobody has to review."""
 
 import pytest
 
@@ -15,6 +10,7 @@ from tests.e2e.approvals.pages import CLICK, FETCH
 from tests.support import stores
 from tests.support.approvals import approve, asked, contents, deny, find, waiting, writes
 from tests.support.postgres import Postgres
+from tests.support.tiers import BASIC, LONG
 from tests.support.waiting import until
 from tests.support.workers import Raised, between_writes, decided, freeze, kill, session, thaw
 
@@ -49,10 +45,9 @@ def _recovered(worker):
 
 
 KILLS = [
-    (victim, point)
+    pytest.param(victim, point, marks=() if victim == "guard" or point == "waiting" else LONG)
     for point in ("unasked", "waiting", "denied", "approved unseen")
     for victim in VICTIMS
-    if victim == "guard" or point == "waiting" or os.environ.get("EVERY_KILL")
 ]
 
 
@@ -88,6 +83,7 @@ def test_a_kill_sends_nothing(begin, worker, shop, victim, point):
             approve(approval)
 
 
+@BASIC
 def test_a_kill_after_the_approved_write_has_left_is_reviewed(begin, worker, shop):
     begin(approve="sensitive")
     with shop.holding("POST", "/checkout") as held:

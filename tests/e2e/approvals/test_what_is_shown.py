@@ -7,6 +7,7 @@ from tests.e2e.approvals.pages import CLICK
 from tests.e2e.done.sites import answers
 from tests.support.approvals import approve, asked, contents, waiting
 from tests.support.commands import cli
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
 POST = "fetch('/checkout', {method: 'POST', body: %s, headers: %s}).catch(() => 0); 0"
@@ -77,6 +78,7 @@ def test_a_cart_that_has_changed_is_asked_about_anew(begin, worker, shop, pays_a
     assert len(until(shop.orders, "the order")) == 1
 
 
+@BASIC
 def test_a_changed_quantity_is_asked_anew(begin, worker, shop):
     cart = answers(shop, "/api/cart", 200)
     bought = answers(shop, "/api/pay", 200)

@@ -20,6 +20,7 @@ from profilelease.guard.browser import import_login
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.needs import ROOT, need, need_node_package
+from tests.support.tiers import BASIC
 from tests.support.tools import cdp
 from tests.support.waiting import until
 
@@ -57,6 +58,7 @@ def visit(name, shop, *, launch=False):
         return page.locator("#account").all_inner_texts(), dict(page.evaluate(STORAGE))
 
 
+@BASIC
 def test_the_example_s_export_is_there_for_a_launcher_and_the_site_hears_nothing(shop, tmp_path):
     export = [sys.executable, ROOT / "examples/files/export_login.py", "--shop", shop.url]
     shop.bind_user_agent = True
@@ -296,6 +298,7 @@ def test_storage_that_the_browser_refuses_is_reported(tmp_path):
     assert done.stdout == "Added p with 0 cookies and 1 localStorage item.\n"
 
 
+@BASIC
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

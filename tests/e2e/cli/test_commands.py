@@ -10,6 +10,9 @@ import pytest
 
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli, report
+from tests.support.tiers import BASIC
+
+pytestmark = BASIC
 
 FAIL_WHILE_PAYING = ["--", *PROFILELEASE, "step", "pay", "--sensitive", "--", "false"]
 

@@ -15,6 +15,7 @@ from tests.support import stores
 from tests.support.commands import cli, report
 from tests.support.needs import ROOT
 from tests.support.proxies import http_proxy
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
 
@@ -28,6 +29,7 @@ def registered():
         return {s.profile.name: s.profile for s in queries.all_profiles(fleet.store)}
 
 
+@BASIC
 def test_the_example_is_tried_then_imported_and_a_second_import_changes_nothing(tmp_path, home):
     file = shutil.copy(ROOT / "examples/files/profiles.csv", tmp_path)
 
@@ -77,6 +79,7 @@ HEADER = "name,dir,proxy,account,tags,browser\n"
 OLD = "old,old/dir,h.example:1:u:secret,ann,a;b,sh\n"
 
 
+@BASIC
 @pytest.mark.parametrize(
     ("row", "column", "cause"),
     [

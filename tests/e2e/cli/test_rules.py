@@ -19,6 +19,7 @@ from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.console import Console
 from tests.support.needs import need
 from tests.support.scripts import post, post_fields, socket_says
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Crew, Raised, decided, kill
 
@@ -147,6 +148,7 @@ def test_learn_offers_what_pages_send_and_yes_takes_those_with_no_warning(blog, 
     assert all(offer["warnings"] and not offer["added"] for offer in left)
 
 
+@BASIC
 def test_learn_asks_on_a_terminal(blog):
     page = blog.serve("/noisy", f"<script>confirm('Sure?') && {REPLY}; {BEAT}; {post('/echo')}</script>")
     typist, terminal = pty.openpty()
@@ -158,6 +160,7 @@ def test_learn_asks_on_a_terminal(blog):
     assert [rule["operation"] for rule in report("rules", "list")] == ["heartbeat"]
 
 
+@BASIC
 @pytest.mark.parametrize("words", [["file:///etc/passwd"], ["http://127.0.0.1:9/", "--seconds", "nan"]])
 def test_learn_refuses_bad_input_before_it_takes_a_lease(words):
     stores.add("blog")
@@ -165,6 +168,7 @@ def test_learn_refuses_bad_input_before_it_takes_a_lease(words):
     assert stores.profile("blog").token == 0
 
 
+@BASIC
 def test_suggest_counts_reviews_and_warns_of_a_steps_own_write(crew, blog):
     (worker := start(crew, blog, "read-1")).evaluate(f"setTimeout(() => {BEAT}, 3000); null")
     until(lambda: any(request.path == "/ajax" for request in blog.requests), "the heartbeat")
@@ -191,6 +195,7 @@ def test_suggest_counts_reviews_and_warns_of_a_steps_own_write(crew, blog):
     assert report("rules", "suggest", "blog") == [reply]
 
 
+@BASIC
 def test_rules_test_names_the_rule_that_wins():
     stores.add("blog")
     cli("rules", "add", "harmless", "blog.example/*")

@@ -13,6 +13,7 @@ from profilelease.fleet.context import Fleet
 from profilelease.host.files import make_private_dir
 from tests.support import histories, stores
 from tests.support.commands import cli, report
+from tests.support.tiers import BASIC
 
 
 def crash_and_show(*mark):
@@ -28,6 +29,7 @@ def crash_and_show(*mark):
     return path
 
 
+@BASIC
 def test_a_verdict_removes_it_and_only_a_request_brings_it_back(tmp_path):
     path = crash_and_show(progress.begin_step, Step("pay", sensitive=True))
     cli("resolve", "p", "--as", "done")

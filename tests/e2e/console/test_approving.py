@@ -10,6 +10,7 @@ from profilelease.fleet import approvals
 from tests.support import histories, stores
 from tests.support.approvals import asked, writes
 from tests.support.console_pages import PHONE, misfits, press, sign_in
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
 
@@ -19,6 +20,7 @@ def pay(worker, ref):
     return asked()
 
 
+@BASIC
 def test_the_shop_gets_one_order_for_the_one_approval(begin, worker, shop, new_page, console):
     begin(approve="sensitive")
     phone, late = new_page(viewport=PHONE), new_page()
@@ -55,6 +57,7 @@ def test_the_shop_gets_one_order_for_the_one_approval(begin, worker, shop, new_p
     assert (writes(shop), [order.ref for order in shop.orders()]) == (["/checkout"], ["order-1"])
 
 
+@BASIC
 def test_an_answer_after_the_countdown_is_refused(begin, worker, shop, page, console, fleet):
     begin(approve="sensitive")
     held = pay(worker, "order-1")

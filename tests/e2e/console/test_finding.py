@@ -13,6 +13,7 @@ from profilelease.fleet.snapshots import taking
 from tests.support import histories, stores
 from tests.support.commands import cli
 from tests.support.console_pages import PHONE, misfits, press, sign_in
+from tests.support.tiers import BASIC
 
 
 def log_out(fleet, name):
@@ -48,6 +49,7 @@ def test_incidents_and_tasks_are_paged(page, console, fleet):
         assert seen == tasks[::-1], part
 
 
+@BASIC
 def test_a_search_finds_a_task_and_a_tag_however_it_is_asked(page, console, fleet):
     def search(q="", tag="", state=""):
         page.get_by_role("searchbox").fill(q)

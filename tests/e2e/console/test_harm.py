@@ -10,6 +10,7 @@ from profilelease.fleet.snapshots import taking
 from tests.support import histories, stores
 from tests.support.commands import report
 from tests.support.console_pages import press, sign_in
+from tests.support.tiers import BASIC
 
 TRACK = "https://shop.example/api/track"
 
@@ -73,6 +74,7 @@ def test_without_scripts_back_clears_the_ticks(new_page, console, fleet):
     assert (page.locator("#queue li").count(), ticked(page)) == (2, [])
 
 
+@BASIC
 def test_five_resolved_together_stay_five_after_a_reload(page, console, fleet):
     in_review(fleet, *"abcde")
     sign_in(page, console)

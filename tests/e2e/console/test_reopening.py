@@ -10,6 +10,7 @@ import profilelease
 from tests.support import stores
 from tests.support.commands import cli, report
 from tests.support.console_pages import PHONE, misfits, press, sign_in
+from tests.support.tiers import BASIC
 
 TASK = "orders/<b>1042?"
 
@@ -33,6 +34,7 @@ def _done():
     assert deliver()
 
 
+@BASIC
 def test_a_reviewer_is_warned_and_a_stale_page_reopens_nothing(new_page, console):
     page, stale = new_page(viewport=PHONE), new_page(java_script_enabled=False)
     for each in (page, stale):
@@ -54,6 +56,7 @@ def test_a_reviewer_is_warned_and_a_stale_page_reopens_nothing(new_page, console
     )
 
 
+@BASIC
 def test_over_the_api(console):
     api, path = console.client("reviewer", "ann"), "/api/v1/tasks/orders%2F%3Cb%3E1042%3F/reopen"
     assert api.post("/api/v1/tasks/other/reopen", json={}).status_code == 404

@@ -9,6 +9,7 @@ import pytest
 from profilelease.host import process
 from tests.support import stores
 from tests.support.needs import need
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, jar_values, kill
 
@@ -36,6 +37,7 @@ def next_owners_cookies(worker, shop):
     return shop.requests[-1].headers["Cookie"]
 
 
+@BASIC
 def test_a_logout_and_a_scripts_cookie_survive_a_kill(crew, worker, shop):
     first = crew.worker().acquire("shop-1").launch(shop)
     first.do("page.goto('/logout')")
@@ -86,6 +88,7 @@ def test_a_cookie_received_a_second_before_the_kill_is_there(crew, worker, shop)
     assert next_owners_cookies(worker, shop) == f"login={shop.newest_cookie}"
 
 
+@BASIC
 def test_a_crash_after_the_jar_could_not_be_saved_goes_to_review(crew, shop):
     first = crew.worker().acquire("shop-1").launch(shop)
     obstacle = Path(stores.profile("shop-1").directory, ".profilelease", "jar.age.new")

@@ -1,12 +1,11 @@
 """Hurt a job at each point, deliver its task to a second worker, and judge by what the shop saw.
 
-Every fault meets every point, with the variants taking turns. FULL_MATRIX=1 runs every variant of each, all
+Every fault meets every point, with the variants taking turns. The long cases are every variant of each, all
 on the full Chromium.
 """
 
 import contextlib
 import itertools
-import os
 import signal
 import time
 from collections.abc import Callable
@@ -22,6 +21,7 @@ from profilelease.fleet.context import Fleet
 from profilelease.fleet.recovery import review
 from tests.support import stores
 from tests.support.needs import need
+from tests.support.tiers import LONG
 from tests.support.waiting import until
 from tests.support.workers import (
     NOBODY,
@@ -79,11 +79,11 @@ CHATTER = "if (location.host) setInterval(() => fetch('/echo').catch(() => {}), 
 
 def cases():
     for (f, fault), (p, point) in itertools.product(enumerate(FAULTS), enumerate(POINTS)):
-        if os.environ.get("FULL_MATRIX") == "1":
-            yield from ((fault, point, variant, "chromium") for variant in VARIANTS)
-        else:
-            browser = "chromium" if p == (f + 3) % len(POINTS) else "chromium-headless-shell"
-            yield fault, point, VARIANTS[(f // 2 + p) % len(VARIANTS)], browser
+        browser = "chromium" if p == (f + 3) % len(POINTS) else "chromium-headless-shell"
+        yield fault, point, (usual := VARIANTS[(f // 2 + p) % len(VARIANTS)]), browser
+        for variant in VARIANTS:
+            if (variant, "chromium") != (usual, browser):
+                yield pytest.param(fault, point, variant, "chromium", marks=LONG)
 
 
 def job(worker, shop, *, steps):

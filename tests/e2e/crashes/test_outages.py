@@ -11,6 +11,7 @@ from profilelease.client.acquisition import Acquisition
 from profilelease.host.fair_lock import is_holding
 from profilelease.host.process import is_alive
 from tests.support import stores
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, freeze, stored, thaw
 
@@ -28,6 +29,7 @@ def outage(home):
         yield
 
 
+@BASIC
 def test_an_outage_shorter_than_ttl_fails_no_task(begin, worker, shop, home):
     begin(ttl=5)
     worker.enter("lease.step('pay', sensitive=True)")
@@ -59,6 +61,7 @@ def test_the_gate_shuts_before_the_lease_expires_and_opens_with_a_renewal(begin,
     assert stores.profile("shop-1").incident is None
 
 
+@BASIC
 def test_a_longer_outage_ends_the_lease_without_the_store(begin, worker, shop, home):
     begin("/login?account=ann&cookie=session", ttl=2, grace=1)
     browser = worker.browser

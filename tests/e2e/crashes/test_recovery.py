@@ -19,6 +19,7 @@ from profilelease.host.process import is_alive
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.needs import need
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import (
     Raised,
@@ -63,6 +64,7 @@ def open_by_hand(person):
     )
 
 
+@BASIC
 def test_a_dead_workers_browser_gives_its_evidence_and_is_closed_cleanly(crew, worker, shop):
     stores.add("shop-1")
     first = crew.worker().start_playwright().acquire("shop-1", task="order-1")
@@ -147,6 +149,7 @@ def test_a_browser_opened_by_hand_is_named_and_never_ended(crew, worker):
     person.do("page.context.close()")
 
 
+@BASIC
 def test_racing_recoverers_reach_one_decision(crew):
     lapsed_lease(crew)
     racers = [recoverer() for _ in range(4)]

@@ -13,6 +13,7 @@ from examples.shop import Response
 from profilelease.fleet.context import Fleet
 from profilelease.host.process import is_alive
 from tests.support import stores
+from tests.support.tiers import BASIC
 from tests.support.tools import add, cdp
 from tests.support.waiting import until
 from tests.support.workers import decided, kill, send
@@ -52,6 +53,7 @@ def saved_session_storage():
         return fleet.sealed_files(fleet.store.read("shop-1").profile).jar().session_storage
 
 
+@BASIC
 @pytest.mark.parametrize(
     ("browser", "mark"),
     [

@@ -13,6 +13,7 @@ from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, other_sit
 from tests.support import stores
 from tests.support.approvals import approve, asked
 from tests.support.commands import PROFILELEASE, cli
+from tests.support.tiers import BASIC
 from tests.support.workers import Raised, decided, kill
 
 ONCE = """
@@ -28,6 +29,7 @@ def come_back(worker, shop):
     return worker.acquire("shop-1", task="order-1", verify_after=0, wait=60).launch(shop)
 
 
+@BASIC
 def test_a_look_that_finds_the_order_accounts_for_a_gateways_error(begin, worker, shop):
     shop.routes["POST", "/checkout"] = lambda request: shop.place_order(request) and Response("Timeout", 504)
     begin()
@@ -37,6 +39,7 @@ def test_a_look_that_finds_the_order_accounts_for_a_gateways_error(begin, worker
     assert (len(shop.orders()), is_done(), state()) == (1, True, "available")
 
 
+@BASIC
 def test_an_error_inside_a_200_is_found_and_the_next_attempt_orders(begin, worker, shop):
     place_order, shop.routes["POST", "/checkout"] = (
         shop.place_order,
@@ -55,6 +58,7 @@ def test_an_error_inside_a_200_is_found_and_the_next_attempt_orders(begin, worke
     assert (len(shop.orders()), is_done(), state()) == (1, True, "available")
 
 
+@BASIC
 def test_after_a_kill_it_looks_and_does_not_order_again(begin, crew, worker, shop):
     begin(verify_after=0)
     with shop.holding("POST", "/checkout") as held:
@@ -152,6 +156,7 @@ def test_in_asyncio_it_asks_until_the_effect_shows(profile):
     assert (calls, is_done()) == (["cart", "pay", "check", "check", "check"], True)
 
 
+@BASIC
 def test_from_a_shell_script(profile, tmp_path):
     order = tmp_path / "order"
     pay = [sys.executable, "-c", f"open({str(order)!r}, 'x'); exit(9)"]  # it dies just after its effect

@@ -6,6 +6,7 @@ from examples.shop import Response, redirect
 from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, nowhere, other_site, state
 from tests.support import stores
 from tests.support.commands import cli
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, kill
 
@@ -29,6 +30,7 @@ def pay(worker):
     assert (is_done(), state()) == (True, "available")
 
 
+@BASIC
 @pytest.mark.parametrize(
     ("status", "words"), [(403, "was rejected"), (504, "may or may not have taken effect")]
 )
@@ -101,6 +103,7 @@ def test_a_page_that_tries_again_makes_up_for_its_write(begin, worker, shop, sta
     assert len(effects) == 1
 
 
+@BASIC
 def test_redirects_that_end_at_the_login_page_are_a_rejection(worker, shop, quick_browser):
     shop.routes["POST", "/api/bookings"] = lambda request: redirect("/account")  # which leads on to /login
     button(shop, "await post('/api/bookings')")

@@ -4,6 +4,7 @@ import pytest
 
 from tests.e2e.done.sites import answers, is_done, state
 from tests.support import stores
+from tests.support.tiers import BASIC
 
 SAVE = "fetch('/save', {method: 'POST', body: field.value, keepalive: true})"
 SCRIPTS = {
@@ -33,6 +34,7 @@ def test_what_was_typed_is_saved(begin, worker, shop, when, close):
     ]
 
 
+@BASIC
 def test_a_delayed_save_belongs_to_the_task_that_typed(begin, worker, shop):
     saved = type_into(begin, worker, shop, SCRIPTS["a second later"])
     worker.do("lease.next_task(None)")

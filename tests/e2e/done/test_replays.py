@@ -6,6 +6,7 @@ from examples.shop import Response
 from profilelease.client.login_check import check_login
 from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, state
 from tests.support import stores
+from tests.support.tiers import BASIC
 from tests.support.workers import Raised
 
 # It never gives an order up until the site has accepted it, and is slower than a worker's first click.
@@ -60,6 +61,7 @@ def test_a_check_sends_no_order_that_is_in_doubt(fail_to_order, worker, shop):
     assert (check_login("shop-1").status, effects) == ("ok", ["beans"])
 
 
+@BASIC
 def test_the_next_attempts_order_leaves_and_the_kept_one_never_does(fail_to_order, worker, shop):
     effects = answers(shop, "/api/orders", 503, 200)
     fail_to_order(verify_after=0)

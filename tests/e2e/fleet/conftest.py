@@ -3,19 +3,18 @@ import os
 import pytest
 
 from profilelease.fleet.context import new_id
-from tests.support.postgres import postgres  # noqa: F401
 from tests.support.s3 import shared_s3
 
 
 @pytest.fixture
-def folder(postgres, tmp_path, monkeypatch):  # noqa: F811
+def folder(postgres, tmp_path, monkeypatch):
     """A fleet on PostgreSQL, with its snapshots in a shared folder."""
     monkeypatch.setenv("PROFILELEASE_SNAPSHOTS", str(path := tmp_path / "snapshots"))
     return path
 
 
 @pytest.fixture
-def s3(postgres, monkeypatch):  # noqa: F811
+def s3(postgres, monkeypatch):
     """A fleet on PostgreSQL and S3."""
     server = shared_s3()
     for name in [name for name in os.environ if name.startswith("AWS_")]:

@@ -13,6 +13,7 @@ from tests.support.forwarders import Forwarder
 from tests.support.live_view import LiveView
 from tests.support.needs import need
 from tests.support.postgres import free_port
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import freeze, jar_values, kill, session, stored, thaw
 
@@ -62,6 +63,7 @@ def is_free(name):
     return (profile.state, profile.incident) == ("available", None)
 
 
+@BASIC
 def test_the_bar_holds_the_pages_address_and_loading_and_failure_are_shown(open_view, shop):
     view = open_view()
     first = shop.serve("/first", clicking("history.pushState(0, '', '/moved')"))
@@ -227,6 +229,7 @@ def test_a_picture_that_is_not_live_is_marked_and_takes_no_input(open_view, netw
     view.browse(f"{shop.url}/page", "00f")
 
 
+@BASIC
 @pytest.mark.parametrize("way", ["console"])
 def test_a_browser_that_hangs_or_dies_does_not_look_live(open_view, shop, name):
     view = open_view()

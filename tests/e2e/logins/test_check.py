@@ -22,6 +22,7 @@ from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.needs import ROOT
 from tests.support.second_factor import KEY, PASSWORD, require_second_factor
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, kill, stored
 
@@ -69,6 +70,7 @@ def say_logged_out(name):
     cli("run", name, "--", *PROFILELEASE, "logged-out", "a login form", code=77)
 
 
+@BASIC
 def test_it_logs_in_with_a_second_factor_and_stores_neither_secrets_nor_command(accounts, shop, home):
     command = accounts("ann")
     (result,) = json.loads(cli("check", "--json", *command).stdout)
@@ -80,6 +82,7 @@ def test_it_logs_in_with_a_second_factor_and_stores_neither_secrets_nor_command(
     assert [text for text in (PASSWORD, KEY, "log_in.py") if text.encode() in kept] == []
 
 
+@BASIC
 def test_a_wrong_password_is_tried_three_times_and_then_a_person_is_told(accounts, shop):
     command = accounts("ann", password="wrong")
     with watching("--every", 3600, *command):
@@ -225,6 +228,7 @@ def test_a_restore_lets_the_next_task_try_a_profile_that_has_no_check(used):
     assert stored("ann").login.status == "unknown"
 
 
+@BASIC
 def test_the_options_are_set_cleared_and_imported():
     assert "--check-url with --logged-in" in cli("add", "ann", "--logged-in", "#me", code=2).stderr
     rows = "name,check_url,logged_in,login_url,min_gap\nann,https://shop.example/me,#me,/login*,2.5\n"

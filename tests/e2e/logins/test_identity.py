@@ -16,8 +16,8 @@ from profilelease.fleet.context import Fleet
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.needs import need, need_node_package
-from tests.support.postgres import postgres  # noqa: F401
 from tests.support.servers import Server
+from tests.support.tiers import BASIC
 from tests.support.tools import EXAMPLES, cdp, finish, log_in, started, visit, xvfb
 from tests.support.waiting import until
 from tests.support.workers import jar_values
@@ -123,7 +123,7 @@ def as_an_earlier_release_left_it():
         fleet.store.update("shop-1", forget)
 
 
-def test_one_login_lasts_through_every_way_of_using_a_profile(shop, postgres, tmp_path, monkeypatch):  # noqa: F811
+def test_one_login_lasts_through_every_way_of_using_a_profile(shop, postgres, tmp_path, monkeypatch):
     monkeypatch.setenv("PROFILELEASE_SNAPSHOTS", str(tmp_path / "snapshots"))
     monkeypatch.setenv("PROFILELEASE_BROWSER", need("chromium"))
     account = f"{shop.url}/account"
@@ -282,6 +282,7 @@ def test_an_added_directory_keeps_the_user_agent_of_its_last_browser(shop, tmp_p
     assert sent(shop, "User-Agent") == {own}
 
 
+@BASIC
 def test_a_given_user_agent_is_kept_word_for_word_until_it_is_cleared(shop, quick_browser):
     cli("add", "shop-1", "--user-agent", WINDOWS)
     visit(shop.url)

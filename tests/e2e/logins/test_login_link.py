@@ -15,6 +15,7 @@ from tests.support import histories, stores
 from tests.support.console import Console
 from tests.support.needs import need
 from tests.support.proxies import http_proxy
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
@@ -30,6 +31,7 @@ def new_link(console):
     return console.client("reviewer").post("/api/v1/profiles/shop-1/login-link").json()["url"]
 
 
+@BASIC
 def test_the_owner_logs_in_a_profile_that_is_kept_for_its_task(shop, home):
     login_page = shop.serve("/password", LOGIN_PAGE)
     stores.add("shop-1")

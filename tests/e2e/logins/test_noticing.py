@@ -12,6 +12,7 @@ from profilelease.core.login_check import QUIET_S
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.scripts import post
+from tests.support.tiers import BASIC
 from tests.support.workers import Raised, stored
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
@@ -30,6 +31,7 @@ def end_logins(shop):
         login.ended = True
 
 
+@BASIC
 def test_a_check_tells_a_good_login_from_a_dead_one_and_keeps_the_rotated_cookie(worker, shop):
     stores.add("shop-1")
     worker.log_in(shop, "shop-1")
@@ -64,6 +66,7 @@ def test_a_page_gets_time_to_draw_what_a_slow_call_told_it(shop):
     assert check(shop.serve("/app", f"<body><script>{script}</script>"))[0] == "ok"
 
 
+@BASIC
 def test_a_pool_moves_a_task_that_failed_on_the_login_page(worker, shop):
     for name in ("dead", "healthy"):
         stores.add(name, tags=["pool"])

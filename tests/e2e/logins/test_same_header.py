@@ -1,9 +1,5 @@
-"""The site gets the same `Cookie` header from the next lease, byte for byte, whatever cookies it has set.
+"""The site gets the same `Cookie` header from the next lease, byte for byte, whatever cookies it has set."""
 
-For a longer run, or other cookies: COOKIE_ROUNDS=50 COOKIE_SEED=7 pytest tests/e2e/logins/test_same_header.py
-"""
-
-import os
 import random
 
 import pytest
@@ -11,9 +7,7 @@ import pytest
 from tests.e2e.logins.leases import ENDS, hand_over, lease, warnings
 from tests.support.cookie_sites import CREDENTIALLESS, PLACES
 from tests.support.needs import need
-
-ROUNDS = int(os.environ.get("COOKIE_ROUNDS", 3))
-SEED = int(os.environ.get("COOKIE_SEED", 1))
+from tests.support.tiers import LONG
 
 NAMES = [b"id", b"id", b"ID", b"x", b"", b"a b", b"__Host-id", b"__Secure-id", "é".encode()]
 PIECES = [b"a", b"7", b"=", b'"', b" ", b",", b"%e9", b"\\", "é".encode(), "😀".encode(), b"v" * 300]
@@ -46,11 +40,17 @@ def attributes(worker):
 @pytest.mark.parametrize(
     ("browser", "odd_share"), [("chromium", 0.15), ("chromium", 0), ("chromium-headless-shell", 0)]
 )
-@pytest.mark.timeout(120 * (ROUNDS + 1))
-def test_the_next_lease_sends_the_same_bytes(crew, sites, monkeypatch, browser, odd_share):
+@pytest.mark.parametrize(
+    ("rounds", "seed"),
+    [
+        pytest.param(3, 1, marks=pytest.mark.timeout(480)),
+        pytest.param(50, 7, marks=[LONG, pytest.mark.timeout(6000)]),
+    ],
+)
+def test_the_next_lease_sends_the_same_bytes(crew, sites, monkeypatch, browser, odd_share, rounds, seed):
     monkeypatch.setenv("PROFILELEASE_BROWSER", need(browser))
-    chance, worker = random.Random(SEED), lease(crew, sites)
-    for number in range(ROUNDS):
+    chance, worker = random.Random(seed), lease(crew, sites)
+    for number in range(rounds):
         for place in chance.sample([*PLACES, CREDENTIALLESS], 8 if number == 0 else 4):
             sites.set(worker, *(some_cookie(chance, odd_share) for _ in range(15)), place=place)
         headers, before = sites.headers(worker), attributes(worker)
@@ -58,6 +58,6 @@ def test_the_next_lease_sends_the_same_bytes(crew, sites, monkeypatch, browser, 
         end = ENDS[number % 2] if number < 2 else chance.choice(ENDS)
         worker = hand_over(crew, sites, worker, end)
         for where, header in sites.headers(worker).items():
-            assert header.split(b"; ") == headers[where].split(b"; "), (SEED, number, end, where)
+            assert header.split(b"; ") == headers[where].split(b"; "), (seed, number, end, where)
         assert attributes(worker) == before
     assert warnings("cookies_refused") == warnings("cookies_not_carried") == []

@@ -13,7 +13,8 @@ from profilelease.store.postgres import PostgreSQL
 from tests.support import stores
 from tests.support.commands import cli, report
 from tests.support.console import Console
-from tests.support.postgres import new_key, postgres  # noqa: F401
+from tests.support.postgres import new_key
+from tests.support.tiers import BASIC
 
 NAMES = ["python", "home", "database", "key", "snapshots", "webhook", "browser", "proxy", "sandbox", "launch"]
 
@@ -24,6 +25,7 @@ def troubles():
     }
 
 
+@BASIC
 def test_a_sound_machine_passes_and_keeps_no_trace(quick_browser, home, shop, monkeypatch):
     monkeypatch.setenv("PROFILELEASE_WEBHOOK", f"{shop.url}/hook?key=url-secret")
     done = cli("doctor")
@@ -35,6 +37,7 @@ def test_a_sound_machine_passes_and_keeps_no_trace(quick_browser, home, shop, mo
     assert not [request for request in shop.requests if request.method == "POST"]
 
 
+@BASIC
 def test_each_failure_names_its_cure_and_no_secret(home, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -91,7 +94,7 @@ def test_a_key_that_is_lost_or_another_is_noticed_and_none_is_made(quick_browser
     assert "Set PROFILELEASE_KEY to that key" in troubles()["key"]
 
 
-def test_a_fleets_database_is_left_as_it_is(postgres, quick_browser, tmp_path, monkeypatch):  # noqa: F811
+def test_a_fleets_database_is_left_as_it_is(postgres, quick_browser, tmp_path, monkeypatch):
     assert set(troubles()) == {"database", "snapshots"}
     database = PostgreSQL(postgres)
     assert database.schema_version() == 0

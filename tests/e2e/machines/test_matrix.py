@@ -1,6 +1,6 @@
 """The project is installed outside the checkout on each kind of machine, and recovers a crash there.
 
-`make test` runs the rows that name a `quick` source. `make matrix` runs every row from both.
+`make test-servers` runs the rows that name a `quick` source. `make matrix` runs every row from both.
 """
 
 import os
@@ -16,14 +16,13 @@ import pytest
 from profilelease.fleet.context import new_id
 from tests.support.installs import install, repository, wheel  # noqa: F401
 from tests.support.machines import Machine
-from tests.support.needs import ROOT
-from tests.support.postgres import postgres  # noqa: F401
+from tests.support.needs import ROOT, need_installed
 from tests.support.s3 import shared_s3
+from tests.support.tiers import LONG
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 CLAIMED = re.findall(r"Python :: (3\.\d+)", " ".join(PROJECT["classifiers"]))
 OLDEST, NEWEST = CLAIMED[0], CLAIMED[-1]
-WHOLE = os.environ.get("WHOLE_MATRIX") == "1"
 
 
 class Row(NamedTuple):
@@ -45,10 +44,9 @@ ROWS = {
     "default container": Row(Machine(root=False, user_namespaces=False, first_process=True), quick="git"),
 }
 CASES = [
-    pytest.param(row, source, id=f"{name}, from {source}")
+    pytest.param(row, source, id=f"{name}, from {source}", marks=() if source == row.quick else LONG)
     for source in ("wheel", "git")
     for name, row in ROWS.items()
-    if WHOLE or source == row.quick
 ]
 
 
@@ -62,8 +60,7 @@ def programs(row, source, request, tmp_path):
     if row.python is None:
         return install(requirement, tmp_path / "my venv", bytecode=not row.machine.root)
     folder = (ROOT / ".tools/pythons" / row.python).resolve()
-    if not (folder / row.wheels / ".ready").exists():
-        pytest.skip(f"Python {row.python} or its wheels are missing. Fetch them with: scripts/setup matrix")
+    need_installed(folder / row.wheels / ".ready", f"Python {row.python} with its wheels", "matrix")
     return install(
         requirement, tmp_path / "my venv", python=folder / "bin/python", wheels=folder / row.wheels
     )
@@ -84,7 +81,7 @@ def test_a_crash_is_recovered(row, programs, user_at, request, monkeypatch):
 
     user.crash_and_recover()
 
-    if WHOLE:
+    if request.config.getoption("tier") == "all":
         monkeypatch.delenv("PROFILELEASE_BROWSER")  # now the full browser, which a user would get
         sandboxed = row.machine.user_namespaces and not (row.machine.root and os.geteuid() == 0)
         checks = user.doctor()

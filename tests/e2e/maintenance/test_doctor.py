@@ -10,9 +10,11 @@ from tests.support.directories import codes, damage_cookies, doctor
 from tests.support.hosts import Host
 from tests.support.needs import need, need_root
 from tests.support.profiles import SECRET, Pages, chromium, fingerprint
+from tests.support.tiers import BASIC
 from tests.support.workers import kill
 
 
+@BASIC
 def test_a_container_restarts_with_a_new_hostname(used, tmp_path, monkeypatch):
     monkeypatch.setenv("PROFILELEASE_HOME", str(tmp_path / "home"))
     (used / "SingletonLock").symlink_to("old-container-7")
@@ -74,6 +76,7 @@ def test_permission_denied_is_not_death(used):
     assert (used / "SingletonLock").is_symlink()
 
 
+@BASIC
 def test_damage_is_not_fixed_away(used):
     (used / "SingletonLock").symlink_to("old-container-7")
     damage_cookies(used)
@@ -82,6 +85,7 @@ def test_damage_is_not_fixed_away(used):
     assert fingerprint(used) == before
 
 
+@BASIC
 def test_wrong_paths(used, tmp_path):
     assert codes(doctor(used / "Default", "--fix", verdict="unknown")) == ["profile_folder"]
     assert codes(doctor(os.fsdecode(bytes(tmp_path) + b"/\xff\x1b"), "--fix", verdict="unknown")) == [

@@ -17,7 +17,7 @@ from profilelease.store import queries
 from tests.support import stores
 from tests.support.commands import cli, report
 from tests.support.directories import listed, save
-from tests.support.postgres import database  # noqa: F401
+from tests.support.tiers import BASIC
 
 DAY_S = 86400
 
@@ -36,7 +36,7 @@ def clock():
 
 
 @pytest.fixture
-def fleet(database, clock, tmp_path):  # noqa: F811
+def fleet(database, clock, tmp_path):
     stores.add("p", directory=str(tmp_path / "profile"))
     with Fleet(clock=clock) as fleet:
         yield fleet
@@ -90,6 +90,7 @@ def test_a_busy_profile_is_bounded_by_number_too(fleet):
     assert count(fleet, "events") >= retention.MOST_EVENTS
 
 
+@BASIC
 def test_an_open_incident_keeps_all_that_it_needs(fleet, clock, home):
     for _ in range(7):
         clock.now += DAY_S
@@ -123,6 +124,7 @@ def test_an_open_incident_keeps_all_that_it_needs(fleet, clock, home):
     assert not choice & {each.id for each in listed("p")}
 
 
+@BASIC
 def test_prune_beside_a_running_lease(tmp_path):
     stores.add("p", directory=str(tmp_path))
     with Fleet() as fleet:

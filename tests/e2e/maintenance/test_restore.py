@@ -14,11 +14,13 @@ from profilelease.settings import Settings
 from tests.support import stores
 from tests.support.commands import cli, report
 from tests.support.directories import contents, damage_cookies, listed, save
-from tests.support.postgres import new_key, postgres  # noqa: F401
+from tests.support.postgres import new_key
 from tests.support.profiles import fingerprint
+from tests.support.tiers import BASIC
 from tests.support.workers import kill
 
 
+@BASIC
 def test_a_restore_brings_the_login_back_and_keeps_the_damaged_files(crew, quick_browser, shop, tmp_path):
     directory = tmp_path / "profile"
     stores.add("shop-1", directory=str(directory))
@@ -61,6 +63,7 @@ def test_identical_snapshots_are_shown_as_such(tmp_path):
     assert cli("snapshots", "shop-1").stdout.count("identical to") == 2
 
 
+@BASIC
 def test_a_wrong_or_lost_key_an_unknown_id_and_a_corrupt_snapshot_change_nothing(used, home):
     stores.add("shop-1", directory=str(used))
     (used / "newer").write_text("since the snapshot")
@@ -92,7 +95,7 @@ def test_a_wrong_or_lost_key_an_unknown_id_and_a_corrupt_snapshot_change_nothing
 
 
 @pytest.fixture
-def hosts(postgres, tmp_path):  # noqa: F811
+def hosts(postgres, tmp_path):
     """Two homes on one store and one snapshot folder."""
     settings = Settings.from_environment()._replace(snapshots=str(tmp_path / "storage"))
     stores.add("shop-1")

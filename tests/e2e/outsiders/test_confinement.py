@@ -13,6 +13,7 @@ from tests.support.commands import cli
 from tests.support.needs import need
 from tests.support.outsiders import outsiders_lease
 from tests.support.site import Site
+from tests.support.tiers import BASIC
 from tests.support.tools import cdp
 from tests.support.waiting import until
 
@@ -102,6 +103,7 @@ def go_to(browser, session, path):
     browser.socket.send(json.dumps({"id": 0, "sessionId": session, **call}))
 
 
+@BASIC
 def test_no_page_but_the_webs_opens(browser, site, secret):
     page = visit(browser, f"{site.url}/downloads")
     file = secret.as_uri()

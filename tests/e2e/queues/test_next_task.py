@@ -15,6 +15,7 @@ from tests.e2e.approvals.pages import FETCH
 from tests.support import approvals, stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.scripts import form, outcome_of, post
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, kill
 
@@ -63,6 +64,7 @@ def test_a_finished_tasks_screenshot_is_no_evidence_for_the_next(begin, worker):
     until(lambda: last_seen().screenshot_at > earlier.screenshot_at, "a screenshot of the next task")
 
 
+@BASIC
 def test_a_crash_concerns_only_the_present_task(begin, crew, worker, shop):
     begin()
     browser = worker.browser
@@ -116,6 +118,7 @@ def test_with_no_task_nothing_is_written_and_a_crash_needs_no_review(begin, work
     assert (decided("shop-1").outcome, status("order-2"), len(shop.orders())) == ("available", "done", 1)
 
 
+@BASIC
 def test_an_unanswered_form_ends_the_lease_before_the_next_task(begin, worker, shop):
     begin()
     with shop.holding("POST", "/checkout") as payment:
@@ -284,6 +287,7 @@ def test_asyncio(pool):
     assert status("second") == "done"
 
 
+@BASIC
 def test_a_shell_script(pool):
     def give_up():
         with profilelease.acquire("shop-1", task="half", resume_within=0) as lease:

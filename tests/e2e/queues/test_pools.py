@@ -18,6 +18,7 @@ from profilelease.host import process
 from tests.support import stores
 from tests.support.commands import cli
 from tests.support.needs import need
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
 
@@ -53,6 +54,7 @@ def in_line(fleet):
     return fleet.store.database.query("SELECT count(*) FROM waiters")[0][0]
 
 
+@BASIC
 def test_the_profile_that_has_rested_longest_is_next():
     pool("a", "b", "c")
     stores.add("outsider")
@@ -60,6 +62,7 @@ def test_the_profile_that_has_rested_longest_is_next():
     assert [take() for _ in range(4)] == ["b", "c", "a", "b"]
 
 
+@BASIC
 def test_a_full_pool_is_busy_and_an_unknown_tag_is_not():
     pool("a", "disabled")
     cli("disable", "disabled")
@@ -69,6 +72,7 @@ def test_a_full_pool_is_busy_and_an_unknown_tag_is_not():
         take(tag="polo", wait=None)
 
 
+@BASIC
 def test_a_redelivered_task_returns_to_its_own_profile_which_is_kept_for_it():
     pool("a", "b")
     assert crash(lambda lease: lease.checkpoint("half", 1), task="t") == "a"
@@ -115,6 +119,7 @@ def test_one_task_id_is_granted_once_when_two_workers_have_each_found_a_profile(
     assert [name for name in "abc" if stores.profile(name).state == "held"] == [winner.name]
 
 
+@BASIC
 def test_of_many_deliveries_at_once_one_runs_and_the_others_learn_that_it_is_done():
     pool("a", "b", "c", "d")
     with ThreadPoolExecutor(4) as threads:

@@ -6,6 +6,7 @@ import pytest
 
 import profilelease
 from tests.support import stores
+from tests.support.tiers import BASIC
 
 
 def deliveries(work, **options):
@@ -30,6 +31,7 @@ def pay_with_no_receipt(lease):
         pytest.fail("the step ran twice")
 
 
+@BASIC
 def test_it_gives_up_on_a_task_that_waits_for_a_person():
     stores.add("a")
     assert deliveries(pay_with_no_receipt) == ["NeedsReview"]

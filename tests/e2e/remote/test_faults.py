@@ -12,8 +12,8 @@ from profilelease.host import procfs
 from profilelease.host.process import is_alive
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli
-from tests.support.postgres import postgres  # noqa: F401
 from tests.support.servers import Network, Server, Tool
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, stored
 
@@ -44,6 +44,7 @@ def test_a_tool_is_kept_by_its_pongs_and_fenced_without_them(server, name, token
             assert decided(name).cause == "heartbeat_stopped"
 
 
+@BASIC
 def test_a_blip_fails_no_task_and_repeats_no_mark(name, network):
     lost = [b"/leases HTTP", b"marks/beginStep", b"marks/endStep", b"marks/nextTask", b"/done"]
     for mark in lost:
@@ -79,6 +80,7 @@ def test_only_the_same_attempt_reconnects_and_a_disconnection_is_no_success(serv
         Tool(before["cdp_url"])
 
 
+@BASIC
 def test_revoking_a_token_ends_its_leases_and_its_waits(server, name, token, crew):
     waiter = crew.worker()
     with pytest.raises(profilelease.LeaseLost, match="task_failed"):  # noqa: PT012, SIM117

@@ -19,6 +19,7 @@ from tests.support import approvals, stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.scripts import post
 from tests.support.servers import Tool
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, kill
 from tests.unit.host.test_portability import (
@@ -31,6 +32,7 @@ PAY = "lease.step('pay', sensitive=True)"
 COMMAND = shlex.join(PROFILELEASE)
 
 
+@BASIC
 def test_a_task_that_dies_paying_comes_back_and_does_not_pay_twice(name, worker, crew, shop, open_page):
     first = crew.worker().start_playwright().acquire(name, task=name, verify_after=0, grace=1)
     open_page(first, "/login?account=ann")
@@ -59,6 +61,7 @@ def test_a_task_that_dies_paying_comes_back_and_does_not_pay_twice(name, worker,
     )
 
 
+@BASIC
 def test_marks_and_their_errors_are_those_of_a_local_lease(name):
     with profilelease.acquire(name, task=name) as lease:
         with lease.step("pay", sensitive=True):
@@ -84,6 +87,7 @@ def test_marks_and_their_errors_are_those_of_a_local_lease(name):
         pass
 
 
+@BASIC
 def test_playwright_options_launch_the_servers_browser_and_let_nothing_past_its_gate(
     name, worker, crew, shop
 ):
@@ -228,6 +232,7 @@ def test_run_uses_nothing_that_windows_lacks(name):
     assert "can only lease from a server" in refused.stderr
 
 
+@BASIC
 def test_a_tool_with_only_a_url_places_its_order_once(server, name, token, worker, shop):
     url = server.connect_url(profile=name, task=name)
     worker.do(

@@ -7,7 +7,6 @@ import pytest
 
 from tests.support import stores
 from tests.support.https_servers import HttpsServer, Laptop
-from tests.support.postgres import postgres  # noqa: F401
 from tests.support.scripts import post
 from tests.support.waiting import until
 from tests.support.workers import Crew, Raised, Worker, session, stored

@@ -13,6 +13,7 @@ import profilelease
 from profilelease import aio
 from profilelease.client.local_queue import MAX_WAITING_GUARDS
 from tests.support.commands import cli, report
+from tests.support.tiers import BASIC
 from tests.support.tools import add
 
 
@@ -36,6 +37,7 @@ async def take(**options):
         return lease.token
 
 
+@BASIC
 def test_the_same_arguments_and_marks_as_the_blocking_client():
     assert inspect.signature(aio.acquire).parameters == inspect.signature(profilelease.acquire).parameters
     assert {n for n in dir(aio.Lease) if n[0] != "_"} == {n for n in dir(profilelease.Lease) if n[0] != "_"}
@@ -65,6 +67,7 @@ def test_the_same_arguments_and_marks_as_the_blocking_client():
         asyncio.run(take(wait="soon"))
 
 
+@BASIC
 def test_cancelling_inside_a_step_waits_for_the_decision_however_often_it_is_repeated():
     async def main():
         paying = asyncio.Event()

@@ -8,7 +8,8 @@ import pytest
 from tests.support.commands import cli, report
 from tests.support.mcp import command_in, greeted, let_npx_find, result, use
 from tests.support.needs import need, need_node_package
-from tests.support.other_tools import ALL_TOOLS, need_environment
+from tests.support.other_tools import need_environment
+from tests.support.tiers import LONG
 from tests.support.tools import EXAMPLES, add, decided, log_in, wait_for_request
 
 
@@ -44,7 +45,7 @@ class ChromeDevToolsMcp:
         use(server, "click", pageId=1, uid=self.button)
 
 
-@pytest.mark.parametrize("kind", [PlaywrightMcp, *([ChromeDevToolsMcp] if ALL_TOOLS else [])])
+@pytest.mark.parametrize("kind", [PlaywrightMcp, pytest.param(ChromeDevToolsMcp, marks=LONG)])
 def test_an_agent_orders_and_a_kill_while_paying_goes_to_review(kind, shop, tmp_path, monkeypatch):
     need("npx")
     tool = kind()

@@ -8,13 +8,15 @@ import pytest
 
 from tests.support.commands import PROFILELEASE
 from tests.support.needs import ROOT, need
-from tests.support.other_tools import ALL_TOOLS, ENVIRONMENTS, need_environment
+from tests.support.other_tools import ENVIRONMENTS, need_environment
 from tests.support.proxies import http_proxy
+from tests.support.tiers import LONG
 from tests.support.tools import EXAMPLES, add, decided, finish, log_in, started, wait_for_request
 
-CASES = [name for name, environment in ENVIRONMENTS.items() if ALL_TOOLS or not environment]
-if ALL_TOOLS:  # SeleniumBase has a launcher for each of its modes
-    CASES.append("seleniumbase_worker.py --uc")
+CASES = [pytest.param(name, marks=LONG if environment else ()) for name, environment in ENVIRONMENTS.items()]
+CASES.append(
+    pytest.param("seleniumbase_worker.py --uc", marks=LONG)
+)  # it has a launcher for each of its modes
 
 
 @pytest.fixture(autouse=True)

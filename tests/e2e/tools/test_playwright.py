@@ -10,6 +10,7 @@ from playwright.sync_api import Error, sync_playwright
 import profilelease
 from tests.support.needs import need
 from tests.support.proxies import http_proxy, socks5_proxy
+from tests.support.tiers import BASIC
 from tests.support.tools import add, visit, xvfb
 
 CALL = """port => {
@@ -47,6 +48,7 @@ def test_a_headless_browser_loads_no_page_for_its_address_bar(chromium):
     assert [target["url"] for target in listed["targetInfos"] if "omnibox" in target["url"]] == []
 
 
+@BASIC
 def test_options_downloads_uploads_popups_tracing_and_a_relaunch(chromium, shop, proxy, url, tmp_path):
     add("shop-1", "--proxy", proxy.url)
     (upload := tmp_path / "photo.bin").write_bytes(b"photo" * 100_000)
@@ -153,6 +155,7 @@ def test_contexts_over_cdp_stay_behind_the_gate(chromium, shop, proxy, url):
     assert other.targets == other.refused == []
 
 
+@BASIC
 def test_a_launch_with_another_proxy_or_directory_is_refused(chromium, tmp_path):
     add(browser="chromium-headless-shell")
     with socks5_proxy() as other, profilelease.acquire("shop-1") as lease:

@@ -11,6 +11,7 @@ import pytest
 
 import profilelease
 from tests.support.commands import PROFILELEASE, cli, report
+from tests.support.tiers import BASIC
 from tests.support.tools import add, finish, is_running, started
 from tests.support.waiting import until
 
@@ -36,6 +37,7 @@ def cause():
     return report("show", "shop-1")["incident"]["cause"]
 
 
+@BASIC
 def test_streams_are_untouched_and_a_finished_task_is_not_run_again():
     command = [*RUN, "--task", "t", "--", "cat"]
     first, again = (subprocess.run(command, input=bytes(range(256)), capture_output=True) for _ in range(2))
@@ -45,6 +47,7 @@ def test_streams_are_untouched_and_a_finished_task_is_not_run_again():
     assert b"already" in again.stderr
 
 
+@BASIC
 @pytest.mark.parametrize(
     ("script", "code", "why"), [("exit 3", 3, "task_failed"), ("kill -9 $$", 137, "worker_crashed")]
 )
@@ -53,6 +56,7 @@ def test_a_failure_keeps_its_exit_code(script, code, why):
     assert cause() == why
 
 
+@BASIC
 def test_refusals_run_nothing(tmp_path):
     touch = ["--", "touch", tmp_path / "ran"]
     assert "after `--`" in cli("run", "shop-1", "true", code=2).stderr
@@ -85,6 +89,7 @@ print(json.dumps([vars(profilelease.current()), dict(os.environ)], default=str))
     assert not {"PROFILELEASE_KEY", "PROFILELEASE_DATABASE"} & given.keys()
 
 
+@BASIC
 def test_a_script_skips_its_finished_sensitive_step(tmp_path):
     script = """
     profilelease step pay --sensitive -- sh -c 'echo paid >> ledger' && profilelease checkpoint paid &&

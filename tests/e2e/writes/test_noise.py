@@ -11,6 +11,7 @@ from examples.shop import Response
 from tests.support import stores
 from tests.support.needs import need
 from tests.support.scripts import form, outcome_of, post, post_fields, socket_says
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, kill
 
@@ -187,6 +188,7 @@ def test_writes_that_differ_in_a_header_or_a_file_all_arrive(begin, worker, shop
     assert (files, headers) == (list("0123"), list("0123"))
 
 
+@BASIC
 def test_a_crash_after_a_finished_step_resumes_the_task(begin, worker, shop):
     begin()
     with shop.holding("POST", "/slow"):
@@ -355,6 +357,7 @@ def test_excused_writes_leave_a_bounded_trail_and_no_value(begin, worker, shop, 
     assert not any(b"s3cret" in path.read_bytes() for path in home.glob("store.db*"))
 
 
+@BASIC
 def test_read_only_refuses_what_is_not_known_to_be_harmless(begin, worker, shop):
     stores.rule("harmless", "/ajax", method="POST", operation="heartbeat")
     begin(read_only=True, repeatable=True)

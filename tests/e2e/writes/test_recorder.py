@@ -12,6 +12,7 @@ from tests.support import stores
 from tests.support.commands import cli
 from tests.support.proxies import http_proxy
 from tests.support.scripts import form, post, socket_says
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, kill
 
@@ -36,6 +37,7 @@ KINDS = {
 }
 
 
+@BASIC
 def test_every_kind_of_write_is_in_the_trail_before_the_site_gets_it(begin, worker, shop):
     recorded = {}
 
@@ -66,6 +68,7 @@ HARMLESS = [
 ]
 
 
+@BASIC
 @pytest.mark.parametrize(
     ("scripts", "rule", "terms", "outcome"),
     [

@@ -8,6 +8,7 @@ import pytest
 
 from profilelease.fleet.context import Fleet
 from tests.support import stores
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, stored
 
@@ -37,6 +38,7 @@ def test_a_step_that_timed_out_cannot_be_tried_again(begin, worker, shop):
     assert len(shop.orders()) == 1
 
 
+@BASIC
 def test_a_second_click_is_refused_while_the_first_is_unanswered(begin, worker, shop):
     begin()
     worker.enter(PAY)
@@ -51,6 +53,7 @@ def test_a_second_click_is_refused_while_the_first_is_unanswered(begin, worker, 
     assert stores.profile("shop-1").state == "available"
 
 
+@BASIC
 @pytest.mark.parametrize("later_writes", [0, 140])
 def test_a_payment_whose_connection_drops_is_not_resent(begin, worker, shop, later_writes):
     begin()

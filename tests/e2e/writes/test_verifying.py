@@ -11,6 +11,7 @@ import pytest
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.scripts import form, outcome_of, post
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, kill
 
@@ -45,6 +46,7 @@ def come_back(worker, **options):
     return worker.acquire("shop-1", **{"task": "order-1", "verify_after": 0} | options)
 
 
+@BASIC
 @pytest.mark.parametrize("sent", [True, False])
 def test_the_order_is_placed_once_with_no_person(sent, die_paying, worker, shop):
     die_paying(sent=sent)
@@ -123,6 +125,7 @@ def test_until_it_resolves_it_can_neither_mark_nor_repeat_the_effect(die_paying,
         worker.do("lease.checkpoint('skipping-ahead')")
 
 
+@BASIC
 def test_after_three_looks_only_a_person_decides(die_paying, crew, worker, shop):
     die_paying()
     first = decided("shop-1").id

@@ -17,6 +17,7 @@ from profilelease.core.health import Condition
 from profilelease.host.locks import FileLock
 from tests.support.needs import need, need_root
 from tests.support.profiles import SECRET, Pages, chromium, fingerprint, firefox
+from tests.support.tiers import SERVERS
 from tests.support.waiting import until
 
 
@@ -145,6 +146,7 @@ def test_a_torn_tail_broken_preferences_and_cookies_under_network_are_no_damage(
     )
 
 
+@SERVERS
 def test_a_damaged_table_is_found(used):
     with Pages() as pages, chromium(used, program=need("chromium-headless-shell")) as browser:
         browser.visit(pages, "/busy")

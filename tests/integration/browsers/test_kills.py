@@ -9,6 +9,9 @@ from profilelease.browsers.inspection import inspect
 from profilelease.core.health import Condition
 from tests.support.needs import need
 from tests.support.profiles import Pages, chromium
+from tests.support.tiers import SERVERS
+
+pytestmark = SERVERS
 
 KILLS_IN_A_ROW = (
     10  # of a page that is writing, after one in the first start. Each meets the last one's files.

@@ -16,7 +16,6 @@ from profilelease.fleet.reporting import webhooks
 from profilelease.store import queries
 from tests.support import histories
 from tests.support.commands import cli, report
-from tests.support.postgres import database  # noqa: F401
 
 
 @pytest.fixture
@@ -31,7 +30,7 @@ def ask(fleet, **request):
     return histories.ask(fleet, "shop-1", 1, **request)
 
 
-def test_of_those_who_answer_at_once_one_is_heard(database, fleet):  # noqa: F811
+def test_of_those_who_answer_at_once_one_is_heard(database, fleet):
     start = threading.Barrier(4)
 
     def answer(approval_id, person):
@@ -75,7 +74,7 @@ def test_a_silent_workers_write_can_be_denied_but_not_approved(fleet):
 
 
 @pytest.mark.parametrize("end", ["answer", "crash"])
-def test_the_fields_are_sealed_and_go_with_the_wait(database, fleet, end):  # noqa: F811
+def test_the_fields_are_sealed_and_go_with_the_wait(database, fleet, end):
     approval_id = ask(fleet, body=b"to=Elm+Street", screenshot=b"a picture")
     assert approvals.contents(fleet, approval_id).screenshot == b"a picture"
     for table in ("approvals", "profiles", "events"):

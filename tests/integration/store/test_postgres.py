@@ -18,12 +18,12 @@ from profilelease.store.postgres import PostgreSQL
 from profilelease.store.store import Store
 from tests.support import stores
 from tests.support.needs import ROOT
-from tests.support.postgres import PASSWORD, PgBouncer, Postgres, name_in, postgres, shared_server  # noqa: F401
+from tests.support.postgres import PASSWORD, PgBouncer, Postgres, name_in, shared_server
 from tests.support.proxies import make_certificate
 
 
 @pytest.fixture
-def url(postgres):  # noqa: F811
+def url(postgres):
     return postgres
 
 

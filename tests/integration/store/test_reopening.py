@@ -9,7 +9,6 @@ from profilelease.core.states import Verdict
 from profilelease.fleet import reopening
 from profilelease.store import queries
 from tests.support import stores
-from tests.support.postgres import database  # noqa: F401
 from tests.unit.core.test_tasks import PAY, Play
 
 
@@ -29,7 +28,7 @@ class Reopener(Play):
 
 
 @pytest.fixture
-def play(database):  # noqa: F811
+def play(database):
     stores.add("a")
     play = Reopener()
     yield play

@@ -15,7 +15,6 @@ from profilelease.core.states import Cause
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.store import migrations, queries
 from profilelease.store.database import Conflict
-from tests.support.postgres import database  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -35,7 +34,7 @@ AWKWARD = [
 
 
 @pytest.fixture
-def fleet(database):  # noqa: F811
+def fleet(database):
     with Fleet() as fleet:
         yield fleet
 

@@ -14,7 +14,6 @@ from profilelease.core.writes.ledger import Risk, Step
 from profilelease.fleet.context import new_id
 from profilelease.store import outbox
 from tests.support import stores
-from tests.support.postgres import database  # noqa: F401
 from tests.unit.core.test_tasks import CART, PAY, Play
 
 TERMS = Terms(verify_after_s=30, resume_within_s=900)
@@ -42,7 +41,7 @@ class Verifying(Play):
 
 
 @pytest.fixture
-def play(database):  # noqa: F811
+def play(database):
     stores.add("a")
     play = Verifying()
     yield play

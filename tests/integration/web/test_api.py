@@ -31,14 +31,15 @@ from tests.support.console import Console
 from tests.support.live_view import last_word
 from tests.support.needs import ROOT, need
 from tests.support.postgres import new_key, shared_server
+from tests.support.tiers import SERVERS
 from tests.support.waiting import until
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=SERVERS)])
 def served(request, tmp_path_factory):
     settings = {"PROFILELEASE_HOME": str(tmp_path_factory.mktemp("served")), "PROFILELEASE_KEY": new_key()}
     if request.param == "postgres":
-        settings["PROFILELEASE_DATABASE"] = shared_server().new_database()
+        settings["PROFILELEASE_DATABASE"] = request.getfixturevalue("postgres_server").new_database()
     with pytest.MonkeyPatch.context() as patch:
         for name, value in settings.items():
             patch.setenv(name, value)
@@ -229,6 +230,7 @@ def test_a_page_says_when_it_cannot_mark_every_doubtful_write(console, fleet):
     assert "Too many writes" in console.client("viewer").get(f"/incidents/{incident.id}").text
 
 
+@SERVERS
 @pytest.mark.parametrize("served", ["postgres"], indirect=True)
 def test_a_live_browser_is_one_persons_and_ends_with_their_token(console, fleet):
     def live(person, console=console):
@@ -263,6 +265,7 @@ def test_a_live_browser_is_one_persons_and_ends_with_their_token(console, fleet)
     )
 
 
+@SERVERS
 @pytest.mark.parametrize("served", ["postgres"], indirect=True)
 def test_an_outage_is_a_503_that_tells_a_stranger_nothing_and_passes(console):
     viewer = console.client("viewer")
@@ -273,6 +276,7 @@ def test_an_outage_is_a_503_that_tells_a_stranger_nothing_and_passes(console):
     until(lambda: viewer.get("/").status_code == 200, "the console's return")
 
 
+@SERVERS
 @pytest.mark.timeout(400)
 def test_schemathesis_finds_no_server_error(console, fleet, tmp_path):
     """Some of the names that it tries are real, so that it gets past "not found"."""

@@ -19,11 +19,10 @@ from profilelease.store import console_queries, profile_search, queries, tallies
 from profilelease.store.profile_search import Group
 from profilelease.store.rows import as_json
 from tests.support import histories, stores
-from tests.support.postgres import database, postgres  # noqa: F401
 
 
 @pytest.fixture
-def fleet(database):  # noqa: F811
+def fleet(database):
     with Fleet() as fleet:
         yield fleet
 
@@ -67,7 +66,7 @@ def test_counts_follow_every_move_and_outlive_the_trail(fleet):
         assert sum(amount for label, amount in totals[name].items() if label != "sum") == observed
 
 
-def test_a_plain_lease_touches_no_tally(postgres):  # noqa: F811
+def test_a_plain_lease_touches_no_tally(postgres):
     with Fleet() as fleet:
         fill(fleet, 1, 1)
         tallies.read(fleet.store)
@@ -93,7 +92,7 @@ def test_many_writers_and_readers_lose_no_count(fleet):
     assert tallies.read(fleet.store)["incidents"] == {"worker_crashed manual_review": 20}
 
 
-def test_an_older_store_is_counted_when_it_is_upgraded(database):  # noqa: F811
+def test_an_older_store_is_counted_when_it_is_upgraded(database):
     with stores.in_the_first_format(), Fleet() as fleet:
         fill(fleet, 3, 3)
         waiting = [histories.in_review(fleet, name) for name in ("p000000", "p000001")]

@@ -11,7 +11,7 @@ from tests.support import histories, live_view, stores
 from tests.support.console import Console
 from tests.support.live_view import LiveView
 from tests.support.needs import need
-from tests.support.postgres import free_port, postgres, shared_server  # noqa: F401
+from tests.support.postgres import free_port, shared_server
 from tests.support.s3 import shared_s3
 from tests.support.waiting import until
 from tests.support.workers import Crew, decided, kill

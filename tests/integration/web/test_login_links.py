@@ -11,14 +11,13 @@ from profilelease.fleet.context import Fleet
 from profilelease.web.app import ROUTERS
 from tests.support import stores
 from tests.support.console import Console
-from tests.support.postgres import database  # noqa: F401
 
 
 def maker(fleet):
     return access_tokens.by_secret(fleet, access_tokens.create(fleet, "ann", Role.REVIEWER))
 
 
-def test_a_link_works_once_and_opens_nothing_else(database):  # noqa: F811
+def test_a_link_works_once_and_opens_nothing_else(database):
     stores.add("shop-1")
     with Console() as console:
         reviewer, owner, stranger = console.client("reviewer"), console.client(), console.client()

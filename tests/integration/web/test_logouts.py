@@ -16,7 +16,6 @@ from profilelease.fleet.reporting import webhooks
 from tests.support import histories, stores
 from tests.support.commands import cli, report
 from tests.support.console import Console
-from tests.support.postgres import database  # noqa: F401
 
 ODD_NAME = "7:é/<b>"
 
@@ -49,7 +48,7 @@ def outbox(fleet):
     return [row_id for (row_id,) in fleet.store.database.query("SELECT incident FROM outbox")]
 
 
-def test_the_webhook_hears_of_a_logout_and_of_the_last_attempt(database, hook):  # noqa: F811
+def test_the_webhook_hears_of_a_logout_and_of_the_last_attempt(database, hook):
     stores.add(ODD_NAME)
     with Fleet() as fleet:
         found(fleet, ODD_NAME)
@@ -69,7 +68,7 @@ def test_the_webhook_hears_of_a_logout_and_of_the_last_attempt(database, hook): 
     assert len({request.headers["Webhook-Id"] for request in hook.requests}) == 2
 
 
-def test_a_notice_ends_with_its_logout_even_with_no_sender(database):  # noqa: F811
+def test_a_notice_ends_with_its_logout_even_with_no_sender(database):
     with Fleet() as fleet:
         for name in ("1", "11", "gone"):
             stores.add(name)
@@ -122,7 +121,7 @@ def test_show_offers_the_newest_good_snapshot_for_damaged_files():
     assert [each["login"] for each in report("snapshots", "shop")] == ["unknown", "unknown", "ok", "ok"]
 
 
-def test_the_console_lists_logouts_apart_from_reviews(database):  # noqa: F811
+def test_the_console_lists_logouts_apart_from_reviews(database):
     with Fleet() as fleet, Console() as console:
         client = console.client("reviewer")
         for name in ("b", ODD_NAME, "a"):

@@ -21,7 +21,6 @@ from tests.support import histories, stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.console import Console
 from tests.support.needs import ROOT, need
-from tests.support.postgres import database  # noqa: F401
 from tests.support.waiting import until
 
 
@@ -48,7 +47,7 @@ def documented_verifier():
     return names["verify"]
 
 
-def test_serve_sends_a_signed_webhook_and_reports_the_fleet(database, hook):  # noqa: F811
+def test_serve_sends_a_signed_webhook_and_reports_the_fleet(database, hook):
     with Fleet() as fleet, Console() as console:
         first = in_review(fleet, "shop-1", step="<!channel>")
         until(lambda: tallies.read(fleet.store)["webhook"], "the delivery")
@@ -115,7 +114,7 @@ def test_a_receiver_that_hangs_is_given_up_on(hook, monkeypatch):
         assert tallies.read(fleet.store)["webhook"] == {"failed": 1}
 
 
-def test_racing_senders_send_each_open_review_once(database, hook):  # noqa: F811
+def test_racing_senders_send_each_open_review_once(database, hook):
     start = threading.Barrier(4)
 
     def send_all(_):

@@ -22,6 +22,7 @@ from pathlib import Path
 import profilelease
 from tests.proof.crashes.processes import MODES, Fork, Tripwire, make_space, shared_text
 from tests.proof.crashes.scenarios import SCENARIOS
+from tests.proof.crashes.scenarios.base import Scenario
 from tests.support.isolation import keep_to_loopback, mount_tmpfs
 from tests.support.needs import need
 from tests.support.postgres import Postgres
@@ -40,11 +41,13 @@ def main():
     parser.add_argument(
         "--points", default=ALL_POINTS, metavar="START:STOP:STEP", help="a slice of the points"
     )
+    parser.add_argument("--postgres", help=argparse.SUPPRESS)  # the URL, from the first start to the second
     options = parser.parse_args()
     names = options.scenario or SCENARIOS
     if "TRIPWIRE_FILLER" not in os.environ:
         return start_again_with_tripwire(any(SCENARIOS[name].uses_postgres for name in names))
     del os.environ["LD_PRELOAD"]
+    Scenario.postgres_url = options.postgres
     disk = Path(os.environ["TRIPWIRE_FILLER"]).parent
     mount_tmpfs(disk, "24m")
     os.environ["PROFILELEASE_HOME"] = str(disk / "root/home")
@@ -74,10 +77,10 @@ def start_again_with_tripwire(with_postgres):
         user = [] if os.geteuid() == 0 else ["--map-root-user"]
         spaces = [need("unshare"), *user, "--mount-proc", "--pid", "--fork", "--kill-child"]
         settings = ["env", f"LD_PRELOAD={library}", f"TRIPWIRE_FILLER={disk / 'filler'}"]
-        if with_postgres:
-            settings.append(f"SWEEP_POSTGRES={stack.enter_context(Postgres()).url}")
         ours = {name: value for name, value in os.environ.items() if not name.startswith("PROFILELEASE_")}
         again = [sys.executable, "-m", "tests.proof.crashes", *sys.argv[1:]]
+        if with_postgres:
+            again.append(f"--postgres={stack.enter_context(Postgres()).url}")
         return subprocess.run([*spaces, *settings, *again], env=ours).returncode
 
 

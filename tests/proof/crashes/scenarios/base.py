@@ -1,7 +1,5 @@
 """What the sweep asks of a scenario."""
 
-import os
-
 import psycopg
 
 from tests.proof.crashes.processes import MODES
@@ -14,6 +12,7 @@ class Scenario:
     calls = ()  # the names of the only calls that count as points, if not all do
     starts_afresh = True  # from a copy of what `prepare` left, and not from what the last point left
     uses_postgres = False
+    postgres_url = None  # the sweep sets it
 
     def __init__(self, root):
         self.root = root
@@ -41,10 +40,6 @@ def assert_old_then_new(outcomes, *, at_least):
     assert min(old, new) >= at_least, outcomes
 
 
-def postgres_url():
-    return os.environ["SWEEP_POSTGRES"]
-
-
 def empty_postgres():
-    with psycopg.connect(postgres_url(), autocommit=True) as connection:
+    with psycopg.connect(Scenario.postgres_url, autocommit=True) as connection:
         connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")

@@ -13,7 +13,7 @@ from profilelease.fleet import rounds
 from profilelease.fleet.context import Fleet, slug
 from profilelease.store import queries
 from tests.proof.crashes.processes import command, fork_guards
-from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new, empty_postgres, postgres_url
+from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new, empty_postgres
 from tests.proof.promises import Promises
 from tests.support import stores
 
@@ -235,7 +235,7 @@ class Migrate(Command):
     def __init__(self, root):
         super().__init__(root)
         self.directory = root / "home/profiles" / slug(NAME)
-        self._url, self._snapshots = postgres_url(), root / "shared"
+        self._url, self._snapshots = self.postgres_url, root / "shared"
 
     def prepare(self):
         self._snapshots.mkdir()

@@ -14,7 +14,7 @@ from profilelease.fleet.profiles import registration
 from profilelease.fleet.recovery import lapsed_leases, review
 from profilelease.settings import Settings
 from tests.proof.crashes.processes import killed
-from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new, empty_postgres, postgres_url
+from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new, empty_postgres
 from tests.support.directories import contents, save
 from tests.support.postgres import new_key
 
@@ -117,7 +117,7 @@ class RestoreRoaming(Restore):
 
     def host(self, name="a"):
         os.environ.update(
-            PROFILELEASE_DATABASE=postgres_url(), PROFILELEASE_KEY=(self.root / "key").read_text()
+            PROFILELEASE_DATABASE=self.postgres_url, PROFILELEASE_KEY=(self.root / "key").read_text()
         )
         return super().host(name)
 
