@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from profilelease.core import admission, leases, progress, verdicts, verification
+from profilelease.core import admission, decision, leases, progress, verdicts
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.cookies import Jar
 from profilelease.core.errors import (
@@ -443,7 +443,7 @@ def give_verdicts(world, fleet):
     with suppress(ProfileLeaseError):
         for s in queries.page_of_profiles(fleet.store):
             job = world.jobs.get(s.profile.task)
-            checking = verification.is_under_way(s) and s.profile.state is not State.QUARANTINED
+            checking = decision.is_verifying(s) and s.profile.state is not State.QUARANTINED
             if not (s.profile.state is State.MANUAL_REVIEW or checking):
                 continue
             if job and job.ref in world.site.on_their_way:

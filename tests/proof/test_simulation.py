@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from profilelease.core import decision, incidents, leases, verdicts, verification
+from profilelease.core import decision, incidents, leases, verdicts
 from profilelease.core.writes import classes, duplicates, ledger, outcomes, refusals
 from profilelease.fleet.recovery import review
 from profilelease.host import clock
@@ -126,17 +126,17 @@ def without_refusals_before_resolve(patch):
 
 
 def without_verify_after(patch):
-    patch.setattr(verification, "wait_s", lambda *_: 0)
+    patch.setattr(decision, "wait_to_verify_s", lambda *_: 0)
     patch.setattr(Promises, "_came_to_verify", lambda *_: None)  # so that it is the site that objects
     patch.setattr(Promises, "check_paging", lambda *_: None)
 
 
 def without_a_limit_on_checks(patch):
-    patch.setattr(verification, "MAX_VERIFICATIONS", 100)
+    patch.setattr(decision, "MAX_VERIFICATIONS", 100)
 
 
 def without_the_first_verdict_winning(patch):
-    patch.setattr(verdicts, "verification", SimpleNamespace(is_under_way=lambda s: bool(s.profile.lease)))
+    patch.setattr(verdicts, "decision", SimpleNamespace(is_verifying=lambda s: bool(s.profile.lease)))
 
 
 def without_naming_the_incident(patch):

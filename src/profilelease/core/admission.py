@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core import hints, logins, verification
+from profilelease.core import decision, hints, logins
 from profilelease.core.access import Scope
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import AlreadyDone, Busy, InvalidInput, NeedsReview, UnknownProfile
@@ -94,7 +94,7 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
         raise already_done(known)
     verify_after_s = request.terms.verify_after_s if own and in_review else None
     verifies = verify_after_s is not None and (
-        verification.is_under_way(s) or verification.is_possible(s.incident, s.task)
+        decision.is_verifying(s) or decision.can_verify(s.incident, s.task)
     )
     if in_review and policy.has_task and not verifies:
         reason = f" {s.incident.reason}" if s.incident and s.incident.reason else ""
@@ -110,7 +110,7 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
     if policy.respects_rest:
         _check_timing(s, request)
     if verify_after_s is not None and profile.state is State.MANUAL_REVIEW:
-        if (left_s := verification.wait_s(s, verify_after_s)) > 0:
+        if (left_s := decision.wait_to_verify_s(s, verify_after_s)) > 0:
             raise Busy(
                 f"Task '{request.task}' may look at the site in {math.ceil(left_s)} s: what it sent may still "
                 "land. Wait for that with wait=SECONDS.",

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core import decision, hints, leases, logins, verification
+from profilelease.core import decision, hints, leases, logins
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import LeaseLost, NeedsLogin, NeedsReview, ProfileLeaseError
 from profilelease.core.kinds import LeaseKind
@@ -179,7 +179,7 @@ def decide(change: Change, seen: Evidence) -> None:
         change.set(copy=None)
     change.move("inspected", State.INSPECTED, incident=incident.id, directory=seen.directory, stop=seen.stop)
     incident, task = replace(incident, evidence=evidence), change.task
-    if lease.terms.verify_after_s is not None and verification.is_possible(incident, task):
+    if lease.terms.verify_after_s is not None and decision.can_verify(incident, task):
         until = change.now + lease.terms.resume_within_s
         incident, change.page_at = replace(incident, awaited_until=until), (incident.id, until)
     decided = decision.decide(evidence)
@@ -190,8 +190,8 @@ def decide(change: Change, seen: Evidence) -> None:
         change.set(incident=lease.review)  # that one still needs its verdict
         if task and decision.doubts_the_profile(replace(evidence, open_review=None)):
             # The next request reads the open review's evidence, which lacks this doubt.
-            change.set_task(verifications=verification.MAX_VERIFICATIONS)
-        if not (change.task and verification.can_settle(change.task)):
+            change.set_task(verifications=decision.MAX_VERIFICATIONS)
+        if not (change.task and decision.can_settle(change.task)):
             change.page_at = (lease.review, change.now)
 
 

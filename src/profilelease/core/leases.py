@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec
 
 from msgspec.structs import replace
 
-from profilelease.core import hints, logins, verification
+from profilelease.core import decision, hints, logins
 from profilelease.core.admission import LeaseRequest, check_request
 from profilelease.core.admission import resume_point as resume_point
 from profilelease.core.change import Change, Situation
@@ -243,7 +243,7 @@ def release(change: Change) -> None:
     change.keep_gap()
     change.move("released", State.AVAILABLE if worked else lease.came_from)
     change.end_lease()
-    if lease.review and not verification.is_possible(change.incident, change.task):
+    if lease.review and not decision.can_verify(change.incident, change.task):
         change.page_at = (lease.review, change.now)  # there is no point in waiting for the task any longer
 
 
@@ -253,7 +253,7 @@ def undo_attempt(change: Change) -> None:
         change.set_task(
             attempts=task.attempts - 1,
             attempts_since_checkpoint=task.attempts_since_checkpoint - 1,
-            verifications=task.verifications - verification.is_under_way(change),
+            verifications=task.verifications - decision.is_verifying(change),
         )
         change.drops_task = task.attempts == 1
 

@@ -1,18 +1,20 @@
-"""A task's marks: steps, checkpoints, writes, flags and its end. Each is a fenced commit."""
+"""A task's marks: steps, checkpoints, writes, flags, its end, and the next task. Each is a fenced commit."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from profilelease.core import hints, verification
-from profilelease.core.change import Change
-from profilelease.core.errors import InvalidInput, NeedsReview, StepAlreadyDone
+from profilelease.core import admission, decision, hints, leases, logins
+from profilelease.core.admission import LeaseRequest
+from profilelease.core.change import Change, Situation
+from profilelease.core.errors import Busy, InvalidInput, NeedsReview, ProfileLeaseError, StepAlreadyDone
 from profilelease.core.leases import fenced
-from profilelease.core.records import Status, StoredCheckpoint, Task
-from profilelease.core.states import Cause
+from profilelease.core.records import Options, Status, StoredCheckpoint, Task
+from profilelease.core.states import Cause, State
+from profilelease.core.terms import Terms
 from profilelease.core.writes import ledger, outcomes
 from profilelease.core.writes.ledger import Excuse, Ledger, Step, Write, WriteOutcome
 from profilelease.core.writes.refusals import REPEATS, Refusal
@@ -24,7 +26,7 @@ LEFT_A_DOUBT = "It ended normally, but left a doubt."
 
 def open_task(change: Change) -> Task:
     task = change.own_task
-    if verification.is_under_way(change):
+    if decision.is_verifying(change):
         raise NeedsReview(
             "This task has a doubt to settle first. Look at the site, then call "
             "lease.resolve(went_through=...), or leave the lease and let a person decide."
@@ -216,7 +218,7 @@ def finish(change: Change) -> None:
 
 def record_done(change: Change) -> None:
     """The worker says that the task is done. That counts as a last checkpoint, and holds if no doubt is left."""
-    if (task := change.own_task) and not verification.is_under_way(change):
+    if (task := change.own_task) and not decision.is_verifying(change):
         excused = _give_word(change, ledger.checkpoint(task.ledger))
         assert change.task
         if ledger.is_whole(change.task.ledger):
@@ -243,3 +245,98 @@ def leftover_doubt(task: Task | None) -> Cause | None:
     if task.ledger.flags:
         return Cause.FLAGGED
     return None if ledger.is_whole(task.ledger) else Cause.TASK_FAILED
+
+
+class NextTask(NamedTuple):
+    id: str
+    known: Task | None = None  # if it has been seen before
+    elsewhere: Situation | None = None  # its profile, if that is another
+    tag: str | None = None  # the pool from which the lease was taken
+
+
+@fenced
+def switch_task(change: Change, wanted: NextTask | None, is_set_up_for: Callable[[Options], bool]) -> None:
+    """One commit ends the lease's task and claims the next, so no crash divides them.
+
+    Afterwards the lease has the wanted task, or none, or still the old one if its end needs a review.
+
+    `is_set_up_for` tells whether the guard still goes by those settings, as a new guard would.
+    """
+    if not change.profile.between_tasks:
+        open_task(change)
+        record_done(change)
+        if leftover_doubt(change.task):
+            return
+        _let_go(change)
+    if wanted:
+        if change.ended_task and change.ended_task.id == wanted.id:
+            wanted = wanted._replace(known=change.ended_task)
+        try:
+            _check_next(change, wanted)
+            _check_settings(change, is_set_up_for)
+        except ProfileLeaseError as error:
+            error.profile, error.task = error.profile or change.profile.name, wanted.id
+            change.next_task_refusal = error
+        else:
+            _claim(change, wanted)
+    if change.ended_task or change.task:
+        change.set_lease(task_since=change.now)
+        change.note("next_task")
+
+
+def _let_go(change: Change) -> None:
+    """All that a release would do for the task."""
+    logins.forget_attempts(change)
+    change.keep_gap()
+    change.ended_task, change.task = change.task, None
+    change.set(task=None, resume_by=None)
+    if change.profile.lease and change.profile.lease.screenshot_stored_at:  # no evidence for the next task
+        change.screenshot = (change.profile.token, b"")
+    change.set_lease(came_from=State.AVAILABLE, screenshot_stored_at=None)
+
+
+def _check_next(change: Change, wanted: NextTask) -> None:
+    """Raise what `acquire` would, were the profile free."""
+    lease = change.profile.lease
+    assert lease
+    if wanted.known and wanted.elsewhere:
+        raise _belongs_elsewhere(wanted.known, wanted.elsewhere, wanted.tag, lease.terms)
+    free = replace(change.profile, state=State.AVAILABLE, lease=None)
+    request = LeaseRequest(id=lease.id, owner=lease.owner, task=wanted.id, terms=lease.terms)
+    admission.check_request(Situation(free, None, None, change.now), request, wanted.known)
+
+
+def _belongs_elsewhere(task: Task, s: Situation, tag: str | None, terms: Terms) -> ProfileLeaseError:
+    """Nothing is told of a profile outside the lease's pool: a remote worker may have no right to it."""
+    profile, name = s.profile, s.profile.name
+    if tag not in profile.options.tags:
+        return InvalidInput(
+            f"Task '{task.id}' belongs to another profile. Ask for that profile, or give this work a new task id."
+        )
+    admission.check_task_is_own(task, terms)
+    active = profile.task == task.id
+    if task.status is not Status.OPEN and not active:
+        return admission.already_done(task)
+    if active and (profile.state is State.MANUAL_REVIEW or (profile.lease and profile.lease.review)):
+        return NeedsReview(f"Task '{task.id}' waits for a person. {hints.see(name)}", profile=name)
+    return Busy(
+        f"Task '{task.id}' belongs to '{name}'. Leave this lease, and acquire the pool for that task.",
+        profile=name,
+    )
+
+
+def _check_settings(change: Change, is_set_up_for: Callable[[Options], bool]) -> None:
+    if not is_set_up_for(change.profile.options):
+        raise Busy(
+            f"The settings or rules of '{change.profile.name}' have changed since this lease began. Leave it, "
+            "and acquire the profile again."
+        )
+
+
+def _claim(change: Change, wanted: NextTask) -> None:
+    lease = change.profile.lease
+    assert lease
+    task = wanted.known or Task(id=wanted.id, profile=change.profile.name, local=not lease.terms.outsider)
+    if lease.reached_network:  # its pages are open already, and only a lease's first request is recorded
+        task = replace(task, ledger=replace(task.ledger, reached_network=True))
+    leases.begin_attempt(change, task, lease.terms, is_new=wanted.known is None)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from profilelease.core import admission, hints, leases, logins, verification
+from profilelease.core import admission, decision, hints, leases, logins
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput, NeedsReview, ProfileLeaseError
 from profilelease.core.kinds import LeaseKind
@@ -45,7 +45,7 @@ def resolve(s: Situation, ruling: Ruling, incident_id: str | None) -> Change:
     change = Change(s)
     target = _rule_on_task(change, ruling)
     if s.profile.lease:
-        if verification.is_under_way(s):
+        if decision.is_verifying(s):
             change.set_kind(LeaseKind.WINDOW)
         change.set_lease(review=None, came_from=target)
         _record(change, ruling, s.profile.state)
@@ -59,7 +59,7 @@ def resolve(s: Situation, ruling: Ruling, incident_id: str | None) -> Change:
 def resolve_own(change: Change, went_through: bool, note: str) -> None:
     """The verdict `resume`, by the task that has looked at the site. Its lease goes on."""
     task = change.task
-    if not (task and verification.is_under_way(change)):
+    if not (task and decision.is_verifying(change)):
         raise unresolved(change.before)
     ruling = Ruling(verdict=Verdict.RESUME, by=f"task {task.id}", note=note, step_done=went_through)
     target = _rule_on_task(change, ruling)

@@ -19,7 +19,7 @@ from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.parsers.proxy import Proxy, parse_proxy
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import Owner, Profile
-from profilelease.fleet import guard_registry, lock_ids
+from profilelease.fleet import directory_marker, guard_registry
 from profilelease.host import machine, process
 from profilelease.host.files import create_once, make_private_dir
 from profilelease.settings import Settings
@@ -83,7 +83,7 @@ class Fleet:
 
     def here(self, profile: Profile | None = None) -> Here:
         """This host, as the rules see it. Only with `profile` is a directory looked at."""
-        lock_id = lock_ids.read(self.directory(profile)) if profile else None
+        lock_id = directory_marker.read_lock_id(self.directory(profile)) if profile else None
         return Here(host=self.host, boot_id=process.boot_id(), shared=self.shared, lock_id=lock_id)
 
     def sealed_files(self, profile: Profile) -> SealedFiles:

@@ -13,7 +13,7 @@ from profilelease.core.records import Incident, Status
 from profilelease.core.states import Cause
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.holding.holder import Holder
-from profilelease.fleet.recovery import lapsed_leases, stop_processes
+from profilelease.fleet.recovery import gather_evidence, lapsed_leases
 from profilelease.fleet.snapshots import taking
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.gate.server import Gate
@@ -134,7 +134,9 @@ class Shutdown:
 
     def _stop_browser(self) -> bool:
         lease = self._holder.profile.lease or self._holder.lease
-        return stop_processes.stop(lease.owner.guard, lease.browser, self._holder.directory, lambda: True)
+        return gather_evidence.stop_processes(
+            lease.owner.guard, lease.browser, self._holder.directory, lambda: True
+        )
 
     def _take_snapshot(self) -> str | None:
         directory = self._holder.directory

@@ -8,18 +8,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from profilelease.core.access import Role, Token
-from profilelease.core.console_paths import name_in
 from profilelease.core.names import check_name
 from profilelease.fleet.context import Fleet
+from profilelease.fleet.reporting.views import name_in_path
 from profilelease.web.visits import Visits
 
 
 async def _name(name: Annotated[str, Path(description="The profile's name, percent-encoded.")]) -> str:
-    return check_name("profile name", name_in(name))
+    return check_name("profile name", name_in_path(name))
 
 
 async def _task(task: Annotated[str, Path(description="The task's id, percent-encoded.")]) -> str:
-    return name_in(task)
+    return name_in_path(task)
 
 
 async def _fleet(connection: HTTPConnection) -> Fleet:

@@ -17,13 +17,12 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import HTMLResponse, Response
 
 from profilelease.core import errors, timeline
-from profilelease.core.console_paths import profile_path, task_path
 from profilelease.core.names import printable
 from profilelease.core.states import CAUSES, VERDICTS
 from profilelease.fleet.approvals import UnknownApproval
 from profilelease.fleet.reopening import UnknownTask
 from profilelease.fleet.reporting.console_views import UnknownIncident
-from profilelease.fleet.reporting.views import EventView, is_awaited, moment
+from profilelease.fleet.reporting.views import EventView, is_awaited, moment, profile_path, task_path
 from profilelease.web import form_results
 
 FOLDER = Path(__file__).parent

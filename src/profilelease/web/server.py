@@ -11,7 +11,7 @@ import uvicorn
 
 from profilelease.core import incidents
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
-from profilelease.fleet import access_tokens, watch_loop
+from profilelease.fleet import access_tokens, rounds
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import webhooks
 from profilelease.host import signals
@@ -112,8 +112,8 @@ def _keep_recovering(fleet: Fleet, tell: Callable[[str], None]) -> None:
     """It may be cut off at any moment, as any recoverer may."""
     while True:
         try:
-            for incident in watch_loop.decisions(fleet, None, tell):
+            for incident in rounds.decisions(fleet, None, tell):
                 tell(incidents.summary(incident))
         except Exception:  # one profile's surprise must not end recovery for all, unseen
             logging.getLogger("profilelease").exception("A round of recovery failed.")
-            threading.Event().wait(watch_loop.EVERY_S * 10)
+            threading.Event().wait(rounds.EVERY_S * 10)

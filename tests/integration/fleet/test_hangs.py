@@ -10,7 +10,7 @@ import pytest
 from profilelease.core import leases, phases
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.terms import Terms
-from profilelease.fleet import watch_loop
+from profilelease.fleet import rounds
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.lease import acquiring, maintenance, prepare
 from profilelease.fleet.profiles import registration
@@ -72,7 +72,7 @@ def is_overdue(fleet, name):
 def test_a_slow_recovery_holds_up_no_other(fleet, background, hang):
     reached, over = hang
     let_lapse(fleet, "slow")
-    decisions = watch_loop.decisions(fleet, None, print)
+    decisions = rounds.decisions(fleet, None, print)
     first = background(next, decisions)
     assert reached.wait(60)
     let_lapse(fleet, "quick")
@@ -84,7 +84,7 @@ def test_a_slow_recovery_holds_up_no_other(fleet, background, hang):
 
 def test_a_recoverer_that_makes_no_progress_is_replaced(fleet, background, hang, monkeypatch):
     monkeypatch.setattr(phases, "RECOVERY_S", 1)
-    monkeypatch.setattr("profilelease.fleet.recovery.stop_processes.STAGE_S", 0.1)
+    monkeypatch.setattr("profilelease.fleet.recovery.gather_evidence.STAGE_S", 0.1)
     reached, over = hang
     let_lapse(fleet, "slow")
     hung = background(lapsed_leases.recover, fleet, "slow")

@@ -16,11 +16,11 @@ def migrate(url: str, snapshots: str | None, as_json: bool) -> None:
     Stop the workers first. The old store is kept, but refuses every change. If interrupted, run it again.
     """
     from profilelease.cli.output import print_json, print_line, progress
-    from profilelease.fleet.roaming import migration
+    from profilelease.fleet import uploads
 
     fleet = open_fleet()
     with progress("Copying snapshots") as advance:
-        moved = migration.migrate(fleet, url, snapshots, advance)
+        moved = uploads.migrate(fleet, url, snapshots, advance)
     for warning in moved.warnings:
         tell(warning)
     if as_json:
@@ -77,8 +77,8 @@ def give_up_host(name: str, note: str, as_json: bool) -> None:
     It goes on with its last snapshot, if it has one, and its newest cookies.
     """
     from profilelease.cli.output import print_json, print_line
+    from profilelease.fleet import uploads
     from profilelease.fleet.reporting import views
-    from profilelease.fleet.roaming import uploads
 
     uploads.give_up_host(fleet := open_fleet(), name, user_name(), note)
     if as_json:

@@ -47,12 +47,12 @@ def _watch(name: str | None, as_json: bool) -> None:
 
     from profilelease.cli.output import print_line
     from profilelease.core import incidents
-    from profilelease.fleet import watch_loop
+    from profilelease.fleet import rounds
     from profilelease.fleet.reporting import views, webhooks
 
     fleet = open_fleet()
     with webhooks.sending(fleet, tell):
-        for incident in watch_loop.decisions(fleet, name, tell):
+        for incident in rounds.decisions(fleet, name, tell):
             record = msgspec.to_builtins(views.incident_view(incident))
             print_line(json.dumps(record) if as_json else incidents.summary(incident))
 

@@ -6,13 +6,14 @@ leaves a receipt for its grant outside the store, and the trail has to have that
 
 from msgspec import Struct
 
-from profilelease.core import hints, roaming
+from profilelease.core import copies, hints
 from profilelease.core.copies import Marker, Receipt
 from profilelease.core.errors import NeedsReview
 from profilelease.core.names import clip
 from profilelease.core.records import Copy, Profile
+from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import directory_marker, local_copies
+from profilelease.fleet.copies import local_copies
 from profilelease.store import grants
 
 
@@ -59,7 +60,7 @@ def catch_up(fleet: Fleet, name: str, by: str, note: str) -> CaughtUp:
     )
     if here and fleet.roams(profile):
         local_copies.note_unpublished(fleet, name)
-    fleet.store.update(name, lambda s: roaming.catch_up(s, lost.token, copy, clip(by), clip(note)))
+    fleet.store.update(name, lambda s: copies.catch_up(s, lost.token, copy, clip(by), clip(note)))
     return CaughtUp(profile=name, lost_token=lost.token, files_are_here=here)
 
 

@@ -10,8 +10,8 @@ from profilelease.backups.roaming_files import RoamingFiles
 from profilelease.core import copies
 from profilelease.core.errors import InvalidInput
 from profilelease.core.records import Profile
+from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet, new_id, slug
-from profilelease.fleet.copies import directory_marker
 from profilelease.host.files import make_private_dir, write_atomically
 
 

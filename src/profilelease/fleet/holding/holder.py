@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self
 from profilelease.backups.jar import SealedFiles
 from profilelease.backups.roaming_files import RoamingFiles
 from profilelease.browsers.layout import lock_path
-from profilelease.core import incidents, leases, phases, verification
+from profilelease.core import decision, incidents, leases, phases
 from profilelease.core.change import Change, Situation
 from profilelease.core.cookies import Jar
 from profilelease.core.copies import Receipt
@@ -40,7 +40,7 @@ class Holder:
         self.profile = granted.profile  # both as of our latest commit
         self.task = granted.own_task
         self.lease = granted.profile.lease
-        self.doubt = granted.incident if verification.is_under_way(granted) else None  # until it resolves
+        self.doubt = granted.incident if decision.is_verifying(granted) else None  # until it resolves
         reviewed = granted.task if self.lease.review else None
         self.in_doubt = reviewed.ledger.writes if reviewed else ()  # as the lease began
         self.name = granted.profile.name

@@ -7,16 +7,16 @@ from profilelease.browsers import compatibility, native_locks
 from profilelease.browsers.builds import Build, find_browser, identify_build
 from profilelease.browsers.inspection import inspect
 from profilelease.browsers.layout import OWN_FOLDER, family_of
-from profilelease.core import copies, leases, roaming
+from profilelease.core import copies, leases
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.cookies import Jar
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
 from profilelease.core.health import Condition
 from profilelease.core.records import DirectoryLock, Profile
-from profilelease.fleet import lock_ids
+from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import directory_marker, failover, local_copies
+from profilelease.fleet.copies import failover, local_copies
 from profilelease.fleet.holding.holder import LOCK_WAIT_S, Holder
 from profilelease.fleet.snapshots import taking
 from profilelease.host import process
@@ -91,7 +91,7 @@ def lock_and_update(
         key_store = compatibility.key_store_of(directory, profile.key_store)
         if check:
             check(holder, key_store)
-        lock_id = lock_ids.assign(holder.lock)
+        lock_id = directory_marker.assign_lock_id(holder.lock)
         _write_receipts(fleet, holder)
     except OSError as error:
         raise StoreUnavailable(
@@ -168,4 +168,4 @@ def _fetch(fleet: Fleet, holder: Holder, marker: Marker | None) -> None:
         restored = holder.snapshots.restore(snapshot.id, holder.directory, holder.reporting())
         holder.commit(leases.record_event, "fetched", {"id": snapshot.id, "bytes": restored.fetched_bytes})
     sealed_files = holder.sealed_files
-    sealed_files.adopt(roaming.newest_jar(snapshot, sealed_files.jar(), holder.shared_jars()))
+    sealed_files.adopt(copies.newest_jar(snapshot, sealed_files.jar(), holder.shared_jars()))

@@ -1,8 +1,8 @@
-"""Giving a lease its next task: what the rule in `core/next_task.py` has to be told from the store."""
+"""Giving a lease its next task: what the rule in `core/progress.py` has to be told from the store."""
 
 from collections.abc import Sequence
 
-from profilelease.core import admission, next_task
+from profilelease.core import admission, progress
 from profilelease.core.change import Change, Situation
 from profilelease.core.records import Options
 from profilelease.core.writes.rules import Rule
@@ -19,14 +19,14 @@ class Switch:
     def to(self, s: Situation, token: int, task_id: str | None) -> Change:
         """A fenced rule. It reads anew each time that it runs, as another profile may have claimed the task."""
         name = s.profile.name
-        return next_task.switch(
+        return progress.switch_task(
             s,
             token,
             self._look_up(name, task_id) if task_id else None,
             lambda options: options == self._options and rules.read(self._store, name) == self._rules,
         )
 
-    def _look_up(self, name: str, task_id: str) -> next_task.Wanted:
+    def _look_up(self, name: str, task_id: str) -> progress.NextTask:
         store = self._store
         known = store.task(task_id)
         if known and known.profile != name and self._tag:
@@ -35,4 +35,4 @@ class Switch:
                 store.update(known.profile, lambda s: admission.let_move(s, store.task(task_id)))
                 known = store.task(task_id)
         elsewhere = store.read(known.profile, or_blank=True) if known and known.profile != name else None
-        return next_task.Wanted(task_id, known, elsewhere, self._tag)
+        return progress.NextTask(task_id, known, elsewhere, self._tag)

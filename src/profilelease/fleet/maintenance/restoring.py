@@ -17,14 +17,15 @@ from profilelease.backups.crypto import Key
 from profilelease.backups.jar import SealedFiles
 from profilelease.browsers.inspection import inspect, possible_holders
 from profilelease.browsers.layout import OWN_FOLDER
-from profilelease.core import hints, leases, logins, retention, roaming
+from profilelease.core import copies, hints, leases, logins, retention
 from profilelease.core.errors import Busy, InvalidInput, StoreUnavailable
 from profilelease.core.health import Condition
 from profilelease.core.names import clip
 from profilelease.core.records import Profile, Snapshot
 from profilelease.core.states import State
+from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import directory_marker, failover, local_copies
+from profilelease.fleet.copies import failover, local_copies
 from profilelease.fleet.holding.holder import Holder, Progress
 from profilelease.fleet.lease import maintenance, prepare
 from profilelease.fleet.snapshots import taking
@@ -161,12 +162,12 @@ def _jar_opens(holder: Holder) -> bool:
 def _keep_newer_cookies(holder: Holder) -> str | None:
     """A lost host may have shared cookies that no snapshot holds. They are replaced too."""
     last, sealed_files = holder.profile.snapshot, holder.sealed_files
-    if not (last and (jar := roaming.newest_jar(last, None, holder.shared_jars()))):
+    if not (last and (jar := copies.newest_jar(last, None, holder.shared_jars()))):
         return None
     with contextlib.suppress(InvalidInput):  # that it is corrupt may be the reason for this restore
         holder.snapshots.restore(last.id, holder.directory, holder.reporting())
     own = sealed_files.jar() if _jar_opens(holder) else None
-    sealed_files.adopt(roaming.newest_jar(last, own, [jar]))
+    sealed_files.adopt(copies.newest_jar(last, own, [jar]))
     return taking.take(holder, retention.BEFORE_RESTORE, clean=False, publish=False, side=True).id
 
 

@@ -19,8 +19,8 @@ from profilelease.core.health import Condition, Diagnosis, Finding
 from profilelease.core.processes import Liveness
 from profilelease.core.records import Profile
 from profilelease.core.states import State
+from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import directory_marker
 from profilelease.fleet.holding.holder import LOCK_WAIT_S
 from profilelease.fleet.lease import maintenance
 from profilelease.fleet.recovery import gather_evidence, lapsed_leases

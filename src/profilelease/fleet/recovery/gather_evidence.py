@@ -1,6 +1,7 @@
 """A recoverer's work outside the store: stop the old owner, then gather the evidence."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,12 +15,14 @@ from profilelease.core.health import Condition, Finding
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import Evidence, Lease, Stop
 from profilelease.core.states import Cause
+from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import directory_marker, local_copies
+from profilelease.fleet.copies import local_copies
 from profilelease.fleet.holding.holder import Holder
-from profilelease.fleet.recovery import stop_processes
 from profilelease.fleet.snapshots import taking
-from profilelease.host import filesystems, process
+from profilelease.host import clock, filesystems, process
+
+STAGE_S = 4.0  # for each of three ever firmer requests to end
 
 
 def lock_is_proof(lease: Lease, here: Here, directory: Path) -> bool:
@@ -69,7 +72,7 @@ def _stop_owner(holder: Holder, here: Here, cut_off_s: float) -> tuple[Stop, boo
     def all_gone() -> bool:
         return locked() and (proof or guard == me or not process.is_alive(guard))
 
-    quiet = stop_processes.stop(guard, lease.browser, directory, all_gone)
+    quiet = stop_processes(guard, lease.browser, directory, all_gone)
     others = [process.liveness(each) for each in (guard, lease.browser) if each and each != me]
     proven = quiet and (proof or stops.gone_by_identity(lease, here, others))
     if not proven:
@@ -139,3 +142,52 @@ def _last_seen(holder: Holder, key: Key) -> Evidence:
     # Its age when the incident opened. Each span is measured on one clock.
     age_s = (time.time() - last_seen.screenshot_at) - (written.now - written.incident.opened_at)
     return Evidence(last_url=last_seen.url, screenshot_age_s=round(max(age_s, 0.0), 1))
+
+
+def stop_processes(
+    guard: ProcessId, browser: ProcessId | None, directory: Path, lock_is_ours: Callable[[], bool]
+) -> bool:
+    """End a lease's processes: only those proven to be its own, and gently first.
+
+    True once `lock_is_ours()` and no browser process that we can see is left.
+    """
+
+    known: set[ProcessId] = set()
+
+    def launched() -> list[ProcessId]:
+        """The browser that the guard started, with its helpers, not all of which name the directory."""
+        members = [each for each in process.session_members(guard, "") if each != guard]
+        # One proven member shows that this is still the guard's session, and not a later one with its number.
+        if members and (
+            (browser and process.is_alive(guard))
+            or not known.isdisjoint(members)
+            or process.session_members(guard, f"--user-data-dir={directory}")
+        ):
+            known.update(members)
+            return members
+        return []
+
+    def stopped() -> bool:
+        return lock_is_ours() and not process.is_alive(browser) and not launched()
+
+    def send(request: Callable[[ProcessId], bool], *targets: ProcessId | None) -> None:
+        for target in targets:
+            if target and target != process.own_id():
+                request(target)
+
+    if stopped():
+        return True
+    # A guard that is asked to end saves the evidence and closes its browser. One whose guard is dead closes
+    # by itself, with its pipe. A browser that the worker launched has only us to tell it.
+    guarded = browser in launched()
+    send(process.terminate, guard)
+    send(process.interrupt, None if guarded else browser)
+    send(process.wake, *launched(), browser, guard)
+    if clock.wait_until(stopped, STAGE_S):
+        return True
+    send(process.kill, guard)
+    send(process.interrupt if guarded else process.terminate, browser)
+    if clock.wait_until(stopped, STAGE_S):
+        return True
+    send(process.kill, browser, *launched())
+    return clock.wait_until(stopped, STAGE_S)

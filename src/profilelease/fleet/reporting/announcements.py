@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import NamedTuple
 
 from profilelease.core import logins
-from profilelease.core.console_paths import profile_path
 from profilelease.core.states import CAUSES
 from profilelease.core.writes.approvals import ApprovalStatus
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import views
 from profilelease.fleet.reporting.approval_views import ApprovalView, approval_view, repeat_warning
+from profilelease.fleet.reporting.views import profile_path
 from profilelease.store import approvals, outbox, queries
 
 

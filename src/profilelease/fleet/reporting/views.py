@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from typing import Any
+from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
@@ -24,6 +25,10 @@ from profilelease.core.terms import Approve
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.fleet.context import Fleet
 from profilelease.store import queries
+
+# Clients resolve these two as folders, even when they are encoded.
+_DOT_SEGMENTS = {".": ".;", "..": "..;"}
+_DOT_NAMES = {segment: name for name, segment in _DOT_SEGMENTS.items()}
 
 
 class WriteView(Struct, frozen=True):
@@ -276,3 +281,19 @@ def screenshot(fleet: Fleet, incident: Incident) -> bytes | None:
     """The incident's screenshot, as JPEG."""
     sealed = queries.sealed_screenshot(fleet.store, incident.profile, incident.token)
     return fleet.key.open(sealed) if sealed else None
+
+
+def profile_path(name: str) -> str:
+    return f"/profiles/{_segment(name)}"
+
+
+def task_path(task_id: str) -> str:
+    return f"/tasks/{_segment(task_id)}"
+
+
+def _segment(name: str) -> str:
+    return _DOT_SEGMENTS.get(name) or quote(name, safe="")
+
+
+def name_in_path(segment: str) -> str:
+    return _DOT_NAMES.get(segment) or unquote(segment)

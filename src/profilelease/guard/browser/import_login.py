@@ -25,8 +25,8 @@ from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput
 from profilelease.core.parsers.cookie_files import CookieImport, abridged
 from profilelease.core.records import Identity, Profile
+from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import directory_marker
 from profilelease.fleet.lease import prepare
 from profilelease.fleet.profiles import registration
 from profilelease.guard.browser import import_storage

@@ -20,7 +20,7 @@ from profilelease.fleet import guard_registry
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.holding.heartbeat import Heartbeat
 from profilelease.fleet.holding.holder import Holder
-from profilelease.fleet.recovery import gather_evidence, stop_processes
+from profilelease.fleet.recovery import gather_evidence
 from profilelease.fleet.snapshots import trail_retention
 from profilelease.guard import shutdown, supervisor
 from profilelease.guard.browser import lifecycle, network_service
@@ -123,7 +123,7 @@ _STAND_INS = [
     (guard_registry, "forget", _nothing),
     (guard_registry, "forget_the_dead", _nothing),
     (process, "wake", _nothing),
-    (stop_processes, "stop", lambda *_: True),
+    (gather_evidence, "stop_processes", lambda *_: True),
     (shutdown.Shutdown, "_take_snapshot", _nothing),
     (gather_evidence, "gather", lambda *_: Evidence(stop=Stop.PROVEN)),
     (trail_retention, "trim_if_due", _nothing),

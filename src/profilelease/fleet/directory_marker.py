@@ -1,14 +1,17 @@
-"""The marker in a profile directory, which says whose it is."""
+"""What a profile directory says of itself: whose it is, and by the id of its lock, whether it is a copy."""
 
 import os
 from pathlib import Path
 
 import msgspec
 
-from profilelease.browsers.layout import OWN_FOLDER, read_start
+from profilelease.browsers.layout import OWN_FOLDER, lock_path, read_start
 from profilelease.core.copies import Marker
 from profilelease.core.errors import InvalidInput
 from profilelease.host.files import write_atomically
+from profilelease.host.locks import FileLock
+
+_NONCE_BYTES = 16
 
 
 def _marker_path(directory: Path) -> Path:
@@ -57,3 +60,18 @@ def check_usable(directory: Path) -> None:
         raise InvalidInput(
             f"{existing} is read-only for this user. Make it writable, or use another directory."
         )
+
+
+def assign_lock_id(lock: FileLock) -> str:
+    """Give the held lock its identity, if it has none, and return it."""
+    lock.fill_if_empty(os.urandom(_NONCE_BYTES // 2).hex().encode())
+    return read_lock_id(lock.path.parent.parent) or ""
+
+
+def read_lock_id(directory: Path) -> str | None:
+    """A copy has the same content but another inode; a reused inode has other content."""
+    try:
+        inode = lock_path(directory).stat().st_ino
+    except OSError:
+        return None
+    return f"{inode}:{read_start(lock_path(directory), _NONCE_BYTES).hex()}"
