@@ -11,6 +11,7 @@ import uvloop
 from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.core.terms import Terms
+from profilelease.guard.gate.failures import Failures
 from profilelease.guard.gate.server import Gate
 
 TIMEOUT_S = 30
@@ -23,11 +24,15 @@ class RunningGate:
         self.reports = []
         self.traffic = threading.Event()
         self.errors = []
+        self.failures = Failures(lambda site, why: None)
+        self.has_escaped = lambda host, request: False
         self.gate = Gate(
             parse_proxy(proxy_url) if proxy_url else machine_proxies(dict(environment)),
             permitted=self._ask,
             on_unwatched=on_unwatched or self._report,
             on_traffic=self.traffic.set,
+            has_escaped=lambda host, request: self.has_escaped(host, request),
+            failures=lambda: self.failures,
             terms=Terms(**terms),
         )
         self.gate.watching = watching

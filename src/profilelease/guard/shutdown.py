@@ -16,12 +16,10 @@ from profilelease.fleet.holding.holder import Holder
 from profilelease.fleet.recovery import gather_evidence, lapsed_leases
 from profilelease.fleet.snapshots import taking
 from profilelease.guard.browser.lifecycle import Browser
-from profilelease.guard.gate.server import Gate
+from profilelease.guard.context import Guard
 from profilelease.guard.lost_guard import result
-from profilelease.guard.store_writer import StoreWriter
+from profilelease.guard.store_writer import why_lost
 from profilelease.guard.tasks import spawn
-from profilelease.guard.writes.counter import Counter
-from profilelease.guard.writes.recorder import Recorder
 from profilelease.host import filesystems
 from profilelease.host.clock import uptime_s
 from profilelease.store import queries
@@ -34,18 +32,8 @@ KEEP_TRYING_S = 540.0  # how long the guard then goes on by itself
 class Shutdown:
     """`close` and `release` return why the lease has to be recovered after all, if it has."""
 
-    def __init__(
-        self,
-        holder: Holder,
-        store_writer: StoreWriter,
-        browser: Browser,
-        gate: Gate,
-        recorder: Recorder,
-        counter: Counter,
-        tell: Callable[[Message], None],
-    ) -> None:
-        self._holder, self._store_writer, self._browser = holder, store_writer, browser
-        self._gate, self._recorder, self._counter, self._tell = gate, recorder, counter, tell
+    def __init__(self, guard: Guard, browser: Browser, tell: Callable[[Message], None]) -> None:
+        self._guard, self._holder, self._browser, self._tell = guard, guard.holder, browser, tell
         self._unresolved: ProfileLeaseError | None = None  # the task came to verify, and did not
         self._incomplete = False  # the worker ended normally, although its work cannot be whole
 
@@ -53,15 +41,15 @@ class Shutdown:
         try:
             return await self._record_as_done() or await self._close_browser()
         except (LeaseLost, StoreUnavailable) as error:
-            return self._lost(error)
+            return self._ending(why_lost(self._holder, error))
 
     async def release(self) -> Ending | None:
-        self._store_writer.closed = True
+        self._guard.lifetime.stop_commits()
         try:
             warning = await asyncio.to_thread(self._take_snapshot)
             await asyncio.to_thread(self._holder.release)
         except (LeaseLost, StoreUnavailable) as error:
-            return self._lost(error)
+            return self._ending(why_lost(self._holder, error))
         self._holder.close()
         self._tell_released(warning)
         return None
@@ -74,10 +62,10 @@ class Shutdown:
 
     async def recover(self, ending: Ending) -> None:
         holder = self._holder
-        self._gate.shut()
+        self._guard.gate.shut()
         if holder.heartbeat.trusted():
-            await asyncio.wait([spawn(self._counter.flush())], timeout=COUNTS_S)
-        self._store_writer.closed = True
+            await asyncio.wait([spawn(self._guard.counter.flush())], timeout=COUNTS_S)
+        self._guard.lifetime.stop_commits()
         holder.heartbeat.stop()
         done = holder.task.status is Status.DONE if holder.task else holder.profile.between_tasks
         began_s = uptime_s()
@@ -101,21 +89,24 @@ class Shutdown:
     def find_incomplete(self) -> str | None:
         """The worker says that its task is done. Returns why that cannot be so, and remembers to tell it."""
         holder, logged_out = self._holder, self._holder.profile.login.logged_out
-        why = "It found the profile logged out." if logged_out else self._recorder.why_unfinished()
+        why = "It found the profile logged out." if logged_out else self._guard.task.why_unfinished()
         self._incomplete = bool(why and holder.task and not holder.doubt)
         return why if self._incomplete else None
 
     async def _record_as_done(self) -> Ending | None:
-        holder, counter = self._holder, self._counter
+        holder, guard = self._holder, self._guard
         await self._browser.finish_task(last=True)
-        self._gate.shut()
-        self._recorder.open_writes.refuse_waiting()
-        await counter.flush()
+        self._guard.gate.shut()
+        self._browser.recorder.refuse_waiting()
+        await guard.counter.flush()
+        if guard.lifetime.fault:
+            self._incomplete = holder.task is not None
+            return self._ending(Cause.GUARD_CRASHED, guard.lifetime.fault)
         if why := self.find_incomplete():
-            if holder.lease.terms.approve and why == counter.last_failure:
-                await self._store_writer.commit(progress.end_incomplete)
+            if holder.lease.terms.approve and why == guard.task.shortfalls.latest():
+                await self._guard.store_writer.commit(progress.end_incomplete)
             return self._ending(Cause.TASK_FAILED, why)
-        finished = await self._store_writer.commit(progress.finish)
+        finished = await self._guard.store_writer.commit(progress.finish)
         if holder.doubt:
             self._unresolved = verdicts.unresolved(finished.before)
         elif cause := progress.leftover_doubt(holder.task):
@@ -148,10 +139,6 @@ class Shutdown:
     def _tell_released(self, warning: str | None) -> None:
         refusal = self._unresolved and messages.failure(self._unresolved)
         self._tell({**result(None, done=not refusal), "warning": warning, "refusal": refusal})
-
-    def _lost(self, error: LeaseLost | StoreUnavailable) -> Ending:
-        cut_off = isinstance(error, StoreUnavailable) or self._holder.heartbeat.cut_off
-        return self._ending(Cause.PARTITIONED if cut_off else Cause.HEARTBEAT_STOPPED)
 
     def _ending(self, cause: Cause, detail: str = "") -> Ending:
         return Ending(cause, detail, self._browser.is_open)

@@ -8,8 +8,9 @@ from profilelease.core import incidents, leases
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import LeaseLost, StoreUnavailable
 from profilelease.core.leases import FencedRule
+from profilelease.core.states import Cause
 from profilelease.fleet.holding.holder import Holder
-from profilelease.guard.tasks import spawn
+from profilelease.guard.tasks import Lifetime, Stage, spawn
 
 P = ParamSpec("P")
 
@@ -17,10 +18,8 @@ MAX_IN_ONE_COMMIT = 256
 
 
 class StoreWriter:
-    def __init__(self, holder: Holder, on_lost: Callable[[bool], None]) -> None:
-        """`on_lost` is told whether it was for want of the store."""
-        self.closed = False
-        self._holder, self._on_lost = holder, on_lost
+    def __init__(self, holder: Holder, lifetime: Lifetime) -> None:
+        self._holder, self._lifetime = holder, lifetime
         self._turn = asyncio.Lock()
         self._joinable: tuple[list[FencedRule], asyncio.Task[Change]] | None = None
 
@@ -49,11 +48,16 @@ class StoreWriter:
         async with self._turn:
             if self._joinable and self._joinable[1] is asyncio.current_task():
                 self._joinable = None
-            if self.closed:
+            if self._lifetime.stage is Stage.ENDED:
                 raise incidents.lease_lost(self._holder.name, None, None)
             try:
                 return await asyncio.to_thread(commit)
             except (LeaseLost, StoreUnavailable) as error:
                 # The holder has waited for the store for as long as the lease could last.
-                self._on_lost(isinstance(error, StoreUnavailable))
+                self._lifetime.cut_short(why_lost(self._holder, error))
                 raise
+
+
+def why_lost(holder: Holder, error: LeaseLost | StoreUnavailable | None = None) -> Cause:
+    cut_off = isinstance(error, StoreUnavailable) or holder.heartbeat.cut_off
+    return Cause.PARTITIONED if cut_off else Cause.HEARTBEAT_STOPPED

@@ -23,7 +23,7 @@ def gated(playwright, tmp_path_factory):
 
 def assert_only_the_request_is_noticed(running, context, site):
     noticed, held, page = [], [], context.new_page()
-    running.gate.has_escaped = lambda host, request: host == "localhost" and noticed.append(request)
+    running.has_escaped = lambda host, request: host == "localhost" and noticed.append(request)
     running.traffic.clear()
     page.route(f"{site.url}/x", lambda route: held.append(route))
     page.evaluate("url => { location = url }", f"{site.url}/x")

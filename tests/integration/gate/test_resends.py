@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from profilelease.guard.gate import resends, tunnel
 from profilelease.guard.gate.framing import HttpRequests, TlsRecords
-from profilelease.guard.gate.resends import Carrier, OpenWrites, Passage
+from profilelease.guard.gate.resends import Carrier, Passage, WritesInFlight
 from tests.integration.gate.dropping_site import gated_browser
 from tests.support.gates import TIMEOUT_S
 from tests.support.needs import need
@@ -153,7 +153,7 @@ def test_http2(browser, tmp_path, protected, orders, how):
 @pytest.mark.parametrize("size", [1, 3, 1000])
 def test_plain_http_is_spoiled_until_a_final_head_is_whole(size):
     head = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\nLink: </a>\n\nHTTP/1.1 200 OK\r\nServer: site\r\n\r\n"
-    stream, writes = head + b"body\n\nHTTP/1.1 1", OpenWrites()
+    stream, writes = head + b"body\n\nHTTP/1.1 1", WritesInFlight()
     writes.add("w", "shop.test", 80, protect=True)
     for length in range(len(stream) + 1):
         carrier = Carrier(writes, ("shop.test", 80))
@@ -191,7 +191,7 @@ def test_a_plain_requests_method_is_known_once_its_head_is_whole_whatever_its_bo
     ],
 )
 def test_a_plain_tunnel_is_at_risk_unless_its_request_certainly_has_another_method(method, sent, at_risk):
-    writes = OpenWrites()
+    writes = WritesInFlight()
     writes.add("w", "shop.test", 80, protect=True, method=method)
     carrier = Carrier(writes, ("shop.test", 80))
     carrier.note_sent(sent)
@@ -203,7 +203,7 @@ def record(kind, size):
 
 
 def tls_carrier(sent=b"\x16"):
-    writes = OpenWrites()
+    writes = WritesInFlight()
     writes.add("w", "Shop.test", 443, protect=True)
     carrier = Carrier(writes, ("shop.test", 443))
     carrier.note_sent(sent)
@@ -260,7 +260,7 @@ def test_a_session_ticket_is_no_answer():
 
 
 def test_only_a_tunnel_that_sent_since_a_write_to_its_site_is_at_risk():
-    writes = OpenWrites()
+    writes = WritesInFlight()
     earlier, later, elsewhere = (Carrier(writes, ("::1", port)) for port in (80, 80, 81))
     earlier.note_sent(b"GET")
     writes.add("w", "[::1]", 80, protect=True)

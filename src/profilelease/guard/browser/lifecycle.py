@@ -2,18 +2,18 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from profilelease.browsers import chromium
 from profilelease.core import incidents, leases
 from profilelease.core.errors import BrowserUnavailable
+from profilelease.core.states import Cause
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
 from profilelease.fleet import guard_registry
-from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.browser import early_contexts, network_service
-from profilelease.guard.browser.confinement import Confinement, without_openers
+from profilelease.guard.browser.confinement import without_openers
 from profilelease.guard.browser.cookie_saver import CookieSaver
 from profilelease.guard.browser.escapes import EVERY_REQUEST, Escapes
 from profilelease.guard.browser.identity import BrowserIdentity
@@ -23,8 +23,7 @@ from profilelease.guard.browser.screenshots import Screenshots
 from profilelease.guard.browser.site_storage import SiteStorage
 from profilelease.guard.browser.transfers import Transfers
 from profilelease.guard.cdp_pipe import Call, CdpError
-from profilelease.guard.gate.server import Gate
-from profilelease.guard.store_writer import StoreWriter
+from profilelease.guard.context import Guard
 from profilelease.guard.tasks import spawn
 from profilelease.guard.writes.recorder import Recorder
 from profilelease.host import process
@@ -35,37 +34,36 @@ MAX_WRITES_IN_A_ROW = 3
 _TARGETS_AND_TABS = [{"type": "browser", "exclude": True}, {}]
 
 
+class _Launched(NamedTuple):
+    """What lasts as long as one browser's process."""
+
+    process: BrowserProcess
+    storage: SiteStorage
+    identity: BrowserIdentity
+    followers: list[asyncio.Task[None]]
+
+
 class Browser:
     def __init__(
         self,
+        guard: Guard,
         launch: Launch,
-        holder: Holder,
-        store_writer: StoreWriter,
-        gate: Gate,
         recorder: Recorder,
         cookies: CookieSaver,
         screenshots: Screenshots,
-        *,
-        on_closing: Callable[[], object],
-        on_crash: Callable[[str], None],
-        warn: Callable[[str], None],
+        escapes: Escapes,
     ) -> None:
-        self.build = launch.build
-        self._launch, self._holder, self._store_writer, self._gate = launch, holder, store_writer, gate
-        self.recorder, self._cookies, self._screenshots = recorder, cookies, screenshots
-        self._on_closing, self._on_crash, self._warn = on_closing, on_crash, warn
-        self.running: BrowserProcess | None = None  # set once it is ready for clients
-        self._folder = guard_registry.folder(holder.fleet.home, holder.lease.id)
-        self.transfers = Transfers(self._folder)
+        self._guard, self._launch, self._cookies, self._escapes = guard, launch, cookies, escapes
+        self.build, self.recorder, self.screenshots = launch.build, recorder, screenshots
+        self.transfers = Transfers(guard_registry.folder(guard.holder.fleet.home, guard.holder.lease.id))
         self.used = False
-        self.retired = False  # the lease is ending: no more launches
         self._turn = asyncio.Lock()
-        self._followers: list[asyncio.Task[None]] = []
+        self._current: _Launched | None = None  # set once it is ready for clients
         self._last_screenshot: asyncio.Task[None] | None = None
-        self._storage: SiteStorage | None = None
-        self._escapes = Escapes(lambda: bool((lease := holder.profile.lease) and lease.reached_network))
-        gate.has_escaped = self._escapes.has_escaped
-        recorder.held_writes.take_screenshot = screenshots.of_frame
+
+    @property
+    def running(self) -> BrowserProcess | None:
+        return self._current.process if self._current else None
 
     @property
     def is_open(self) -> bool:
@@ -80,19 +78,19 @@ class Browser:
     @property
     def session_storage_scripts(self) -> list[str]:
         """They give a new tab what the others have now."""
-        return list(self._storage.session_storage.scripts().values()) if self._storage else []
+        return list(self._current.storage.session_storage.scripts().values()) if self._current else []
 
     async def start(
         self, arguments: list[str] | None = None, environment: Mapping[str, str] = os.environ
     ) -> BrowserProcess:
         """The running browser, or a new one. A launcher, which has `arguments`, always needs a new one."""
         async with self._turn:
-            if self.retired:
-                raise incidents.lease_lost(self._holder.name, None, None)
+            if not self._guard.lifetime.is_working:
+                raise incidents.lease_lost(self._guard.holder.name, None, None)
             if self.running and arguments is not None:
                 raise BrowserUnavailable("This lease's browser is already running. Close it, or use cdp_url.")
-            self.running = self.running or await self._start(arguments, environment)
-            return self.running
+            self._current = self._current or await self._start(arguments, environment)
+            return self._current.process
 
     async def save_cookies(self) -> None:
         async with self._turn:  # a browser that is closing saves them itself
@@ -103,8 +101,8 @@ class Browser:
     async def save_login(self) -> None:
         """The cookies, and what the pages have stored."""
         async with self._turn:
-            if self._storage:
-                await self._storage.flush()
+            if self._current:
+                await self._current.storage.flush()
         await self.save_cookies()
 
     async def wait_for_writes(self) -> None:
@@ -125,7 +123,7 @@ class Browser:
 
     async def wait_for_approvals(self) -> None:
         """Wait until a person has answered for what the worker has set in motion, and the site has too."""
-        if not self._holder.lease.terms.approve:
+        if not self._guard.holder.lease.terms.approve:
             return
         held = self.recorder.held_writes
         if not held.any_is_work:  # a page whose navigation is held cannot catch up
@@ -138,18 +136,15 @@ class Browser:
 
     async def save_screenshot(self) -> None:
         if self.running:
-            await self._screenshots.take(self.running.pipe)
-        await self._screenshots.share()
-
-    def begin_task(self) -> None:
-        self._screenshots.begin_task()
+            await self.screenshots.take(self.running.pipe)
+        await self.screenshots.share()
 
     def note_command(self, call: Call, target: str) -> None:
         """A client is about to send it to the browser."""
         self.recorder.activity.command(call.method, target, call.params)
         if call.method == "Fetch.enable" and self.running:
             self._escapes.client_routes(self.running.pipe)
-        self._screenshots.page_may_have_changed()
+        self.screenshots.page_may_have_changed()
 
     async def save_cookies_of(self, running: BrowserProcess) -> None:
         """Without waiting for a turn or an upload, and only if that browser still runs."""
@@ -164,18 +159,19 @@ class Browser:
             running = self.running
             if running is None or only not in (None, running):
                 return
-            if not self.retired:
+            if self._guard.lifetime.is_working:
                 await self._let_pages_finish()
                 await self._leave_pages(running, "its browser was closed", screenshot=screenshot)
-            self._gate.drop_watched()  # so that no cookie arrives after the last look
+            self._guard.gate.drop_watched()  # so that no cookie arrives after the last look
             await self._cookies.try_to_save(running.pipe)
             running.cut_off.set()
             if screenshot:
-                self._last_screenshot = spawn(self._screenshots.take(running.pipe))
+                self._last_screenshot = spawn(self.screenshots.take(running.pipe))
                 await asyncio.wait([self._last_screenshot])
             if not running.exited.done():
                 self._forget()
-                self._on_closing()
+                # The snapshot's libraries load while the browser takes its time to exit.
+                spawn(asyncio.to_thread(self._guard.holder.fleet.snapshots, self._guard.holder.name))
                 await _end(running)
 
     async def _wait_for_writes(self) -> None:
@@ -196,8 +192,8 @@ class Browser:
     async def _let_pages_finish(self) -> None:
         await self._wait_for_writes()
         if (
-            self._holder.task
-            and self._gate.serves_browser
+            self._guard.holder.task
+            and self._guard.gate.serves_browser
             and await self.recorder.activity.wait_for_delayed_saves()
         ):
             await self._wait_for_writes()
@@ -205,14 +201,14 @@ class Browser:
     async def _leave_pages(self, running: BrowserProcess, why: str, *, screenshot: bool) -> None:
         """So that they store and send what they keep until then. After a failure they stay, as evidence."""
         recorder = self.recorder
-        recorder.open_writes.refuse_waiting(why)
-        if not (self._gate.serves_browser and recorder.may_end_well):
+        recorder.refuse_waiting(why)
+        if not (self._guard.gate.serves_browser and recorder.may_end_well):
             return
         if not (tabs := await running.pages.that_listen(recorder.activity.web_tabs)):
             return
         if screenshot:  # the worker may yet turn out to have failed
-            await self._screenshots.take(running.pipe)
-        self._screenshots.browser_gone()
+            await self.screenshots.take(running.pipe)
+        self.screenshots.browser_gone()
         with recorder.classifier.pages_leaving():
             await asyncio.gather(*map(running.pages.leave, tabs))
             for _ in range(MAX_WRITES_IN_A_ROW):  # a redirect may send one on
@@ -220,16 +216,22 @@ class Browser:
                 if not await recorder.open_writes.wait():
                     break
 
-    async def _start(self, arguments: list[str] | None, environment: Mapping[str, str]) -> BrowserProcess:
-        settings = self._holder.fleet.settings
+    async def _start(self, arguments: list[str] | None, environment: Mapping[str, str]) -> _Launched:
+        holder, gate = self._guard.holder, self._guard.gate
+        settings = holder.fleet.settings
         build, command = self._launch.prepare(arguments, environment, sandbox=settings.wants_sandbox)
         self.recorder.activity.has_window = not chromium.is_headless(build, command)
-        identity = BrowserIdentity(self._holder.profile, build, command, self._store_writer)
+        identity = BrowserIdentity(holder.profile, build, command, self._guard.store_writer)
         command = identity.command
         plan = self._cookies.plan(build, command)
-        if outsider := self._holder.lease.terms.outsider:
-            environment = without_openers(environment, self._folder)
-        running, self.used = BrowserProcess(command, environment, self._holder.lock.fd, settings.home), True
+        if outsider := holder.lease.terms.outsider:
+            environment = without_openers(
+                environment, guard_registry.folder(holder.fleet.home, holder.lease.id)
+            )
+        running = BrowserProcess(
+            command, environment, holder.lock.fd, settings.home, self.transfers if outsider else None
+        )
+        self.used = True
         running.exited.add_done_callback(lambda _: self._launch.finish())
         await running.connect()
         pipe = running.pipe
@@ -237,12 +239,11 @@ class Browser:
             pipe, running.scratch, self._cookies.saved_session_storage, self._cookies.local_changes
         )
         self._cookies.session_storage = storage.session_storage.text
-        if outsider:
-            running.confinement = Confinement(pipe, self.transfers)
-        pipe.on_event = partial(self._event, running, storage, identity)
-        pipe.on_close = self._gate.drop_watched  # without its pipe, a browser sends all that is paused
+        launched = _Launched(running, storage, identity, [])
+        pipe.on_event = partial(self._event, launched)
+        pipe.on_close = gate.drop_watched  # without its pipe, a browser sends all that is paused
         try:
-            await self._store_writer.commit(leases.record_browser, running.id, build.brand)
+            await self._guard.store_writer.commit(leases.record_browser, running.id, build.brand)
             pipe.notify("Target.setDiscoverTargets", {"discover": True, "filter": _TARGETS_AND_TABS})
             # Side by side, since a browser that is starting is slow to answer each call.
             preparing = [
@@ -256,44 +257,37 @@ class Browser:
                 await asyncio.gather(*preparing)
                 await self._cookies.put_back_local_storage(running.scratch)
                 self._launch.check_started(command, running.id.pid)
-                self._gate.drop_watched()  # what waits there was asked for before the recorder could see it
-                self._gate.watching = True
+                gate.drop_watched()  # what waits there was asked for before the recorder could see it
+                gate.watching = True
         except BaseException as error:
-            self._gate.drop_watched()
+            gate.drop_watched()
             await _end(running)
             if isinstance(error, CdpError):
                 why = f"The browser did not start. {running.explain(error)}"
                 failure = BrowserUnavailable(why)
                 # Most clients show only the status of a refused connection.
-                self._warn(str(failure.for_token) if outsider else why)
+                self._guard.warnings.tell_worker(str(failure.for_token) if outsider else why)
                 raise failure from None
             raise
         duties = (
             self._cookies.follow(pipe),
-            self._screenshots.follow(pipe),
+            self.screenshots.follow(pipe),
             self._watch_network_service(running),
             self._escapes.pause_less_once_reached(pipe, self.recorder.patterns),
         )
-        self._followers = [spawn(duty) for duty in duties]
+        launched.followers.extend(map(self._guard.lifetime.start_duty, duties))
         running.exited.add_done_callback(lambda _: self._exited(running))
-        self._storage = storage
-        return running
+        return launched
 
     async def _watch_network_service(self, running: BrowserProcess) -> None:
         if await network_service.died_alone(running):
             # Killed, not closed: neither the jar nor the directory may take what it now has for newer.
             process.kill(running.id)
             running.pipe.close()
-            self._on_crash("its network service died")
+            self._guard.lifetime.cut_short(Cause.BROWSER_CRASHED, "its network service died")
 
-    def _event(
-        self,
-        running: BrowserProcess,
-        storage: SiteStorage,
-        identity: BrowserIdentity,
-        method: str,
-        params: dict[str, Any],
-    ) -> None:
+    def _event(self, launched: _Launched, method: str, params: dict[str, Any]) -> None:
+        running, storage, identity, _ = launched
         if running.scratch.takes(method, params):
             return
         if running.confinement and running.confinement.takes(method, params):
@@ -306,7 +300,7 @@ class Browser:
             storage.target_seen(params["targetInfo"])
             self.recorder.activity.target_seen(params["targetInfo"])
             identity.target_seen(params["targetInfo"])
-            self._screenshots.target_changed(params["targetInfo"])
+            self.screenshots.target_changed(params["targetInfo"])
             self.recorder.activity.has_extensions |= chromium.is_users_extension(params["targetInfo"]["url"])
         elif method == "Page.frameNavigated":
             self.recorder.activity.navigated(params["frame"])
@@ -314,24 +308,25 @@ class Browser:
             running.pages.detached(params["sessionId"])
         elif method == "Target.targetDestroyed":
             identity.target_gone(params["targetId"])
-            self._screenshots.target_gone(params["targetId"])
+            self.screenshots.target_gone(params["targetId"])
             self.recorder.activity.target_gone(params["targetId"])
             self.recorder.held_writes.page_closed(params["targetId"])
 
     def _exited(self, running: BrowserProcess) -> None:
         if self.running is running:  # not by our wish; but closing the last window is an orderly end too
             if code := running.exited.result():
-                self._on_crash(f"killed by signal {-code}" if code < 0 else f"exit code {code}")
+                self._guard.lifetime.cut_short(
+                    Cause.BROWSER_CRASHED, f"killed by signal {-code}" if code < 0 else f"exit code {code}"
+                )
             self._forget()
 
     def _forget(self) -> None:
-        self.running = self._storage = None
-        self._gate.drop_watched()
-        for follower in self._followers:
+        gone, self._current = self._current, None
+        self._guard.gate.drop_watched()
+        for follower in gone.followers if gone else ():
             follower.cancel()
-        self.recorder.open_writes.browser_gone()
-        self.recorder.activity.browser_gone()
-        self._screenshots.browser_gone()
+        self.recorder.browser_gone()
+        self.screenshots.browser_gone()
 
 
 async def _end(running: BrowserProcess) -> None:

@@ -12,6 +12,7 @@ from profilelease.core.names import printable
 from profilelease.guard.browser.confinement import Confinement
 from profilelease.guard.browser.pages import Pages
 from profilelease.guard.browser.scratch_page import ScratchPage
+from profilelease.guard.browser.transfers import Transfers
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.host import process, sockets, spawning
 from profilelease.settings import PREFIX
@@ -22,9 +23,17 @@ _SECRET_PREFIXES = (PREFIX, "AWS_", "PGPASS")
 
 
 class BrowserProcess:
-    def __init__(self, command: list[str], environment: Mapping[str, str], lock_fd: int, home: Path) -> None:
+    def __init__(
+        self,
+        command: list[str],
+        environment: Mapping[str, str],
+        lock_fd: int,
+        home: Path,
+        confine_to: Transfers | None = None,
+    ) -> None:
+        """`confine_to` has the files of an outsider's lease."""
         self.pipe = Pipe()
-        self.confinement: Confinement | None = None  # under an outsider's lease
+        self.confinement = Confinement(self.pipe, confine_to) if confine_to else None
         self.scratch, self.pages = ScratchPage(self.pipe), Pages(self.pipe)
         self.cut_off = asyncio.Event()  # it is closing: no request can leave, and its cookies are saved
         self._loop = asyncio.get_running_loop()

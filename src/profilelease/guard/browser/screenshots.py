@@ -8,14 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from profilelease.backups.crypto import Key
 from profilelease.backups.jar import LastSeen, SealedFiles
 from profilelease.core import leases
 from profilelease.core.errors import StoreUnavailable
 from profilelease.core.writes.requests import redact
-from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.cdp_pipe import CdpError, Pipe, attached
-from profilelease.guard.store_writer import StoreWriter
+from profilelease.guard.context import Guard
 from profilelease.host.clock import uptime_s
 
 AFTER_CHANGE_S = 1.0
@@ -25,22 +23,14 @@ TIMEOUT_S = 1.5  # a screenshot hangs on a background tab or an open dialog
 
 
 class Screenshots:
-    def __init__(
-        self, holder: Holder, sealed_files: SealedFiles, store_writer: StoreWriter, key: Key | None
-    ) -> None:
-        """`key` seals a screenshot for other hosts. It is None where there are none."""
-        self._holder, self._sealed_files, self._store_writer, self._key = (
-            holder,
-            sealed_files,
-            store_writer,
-            key,
-        )
-        self._last_seen = LastSeen(holder.token)
+    def __init__(self, guard: Guard, sealed_files: SealedFiles) -> None:
+        self._guard, self._holder, self._sealed_files = guard, guard.holder, sealed_files
+        self._last_seen = LastSeen(guard.holder.token)
         self._pages: dict[str, str] = {}  # target -> URL, the latest to move last
         self._changed = asyncio.Event()
         self._turn = asyncio.Lock()
         self._due_s = 0.0
-        self._tasks_begun = self._failures_in_a_row = 0
+        self._failures_in_a_row = 0
 
     def target_changed(self, info: dict[str, Any]) -> None:
         target, url = info["targetId"], info["url"]
@@ -67,9 +57,8 @@ class Screenshots:
         """Something may have changed on the screen."""
         self._changed.set()
 
-    def begin_task(self) -> None:
+    def discard(self) -> None:
         """As in a lease of its own: a finished task's screenshot is no evidence, and a short task needs none."""
-        self._tasks_begun += 1
         self._due_s = uptime_s() + AFTER_CHANGE_S
         if self._last_seen.screenshot:
             self._keep(screenshot=None, screenshot_at=0.0)
@@ -99,9 +88,9 @@ class Screenshots:
                         self._changed.set()
 
     async def _take(self, pipe: Pipe) -> None:
-        at, task = time.time(), self._tasks_begun
+        at, task = time.time(), self._guard.task
         image, is_error_page = await _capture(pipe, next(reversed(self._pages)))
-        if task == self._tasks_begun:
+        if task is self._guard.task:
             self._due_s = uptime_s() + EVERY_S
             # Shutting the gate breaks a navigation, and the page before it says more.
             if not (is_error_page and self._last_seen.screenshot):
@@ -118,10 +107,10 @@ class Screenshots:
 
     async def share(self) -> None:
         """Put the screenshot where another host would find it, should this one be lost."""
-        if self._key and self._last_seen.screenshot:
-            sealed = self._key.seal(self._last_seen.screenshot)
+        if self._holder.fleet.shared and self._last_seen.screenshot:
+            sealed = self._holder.fleet.key.seal(self._last_seen.screenshot)
             age_s = time.time() - self._last_seen.screenshot_at
-            await self._store_writer.commit(leases.save_screenshot, self._holder.token, sealed, age_s)
+            await self._guard.store_writer.commit(leases.save_screenshot, self._holder.token, sealed, age_s)
 
     def _keep(self, **fields: Any) -> None:
         self._last_seen = replace(self._last_seen, **fields)

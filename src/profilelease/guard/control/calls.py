@@ -11,17 +11,14 @@ from profilelease.core.names import clip
 from profilelease.core.records import LoginStatus, StoredCheckpoint
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.ledger import Step
-from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser import login_check, windows
 from profilelease.guard.browser.lifecycle import Browser
+from profilelease.guard.context import Guard
 from profilelease.guard.control.details import details, summary
 from profilelease.guard.control.next_task import NextTask
 from profilelease.guard.control.worker import Worker
-from profilelease.guard.store_writer import StoreWriter
-from profilelease.guard.writes.counter import Counter
-from profilelease.guard.writes.recorder import Recorder
-from profilelease.guard.writes.repeatable_steps import Caller
+from profilelease.guard.task_state import Caller
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import By, Call
 from profilelease.protocol.results import Summary
@@ -30,21 +27,13 @@ from profilelease.protocol.wire import Message
 
 class Calls:
     def __init__(
-        self,
-        holder: Holder,
-        addresses: Addresses,
-        worker: Worker,
-        store_writer: StoreWriter,
-        browser: Browser,
-        recorder: Recorder,
-        counter: Counter,
-        next_task: NextTask,
+        self, guard: Guard, addresses: Addresses, worker: Worker, browser: Browser, next_task: NextTask
     ) -> None:
-        self._holder, self._store_writer, self._browser = holder, store_writer, browser
-        self._recorder, self._counter, self._next_task = recorder, counter, next_task
+        self._guard, self._holder, self._store_writer = guard, guard.holder, guard.store_writer
+        self._browser, self._recorder, self._next_task = browser, browser.recorder, next_task
         self._addresses, self._worker = addresses, worker
         self._under_way: list[str] = []  # the marks that are about the task
-        self._by_worker = By.WORKER | By.OUTSIDER if holder.lease.terms.outsider else By.WORKER
+        self._by_worker = By.WORKER | By.OUTSIDER if guard.holder.lease.terms.outsider else By.WORKER
 
     def _handlers(self, caller: Caller) -> dict[type[Call[Any]], calls.Handler]:
         files = self._browser.transfers
@@ -93,7 +82,7 @@ class Calls:
             error.profile = error.profile or self._holder.name
             error.task = error.task or (task.id if task and task.named else None)
             raise
-        warnings = self._counter.take_warnings()
+        warnings = self._guard.warnings.take()
         return result | {"warnings": warnings} if warnings else result
 
     async def _handle(self, call: Call[Any], caller: Caller) -> Message:
@@ -132,7 +121,7 @@ class Calls:
         return summary(self._holder)
 
     async def _denials(self, call: calls.Denials) -> calls.Denied:
-        return calls.Denied(tuple(self._recorder.held_writes.denials))
+        return calls.Denied(tuple(self._guard.task.denials))
 
     async def _checkpoint(self, call: calls.Checkpoint) -> None:
         try:
@@ -172,7 +161,7 @@ class Calls:
 
     async def _begin_look(self, call: calls.WaitForWrites) -> None:
         await self._wait_for_writes()
-        self._recorder.classifier.looking = True
+        self._guard.task.looking = True
 
     async def _wait_for_writes(self) -> None:
         if self._browser.running:
@@ -188,7 +177,7 @@ class Calls:
         holder = self._holder
         if not holder.doubt:
             raise InvalidInput("This lease has no doubt to resolve. Call resolve only `if lease.doubt`.")
-        if not call.went_through and (refused := self._recorder.classifier.blinded_by):
+        if not call.went_through and (refused := self._guard.task.blinded_by):
             raise NeedsReview(
                 f"The doubt stays, because {refused.label} was refused while the task looked, and the site may "
                 f"seem to show no effect for that reason.{outcomes.if_noise(refused)}"

@@ -7,14 +7,11 @@ from collections.abc import Callable
 from profilelease.core import hints, incidents, leases, logins, progress, retention
 from profilelease.core.errors import LeaseLost, NeedsReview, StoreUnavailable
 from profilelease.core.states import Cause
-from profilelease.fleet.holding.holder import Holder
 from profilelease.fleet.lease.switching import Switch
 from profilelease.fleet.snapshots import trail_retention
 from profilelease.guard.browser.lifecycle import Browser
-from profilelease.guard.store_writer import StoreWriter
+from profilelease.guard.context import Guard
 from profilelease.guard.tasks import spawn
-from profilelease.guard.writes.counter import Counter
-from profilelease.guard.writes.recorder import Recorder
 from profilelease.host.clock import uptime_s
 
 TRIM_EVERY_TASKS = 1000
@@ -28,46 +25,33 @@ _NO_SNAPSHOT = (
 
 class NextTask:
     def __init__(
-        self,
-        holder: Holder,
-        store_writer: StoreWriter,
-        switch: Switch,
-        browser: Browser,
-        recorder: Recorder,
-        counter: Counter,
-        *,
-        find_incomplete: Callable[[], str | None],
-        on_switched: Callable[[], None],
-        end_lease: Callable[[Cause, str], None],
+        self, guard: Guard, switch: Switch, browser: Browser, find_incomplete: Callable[[], str | None]
     ) -> None:
-        self._holder, self._store_writer, self._switch = holder, store_writer, switch
-        self._browser, self._recorder, self._counter = browser, recorder, counter
+        self._guard, self._holder, self._switch, self._browser = guard, guard.holder, switch, browser
         self._find_incomplete = find_incomplete
-        self._on_switched, self._end_lease = on_switched, end_lease
         self._tasks_ended = 0
-        self._snapshot_due_s = holder.began_s + SNAPSHOT_DUE_S
+        self._snapshot_due_s = guard.holder.began_s + SNAPSHOT_DUE_S
 
     async def go_to(self, task_id: str | None) -> None:
-        holder, asked_at = self._holder, self._recorder.moment
+        holder, asked_at = self._holder, self._browser.recorder.moment
         if holder.task:
             await self._browser.finish_task(last=False)
             await self._browser.save_login()
-        async with self._recorder.between_tasks():
-            if self._browser.retired:  # the end of the lease would record the next task as done
+        async with self._browser.recorder.between_tasks():
+            if not self._guard.lifetime.is_working:  # the end of the lease would record the next task as done
                 raise incidents.lease_lost(holder.name, None, None)
             self._check_work_is_whole()
-            change = await self._store_writer.commit(self._switch.to, task_id)
+            change = await self._guard.store_writer.commit(self._switch.to, task_id)
             if change.task and not change.ended_task and change.before.task:
-                self._end_lease(
+                self._guard.lifetime.cut_short(
                     progress.leftover_doubt(change.task) or Cause.TASK_FAILED, progress.LEFT_A_DOUBT
                 )
                 raise NeedsReview(
                     f"Task '{change.task.id}' has left a doubt, so the lease ends and goes to review. "
                     f"The next task has not begun. {hints.see(holder.name)}"
                 )
-            self._recorder.begin_task(asked_at)
-            self._browser.begin_task()
-            self._on_switched()
+            self._guard.next_task(asked_at)
+            self._browser.screenshots.discard()
         if change.ended_task:
             await self._do_what_a_release_would()
         if change.next_task_refusal:
@@ -75,14 +59,14 @@ class NextTask:
 
     def _check_work_is_whole(self) -> None:
         if why := self._find_incomplete():
-            self._end_lease(Cause.TASK_FAILED, why)
+            self._guard.lifetime.cut_short(Cause.TASK_FAILED, why)
             if self._holder.profile.login.logged_out:
                 raise logins.needs_login(self._holder.profile)
             raise LeaseLost(
                 f"The task is not recorded as done, and the lease ends. {why} {hints.see(self._holder.name)}"
             )
         if self._holder.profile.between_tasks:
-            self._counter.forget_failures()  # it was no task's
+            self._guard.task.shortfalls.forget()  # it was no task's
 
     async def _do_what_a_release_would(self) -> None:
         """It keeps the trail bounded, and it takes a snapshot, which has to wait."""
@@ -92,8 +76,10 @@ class NextTask:
         if uptime_s() >= self._snapshot_due_s:
             self._snapshot_due_s = uptime_s() + SNAPSHOT_DUE_S
             warning = _NO_SNAPSHOT.format(hours=(uptime_s() - self._holder.began_s) / 3600)
-            self._counter.warn(warning)
-            await self._store_writer.commit(leases.record_event, "snapshot_postponed", {"warning": warning})
+            self._guard.warnings.tell_worker(warning)
+            await self._guard.store_writer.commit(
+                leases.record_event, "snapshot_postponed", {"warning": warning}
+            )
 
     def _trim(self) -> None:
         with contextlib.suppress(StoreUnavailable, OSError):  # a later turn makes up for it

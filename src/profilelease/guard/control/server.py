@@ -15,8 +15,8 @@ from profilelease.guard.addresses import Addresses
 from profilelease.guard.control.shim_server import ShimServer
 from profilelease.guard.relay.clients import Relay
 from profilelease.guard.relay.policies import ViewerPolicy
+from profilelease.guard.task_state import Caller
 from profilelease.guard.tasks import readable, spawn
-from profilelease.guard.writes.repeatable_steps import Caller
 from profilelease.host import process, sockets
 from profilelease.host.peers import is_own_user, peer_pid
 from profilelease.host.process import is_alive

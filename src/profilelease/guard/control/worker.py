@@ -4,7 +4,7 @@ import math
 
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.fleet.holding.heartbeat import Heartbeat
-from profilelease.guard.writes.repeatable_steps import Caller
+from profilelease.guard.task_state import Caller
 from profilelease.host import process
 from profilelease.protocol import calls
 

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from profilelease.browsers import vendors
 from profilelease.guard.gate.resends import Site
 
-MAX_TOLD = 10  # in one task
+MAX_TOLD = 10
 MAX_LATEST = 3
 
 
 class Failures:
+    """One for each task."""
+
     def __init__(self, tell: Callable[[Site, str], None]) -> None:
         self._tell = tell
         self._told: set[str] = set()
@@ -33,7 +35,3 @@ class Failures:
 
     def reached(self, site: Site) -> None:
         self._latest.pop(site, None)
-
-    def begin_task(self) -> None:
-        self._told.clear()
-        self._latest.clear()

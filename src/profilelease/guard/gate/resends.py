@@ -91,7 +91,7 @@ class _Traffic:
         ]
 
 
-class OpenWrites:
+class WritesInFlight:
     """The writes that the recorder has let go and that have no outcome yet. No call loops over them."""
 
     def __init__(self) -> None:
@@ -156,7 +156,7 @@ def _as_socks_names_it(host: str) -> str:
 class Carrier:
     """What one tunnel's bytes say about the writes that it may be carrying."""
 
-    def __init__(self, writes: OpenWrites, site: Site) -> None:
+    def __init__(self, writes: WritesInFlight, site: Site) -> None:
         self._writes = writes
         self._traffic = writes.traffic(site)
         self._began_at_s = time.monotonic()

@@ -17,7 +17,7 @@ from profilelease.guard.gate.forwarding import Forwarding
 from profilelease.guard.gate.framing import begins_tls
 from profilelease.guard.gate.outgoing import BrowserSocket, Outgoing
 from profilelease.guard.gate.raw_socket import RawSocket
-from profilelease.guard.gate.resends import OpenWrites, Passage, Site
+from profilelease.guard.gate.resends import Passage, Site, WritesInFlight
 from profilelease.guard.gate.tunnel import DOWN_CHUNK_BYTES, UP_CHUNK_BYTES, Tunnel
 from profilelease.host.peers import is_own_user
 
@@ -62,27 +62,30 @@ class Gate:
         permitted: Callable[[], bool],
         on_unwatched: Callable[[str, int, bool], Awaitable[None]],
         on_traffic: Callable[[], None],
+        has_escaped: Callable[[str, Outgoing], bool],
+        failures: Callable[[], Failures],
         terms: Terms,
-        on_unreachable: Callable[[Site, str], None] = lambda site, why: None,
     ) -> None:
-        """`on_unwatched` gets the host, the port, and whether it is one of the browser's WebSockets."""
+        """`on_unwatched` gets the host, the port, and whether it is one of the browser's WebSockets.
+
+        `has_escaped` says whether a request of the browser's, to that host, has got past the recorder.
+        """
         self.watching = False  # the browser's two ports pass nothing until this is set and wake() is called
-        # Has this request of the browser's, to that host, got past the recorder?
-        self.has_escaped: Callable[[str, Outgoing], bool] = lambda host, request: False
         self.used = False
-        self.failures = Failures(on_unreachable)
         self._proxy = proxy
         self._terms = terms
         self._permitted = permitted
         self._on_unwatched = on_unwatched
         self._on_traffic = on_traffic
+        self._has_escaped = has_escaped
+        self._failures = failures
         self._shut = False
         self._woken = asyncio.Event()
         self._listeners: dict[socket.socket, _Port] = {}
         self._connections: dict[asyncio.Task[None], _Connection] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._recorded: dict[tuple[Site, _Port], asyncio.Task[None]] = {}
-        self._writes = OpenWrites()
+        self._writes = WritesInFlight()
         self._buffer = memoryview(bytearray(DOWN_CHUNK_BYTES))
 
     async def start(
@@ -107,7 +110,7 @@ class Gate:
     def drop_watched(self) -> None:
         """The browser has closed. Nothing that it left behind may go out under the next one."""
         self.watching = False
-        self._writes = OpenWrites()
+        self._writes = WritesInFlight()
         self._abort(lambda connection: connection.from_browser)
 
     def forget_unwatched(self) -> None:
@@ -198,7 +201,7 @@ class Gate:
         watched = connection.port is _Port.WATCHED
         with self._writes.connection(site) if watched else contextlib.nullcontext() as carrier:
             connection.site, forwarding, early = await self._connect(connection, site, early)
-            self.failures.reached(site)
+            self._failures().reached(site)
             if carrier:
                 carrier.reached, carrier.round_trip_s = True, connection.site.round_trip_s
             if not forwarding:
@@ -220,7 +223,7 @@ class Gate:
             await tunnel.run(early)
 
     def _check(self, connection: _Connection, site: Site, request: Outgoing) -> None:
-        if self.has_escaped(site[0], request):
+        if self._has_escaped(site[0], request):
             connection.unwatched = site
 
     async def _connect(
@@ -252,10 +255,10 @@ class Gate:
         try:
             yield
         except BrowserUnavailable as error:
-            self.failures.note(site, str(error), is_proxys=True)
+            self._failures().note(site, str(error), is_proxys=True)
             code = socks.Reply.FAILED
         except OSError as error:
-            self.failures.note(site, upstream.explain(*site, error))
+            self._failures().note(site, upstream.explain(*site, error))
             code = socks.Reply.HOST_UNREACHABLE
         else:
             return

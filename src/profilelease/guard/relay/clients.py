@@ -22,9 +22,9 @@ from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, decode, unwrap
 from profilelease.guard.relay.policies import OutsiderPolicy, Policy
+from profilelease.guard.task_state import Caller
 from profilelease.guard.tasks import spawn
 from profilelease.guard.warnings import Warnings
-from profilelease.guard.writes.repeatable_steps import Caller
 
 MarkCall = Callable[[str, Any, Caller], Awaitable[Message]]
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,7 @@ from msgspec import Raw
 from profilelease.core.sites import same_site
 from profilelease.core.writes import actions, replays
 from profilelease.core.writes.duplicates import Moment
+from profilelease.guard.context import Guard
 from profilelease.host.clock import uptime_s
 
 PROMPT_S = 2.0  # a write that comes later than this after any action was the page's own idea
@@ -40,14 +40,12 @@ class _Page:
 
 
 class Activity:
-    def __init__(self, on_wake: Callable[[], None]) -> None:
-        """`on_wake` is called at the first action after a checkpoint."""
+    def __init__(self, guard: Guard) -> None:
         self.moment = Moment()
         self.has_window = False
         self.has_extensions = False
         self.has_service_worker = False
-        self._on_wake = on_wake
-        self._at_checkpoint: Moment | None = None
+        self._guard = guard
         self._at_load = Moment()
         self._acted_s, self._input_s = uptime_s(), -math.inf
         self._tabs: dict[str, _Page] = {}  # by target
@@ -57,7 +55,7 @@ class Activity:
 
     @property
     def idle(self) -> bool:
-        since = self._at_checkpoint
+        since = self._guard.task.checkpoint_at
         return since is not None and self.moment.actions == since.actions and not self.has_window
 
     @property
@@ -105,11 +103,7 @@ class Activity:
         self._acted_s = uptime_s()
         self._input_s = self._acted_s if is_input else self._input_s
         if was_idle:
-            self._on_wake()
-
-    def checkpoint(self, asked_at: Moment) -> None:
-        """It is stored. What the worker has done since it asked for it comes after it."""
-        self._at_checkpoint = asked_at
+            self._guard.forget_unwatched()
 
     def target_seen(self, info: dict[str, Any]) -> None:
         if info["type"] == "page":

@@ -11,29 +11,17 @@ from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.requests import READS, Request
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet.holding.holder import Holder
+from profilelease.guard.context import Guard
 from profilelease.guard.writes.activity import Activity
-from profilelease.guard.writes.counter import Counter
 from profilelease.guard.writes.paused_request import Paused
-from profilelease.guard.writes.repeatable_steps import RepeatableSteps
 
 
 class Classifier:
-    def __init__(
-        self,
-        holder: Holder,
-        rules: Sequence[Rule],
-        counter: Counter,
-        activity: Activity,
-        steps: RepeatableSteps,
-    ) -> None:
+    def __init__(self, guard: Guard, rules: Sequence[Rule], activity: Activity) -> None:
         self.link_rules = [rule for rule in rules if rule.method in READS]
-        self.blinded_by: Write | None = None  # a write that was refused while the task verified
-        self._holder, self._rules, self._counter = holder, rules, counter
-        self._activity, self._repeatable_steps = activity, steps
-        self._approve = holder.lease.terms.approve
+        self._guard, self._holder, self._rules, self._activity = guard, guard.holder, rules, activity
+        self._approve = guard.holder.lease.terms.approve
         self._leaving = False
-        self.looking = False  # for the effect of the sensitive step that is running
 
     @contextlib.contextmanager
     def pages_leaving(self) -> Iterator[None]:
@@ -48,7 +36,7 @@ class Classifier:
         """Unwatched traffic is not `seen`."""
         circumstances = self._circumstances(seen)
         write = classes.describe(request, circumstances)
-        self._counter.matched(classes.deciding_rules(request, circumstances, write.why))
+        self._guard.counter.matched(classes.deciding_rules(request, circumstances, write.why))
         return replace(
             write,
             unprompted=self._activity.unprompted,
@@ -56,7 +44,7 @@ class Classifier:
             on_load=bool(
                 write.is_tag and seen and not write.excuse and not self._activity.after_input_in(seen.frame)
             ),
-            looking=self.looking and bool(write.steps),
+            looking=self._guard.task.looking and bool(write.steps),
         )
 
     def describe_unexcused(self, seen: Paused) -> Write:
@@ -84,16 +72,16 @@ class Classifier:
         return None
 
     def note_refused(self, write: Write, refusal: Refusal) -> None:
-        doubt = self._holder.doubt
+        doubt, task = self._holder.doubt, self._guard.task
         if doubt and refusals.may_blind(write, refusal, doubt.evidence.writes):
-            self.blinded_by = self.blinded_by or write
+            task.blinded_by = task.blinded_by or write
 
     def _circumstances(self, seen: Paused | None) -> Circumstances:
         task, activity = self._holder.task, self._activity
         may_be_extension = seen.from_extension if seen else activity.has_extensions
         circumstances = Circumstances(
             self._rules,
-            self._repeatable_steps.in_force(task.ledger.running if task else ()),
+            self._guard.task.repeatable_steps.in_force(task.ledger.running if task else ()),
             repeatable=self._holder.lease.terms.repeatable,
             idle=activity.idle and not may_be_extension and bool(task and task.named),
         )

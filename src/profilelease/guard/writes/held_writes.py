@@ -28,14 +28,11 @@ from profilelease.core.writes.fields import Field
 from profilelease.core.writes.ledger import Excuse
 from profilelease.core.writes.refusals import Refusal
 from profilelease.fleet import approvals
-from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.cdp_pipe import Pipe
+from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site
-from profilelease.guard.gate.server import Gate
-from profilelease.guard.store_writer import StoreWriter
 from profilelease.guard.tasks import spawn
 from profilelease.guard.writes import tabs
-from profilelease.guard.writes.counter import Counter
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
 from profilelease.guard.writes.paused_request import Paused, is_abandoned, refuse
 from profilelease.host.clock import uptime_s
@@ -44,9 +41,10 @@ from profilelease.store import approvals as stored
 
 LOOK_EVERY_S = 0.4
 LOOKS_PER_PROBE = 3
-MAX_DENIALS = 100  # that the worker can read back
 MAX_SENT = 1000  # the latest writes that left, from which a question lists those to its site
 PAGE_WENT = "its page gave it up"
+
+TakeScreenshot = Callable[[Pipe, str], Awaitable[bytes | None]]  # of a frame's page
 
 _log = logging.getLogger(__name__)
 
@@ -73,15 +71,13 @@ class _Held:
 
 
 class HeldWrites:
-    def __init__(
-        self, holder: Holder, store_writer: StoreWriter, gate: Gate, counter: Counter, open_writes: OpenWrites
-    ) -> None:
-        self.take_screenshot: Callable[[Pipe, str], Awaitable[bytes | None]] | None = (
-            None  # of a frame's page
+    def __init__(self, guard: Guard, open_writes: OpenWrites, take_screenshot: TakeScreenshot) -> None:
+        self._guard, self._holder, self._store_writer = guard, guard.holder, guard.store_writer
+        self._spawn, self._open_writes, self._take_screenshot = (
+            guard.lifetime.spawn,
+            open_writes,
+            take_screenshot,
         )
-        self.denials: deque[Denial] = deque(maxlen=MAX_DENIALS)
-        self._holder, self._store_writer, self._gate = holder, store_writer, gate
-        self._counter, self._open_writes = counter, open_writes
         self._held: dict[str, _Held] = {}  # by the approval's id
         self._sent: deque[tuple[int, str, str]] = deque(maxlen=MAX_SENT)  # the count of loads, URL and label
         self._noise: set[bytes] = set()  # the purposes of what pages have sent by themselves
@@ -90,13 +86,13 @@ class HeldWrites:
         self._follower: asyncio.Task[None] | None = None
 
     def hold(
-        self, pipe: Pipe, request_id: str, seen: Paused, attempt: Attempt, *, loaded_at: int, is_work: bool
+        self, pipe: Pipe, request_id: str, seen: Paused, attempt: Attempt, loaded_at: int, *, is_work: bool
     ) -> Refusal | None:
         write, moment = replace(attempt.write, replayable=None), attempt.submission.moment
         if twin := self._twin(attempt):
             # A second click cancels the first one's navigation, so the later request takes the place.
             refuse(pipe, twin.request_id)
-            self._counter.add(write, Refusal.DUPLICATE)
+            self._guard.note_refusal(write, Refusal.DUPLICATE)
             same_page = (twin.frame, twin.asked_at.loads) == (seen.frame, moment.loads)
             twin.request_id, twin.attempt = request_id, attempt
             twin.is_work, twin.seems_abandoned = twin.is_work or is_work, False
@@ -145,9 +141,6 @@ class HeldWrites:
         for held in [held for held in self._held.values() if held.is_work or not only_work]:
             self._withdraw(held, why)
 
-    def begin_task(self) -> None:
-        self.denials.clear()
-
     def page_closed(self, target: str) -> None:
         """The browser would keep a beacon, or a request with `keepalive`, even now."""
         for held in [held for held in self._held.values() if held.frame == target]:
@@ -167,8 +160,8 @@ class HeldWrites:
     def _begin(self, held: _Held) -> None:
         self._held[held.approval.id] = held
         self._unanswered_in_a_row += 1
-        spawn(self._ask(held, held.approval.id))
-        self._follower = self._follower or spawn(self._follow())
+        self._spawn(self._ask(held, held.approval.id))
+        self._follower = self._follower or self._spawn(self._follow())
 
     def _ask_anew(self, held: _Held, now: Moment, why: str) -> None:
         """Under a new id, so that no answer to the old question counts, by whatever way it comes."""
@@ -178,14 +171,14 @@ class HeldWrites:
         old, held.approval = held.approval, replace(held.approval, id=new_write_id())
         del self._held[old.id]
         if held.asked:
-            spawn(self._record_withdrawal(old.id, f"{why}, so it is asked anew as {held.approval.id}"))
+            self._spawn(self._record_withdrawal(old.id, f"{why}, so it is asked anew as {held.approval.id}"))
         held.asked, held.asked_at = False, now
         self._begin(held)
 
     async def _ask(self, held: _Held, approval_id: str) -> None:
         fleet, within_s = self._holder.fleet, self._holder.lease.terms.approve_within_s
         try:
-            image = await self.take_screenshot(held.pipe, held.frame) if self.take_screenshot else None
+            image = await self._take_screenshot(held.pipe, held.frame)
             async with self._asking:
                 repeats = held.approval.repeats
                 if held.since_s is None:  # or it would be a repeat of its own earlier question
@@ -221,7 +214,7 @@ class HeldWrites:
                         if approval.status is not ApprovalStatus.WAITING:
                             self._act_on(approval)
                 for held in self._held.values() if look % LOOKS_PER_PROBE == 0 else ():
-                    spawn(self._probe(held))
+                    self._spawn(self._probe(held))
         finally:
             self._follower = None
             self.withdraw_all("its answer could not be read")
@@ -236,11 +229,11 @@ class HeldWrites:
             self._unanswered_in_a_row = 0
         if approval.status is not ApprovalStatus.APPROVED:
             self._refuse(held, approval)
-        elif not self._gate.serves_browser:
+        elif not self._guard.gate.serves_browser:
             self._withdraw(held, "its lease ended")
         else:
             self._end(held)
-            self._counter.make_up_for(approval.digest)
+            self._guard.task.shortfalls.make_up_for(approval.digest)
             attempt = held.attempt._replace(write=replace(held.attempt.write, id=approval.id))
             self.note_sent(attempt, approved=True)
             in_vain = partial(self._approved_in_vain, held, approval)
@@ -258,9 +251,9 @@ class HeldWrites:
         if held.approval.id in self._held:
             self._refuse(held, replace(held.approval, status=ApprovalStatus.WITHDRAWN, note=why))
             if held.asked:
-                spawn(self._record_withdrawal(held.approval.id, why))
+                self._spawn(self._record_withdrawal(held.approval.id, why))
             else:
-                self._counter.count(held.approval.write, Refusal.WITHDRAWN)
+                self._guard.counter.add(held.approval.write, Refusal.WITHDRAWN)
 
     async def _record_withdrawal(self, approval_id: str, why: str) -> None:
         await self._store_writer.commit(approving.withdraw, approval_id, why)
@@ -270,24 +263,24 @@ class HeldWrites:
 
     def _approved_in_vain(self, held: _Held, approval: Approval) -> None:
         self._tell_worker(held, replace(approval, status=ApprovalStatus.WITHDRAWN, by=None, note=PAGE_WENT))
-        spawn(self._store_writer.commit(approving.void, approval, PAGE_WENT))
+        self._spawn(self._store_writer.commit(approving.void, approval, PAGE_WENT))
 
     def _refuse(self, held: _Held, closed: Approval) -> None:
         refuse(held.pipe, held.request_id)
         self._tell_worker(held, closed)
         self._end(held)
         if held.attempt.write.replayable:
-            spawn(self._store_writer.commit_with_others(progress.unseen_by_page, held.attempt.write))
+            self._spawn(self._store_writer.commit_with_others(progress.unseen_by_page, held.attempt.write))
 
     def _tell_worker(self, held: _Held, closed: Approval) -> None:
         write = closed.write
-        self.denials.append(
+        self._guard.task.denials.append(
             Denial(closed.id, write.method, write.url, write.operation, closed.status, closed.by, closed.note)
         )
         message = f"{write.label} was not sent, because it {closed.outcome}."
-        self._counter.warn(message)
+        self._guard.warnings.tell_worker(message)
         if held.is_work:
-            self._counter.fail(message, closed.digest)
+            self._guard.task.shortfalls.add(message, closed.digest)
             spawn(tabs.log_error(held.pipe, held.frame, message))
 
     def _end(self, held: _Held) -> None:

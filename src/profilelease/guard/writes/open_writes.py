@@ -2,31 +2,31 @@
 
 import asyncio
 import contextlib
+import enum
+import heapq
+import itertools
 import os
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from itertools import islice
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
 from profilelease.core import progress
 from profilelease.core.change import Change
+from profilelease.core.records import Purpose
 from profilelease.core.writes import outcomes
-from profilelease.core.writes.duplicates import Attempt, Moment, Unanswered
+from profilelease.core.writes.duplicates import Attempt, Moment
 from profilelease.core.writes.ledger import Risk, Write, WriteOutcome
-from profilelease.core.writes.outcomes import SENDS_BODY_ON, OwnWrites
+from profilelease.core.writes.outcomes import SENDS_BODY_ON
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.resubmissions import SentForms
 from profilelease.core.writes.rules import matches
 from profilelease.guard.cdp_pipe import CdpError, Pipe
+from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Passage, Site
-from profilelease.guard.gate.server import Gate
-from profilelease.guard.store_writer import StoreWriter
-from profilelease.guard.tasks import spawn
-from profilelease.guard.writes.counter import Counter
-from profilelease.guard.writes.paused_request import refuse, release, release_if_wanted
+from profilelease.guard.task_state import Redirect, TaskState
+from profilelease.guard.writes.paused_request import Answer, refuse, release, release_if_wanted
 
 MAX_WRITES = 10_000  # waiting and under way; past this, new ones are refused
 MAX_UNDER_WAY = 1024  # those are all in the ledger
@@ -39,17 +39,34 @@ ANSWER_WAIT_S = 3.0
 EXCUSED_WAIT_S = 0.3
 MAX_WAIT_S = 20.0  # for a burst whose answers keep coming
 
+_NO_ANSWER = Answer()
+
+
+class _Stage(enum.Enum):
+    JUDGED = enum.auto()
+    QUEUED = enum.auto()  # held back for want of a turn
+    RECORDING = enum.auto()
+    LEFT = enum.auto()
+
 
 @dataclass
 class _Open:
+    """A write, a preflight, or a read that an own write's redirect has led to. That one has `ended` already."""
+
     attempt: Attempt
     site: Site
+    task: TaskState
     if_abandoned: Callable[[], None] | None = None  # only an approved write has it
     ended: Write | None = None  # with its outcome
-    queued: bool = False
-    left: bool = False
-    settled: bool = False  # its task is over, or its step is confirmed: no outcome changes anything now
+    confirmed: bool = False  # the worker has seen its step's effect
+    stage: _Stage = _Stage.JUDGED
+    turns: tuple[asyncio.Semaphore, ...] = ()  # those that it holds
+    place: int = 0  # in the line for a probe
     recorded_as_over: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def under_way(self) -> bool:
+        return self.stage in (_Stage.RECORDING, _Stage.LEFT)
 
     @property
     def write(self) -> Write:
@@ -62,39 +79,27 @@ class _Open:
 
 
 class OpenWrites:
-    def __init__(
-        self,
-        store_writer: StoreWriter,
-        gate: Gate,
-        counter: Counter,
-        *,
-        for_task: bool,
-        login_url: str | None,
-    ) -> None:
-        """Without a task nothing is ever called done, and a person may try again after an error."""
-        self._store_writer, self._gate, self._counter = store_writer, gate, counter
-        self._for_task, self._login_url = for_task, login_url
-        self._open: dict[str, _Open] = {}  # by Fetch's request id
-        self._under_way: dict[str, Callable[[], None]] = {}  # what gives each one's turn back
-        self._awaited: dict[asyncio.Event, None] = {}
-        # By the id of a request that was redirected: to which URL, and whether its body goes along.
-        self._redirected: OrderedDict[str, tuple[_Open, str, bool]] = OrderedDict()
-        self._unanswered = Unanswered(for_task=for_task)
-        self.own = OwnWrites()
+    def __init__(self, guard: Guard) -> None:
         self.answers = 0  # to prompted writes that a mark would wait for
         self.sent_forms = SentForms()
+        self._guard, self._gate, self._commit = guard, guard.gate, guard.store_writer.commit_with_others
+        # Without a task nothing is ever called done, and a person may try again after an error.
+        self._for_task = guard.holder.lease.purpose is Purpose.TASK
+        self._login_url = guard.holder.profile.options.login_url
+        self._open: dict[str, _Open] = {}  # by Fetch's request id
         self._turns = asyncio.Semaphore(MAX_UNDER_WAY)
         self._turns_by_site: WeakValueDictionary[Site, asyncio.Semaphore] = WeakValueDictionary()
+        self._places = itertools.count()
         self._prober: asyncio.Task[None] | None = None
-        # By sensitive step: why it has sent nothing, or None once an own write of it is accepted.
-        self._unsent: dict[str, str | None] = {}
         self._pipe: Pipe | None = None
-        self.withdraw_held: Callable[[str], None] = lambda why: None
+
+    @property
+    def _task(self) -> TaskState:
+        return self._guard.task
 
     @property
     def waiting(self) -> int:
-        """How many are held back for want of a turn."""
-        return sum(entry.queued for entry in self._open.values())
+        return sum(entry.stage is _Stage.QUEUED for entry in self._open.values())
 
     @property
     def unanswered(self) -> list[str]:
@@ -104,19 +109,19 @@ class OpenWrites:
 
     @property
     def awaits_any(self) -> bool:
-        return bool(self._awaited)
+        return bool(self._task.awaited)
 
     @property
     def only_preflights(self) -> bool:
         """Is that all there is to wait for? Their writes are still to come."""
-        awaited = [entry for entry in self._open.values() if entry.recorded_as_over in self._awaited]
+        awaited = [entry for entry in self._open.values() if entry.recorded_as_over in self._task.awaited]
         return bool(awaited) and all(entry.attempt.preflight for entry in awaited)
 
     def refusal(self, attempt: Attempt) -> Refusal | None:
-        is_duplicate = self._is_once_only(attempt.write) and self._unanswered.is_duplicate(attempt)
-        if is_duplicate or self._unanswered.repeats_confirmed(attempt):
+        is_duplicate = self._is_once_only(attempt.write) and self._task.unanswered.is_duplicate(attempt)
+        if is_duplicate or self._task.unanswered.repeats_confirmed(attempt):
             return Refusal.DUPLICATE
-        full = len(self._open) >= MAX_WRITES or self._unanswered.full or self.own.full
+        full = len(self._open) >= MAX_WRITES or self._task.unanswered.full or self._task.own.full
         return Refusal.OVERLOAD if full else None
 
     def add(
@@ -135,107 +140,69 @@ class OpenWrites:
         self._pipe = pipe
         write = replace(attempt.write, id=attempt.write.id or new_write_id())
         attempt = attempt._replace(write=write)
-        self._open[request_id] = entry = _Open(attempt, site, if_abandoned)
+        self._open[request_id] = entry = _Open(attempt, site, self._task, if_abandoned)
         if entry.recorded:
-            self._unanswered.add(attempt)
-        self._awaited[entry.recorded_as_over] = None
+            self._task.unanswered.add(attempt)
+        self._task.awaited[entry.recorded_as_over] = None
         if write.excuse and not write.weighty:  # it may be a long poll, and only has to reach its site
             asyncio.get_running_loop().call_later(EXCUSED_WAIT_S, self._stop_awaiting, entry)
         if self._for_task:
-            self.own.sent(attempt)
+            self._task.own.sent(attempt)
         if not entry.recorded:
-            self._under_way[request_id] = lambda: None
+            entry.place = next(self._places)
             self._let_go(pipe, request_id, entry)
         else:
-            spawn(self._send(pipe, request_id, entry))
+            self._guard.lifetime.spawn(self._send(pipe, request_id, entry))
 
     def sent_on(self, redirected: str, url: str) -> Attempt | None:
         """The write that a 307 or 308 has made a new request of. That one counts in its place."""
-        if entry := self._take_redirected(redirected, url, with_body=True):
-            self.own.forget(entry.write.id)
-        return entry.attempt if entry else None
+        if earlier := self._take_redirect(redirected, url, with_body=True):
+            self._task.own.forget(earlier.attempt.write.id)
+        return earlier.attempt if earlier else None
 
     def follow_redirect(self, pipe: Pipe, request_id: str, redirected: str, url: str) -> bool:
         """Let a read go that an own write has led to, to see where it leads, and whether it arrives."""
-        if (earlier := self._take_redirected(redirected, url, with_body=False)) is None:
+        if (earlier := self._take_redirect(redirected, url, with_body=False)) is None:
             return False
-        entry = _Open(earlier.attempt, earlier.site, ended=earlier.ended, settled=earlier.settled, left=True)
-        self._open[request_id], self._under_way[request_id] = entry, lambda: None
-        self._awaited[entry.recorded_as_over] = None
+        self._open[request_id] = entry = _Open(
+            earlier.attempt, earlier.site, self._task, ended=earlier.ended, confirmed=earlier.settled
+        )
+        entry.stage, entry.place = _Stage.LEFT, next(self._places)
+        self._task.awaited[entry.recorded_as_over] = None
         release(pipe, request_id, see_answer=True)
-        self._prober = self._prober or spawn(self._notice_abandoned(pipe))
+        self._prober = self._prober or self._guard.lifetime.spawn(self._notice_abandoned(pipe))
         return True
 
-    def _take_redirected(self, redirected: str, url: str, *, with_body: bool) -> _Open | None:
+    def _take_redirect(self, redirected: str, url: str, *, with_body: bool) -> Redirect | None:
         """Where a script's request is sent on to another origin, the browser does not say which it was."""
-        for request_id, (entry, to, keeps_body) in self._redirected.items():
-            if keeps_body == with_body and (request_id == redirected if redirected else to == url):
-                del self._redirected[request_id]
-                return entry
+        for request_id, each in self._task.redirects.items():
+            if each.keeps_body == with_body and (request_id == redirected if redirected else each.to == url):
+                return self._task.redirects.pop(request_id)
         return None
 
-    def close(
-        self,
-        request_id: str,
-        status: int | None = None,
-        *,
-        redirect: str | None = None,
-        failed: bool = False,
-        allowed: bool = False,
-        abandoned_while_paused: bool = False,
-    ) -> None:
-        """With neither a status nor `failed`, the browser has said nothing about it. `allowed` is for a preflight."""
+    def close(self, request_id: str, answer: Answer = _NO_ANSWER, *, abandoned: bool = False) -> None:
+        """`abandoned`: its page gave it up while it was paused."""
         if (entry := self._open.pop(request_id, None)) is None:
             return
-        if (give_back := self._under_way.pop(request_id, None)) is None:
+        if not entry.under_way:
             self._never_left(entry)
             return
-        give_back()
-        self.answers += (
-            status is not None and entry.recorded_as_over in self._awaited and not entry.write.unprompted
-        )
-        if failed and len(self._open) >= CROWD and not entry.settled:
-            self._counter.fail(
-                f"{entry.write.label} failed, because its page sent too many requests at once."
+        _give_back(entry.turns)
+        write, is_awaited = entry.write, entry.recorded_as_over in self._task.awaited
+        self.answers += answer.status is not None and is_awaited and not write.unprompted
+        if answer.failed and len(self._open) >= CROWD and not self._is_settled(entry):
+            self._task.shortfalls.add(
+                f"{write.label} failed, because its page sent too many requests at once."
             )
-        passage = self._gate.close_write(entry.write.id)
-        at_login = bool(redirect and self._login_url and matches(self._login_url, redirect))
-        if abandoned_while_paused or (failed and passage is Passage.NOT_SENT):
-            outcome = WriteOutcome.NEVER_SENT
-        else:
-            outcome = outcomes.of_answer(status, ends_at_login=at_login)
+        passage = self._gate.close_write(write.id)
         if entry.attempt.preflight:
-            commits, redirect = self._note_preflight(entry, status, allowed=allowed, failed=failed), None
-        elif entry.ended is None:
-            entry.ended = replace(
-                entry.write,
-                status=status,
-                outcome=outcome,
-                failed=failed,
-                # A page's own long poll is dropped all the time, and the page begins another.
-                cut=failed
-                and passage is Passage.CUT
-                and (self._protects(entry) or not entry.write.unprompted),
-            )
-            commits = self._note_outcome(entry, entry.ended, abandoned=abandoned_while_paused)
-        elif at_login and entry.ended.outcome is WriteOutcome.ACCEPTED:  # a later hop
-            entry.ended = replace(entry.ended, outcome=outcome)
-            self.own.sent(entry.attempt)
-            commits = self._note_outcome(entry, entry.ended)
-        elif status is None and entry.write.replayable:  # its sender takes the write itself for failed
-            commits = [self._store_writer.commit_with_others(progress.unseen_by_page, entry.write)]
+            commits = self._close_preflight(entry, answer)
         else:
-            commits = []
-        in_outbox = entry.write.replayable and entry.write.replayable.beside_worker
-        if (
-            redirect
-            and entry.write.own
-            and self._for_task
-            and (self._login_url or in_outbox or status in SENDS_BODY_ON)
-        ):
-            self._redirected[request_id] = (entry, redirect.partition("#")[0], status in SENDS_BODY_ON)
-            if len(self._redirected) > MAX_UNDER_WAY:  # a script need not follow a redirect
-                self._redirected.popitem(last=False)
+            if entry.ended:
+                commits = self._close_later_hop(entry, entry.ended, answer)
+            else:
+                commits = self._close_write(entry, answer, passage, abandoned=abandoned)
+            self._expect_redirect(request_id, entry, answer)
 
         async def record() -> None:
             try:
@@ -243,60 +210,44 @@ class OpenWrites:
             finally:
                 self._stop_awaiting(entry)
 
-        spawn(record())
+        self._guard.lifetime.spawn(record())
 
     async def wait(self) -> bool:
         """Wait briefly for the answers, once for each write. True if some came, and none is late."""
-        awaited, loop = list(self._awaited), asyncio.get_running_loop()
+        awaited, loop = list(self._task.awaited), asyncio.get_running_loop()
         latest_s = loop.time() + MAX_WAIT_S
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(ANSWER_WAIT_S) as patience:
                 for over in awaited:
                     await over.wait()
                     patience.reschedule(min(loop.time() + ANSWER_WAIT_S, latest_s))
-        for over in {self._open[each].recorded_as_over for each in self._under_way}.intersection(awaited):
-            self._awaited.pop(over, None)
+        for over in {each.recorded_as_over for each in self._open.values() if each.under_way}.intersection(
+            awaited
+        ):
+            self._task.awaited.pop(over, None)
         return bool(awaited) and all(over.is_set() for over in awaited)
 
-    def refuse_waiting(self, why: str = "its step or task ended first") -> None:
-        """They have had no turn or no approval, and the work that sent them is about to be called finished."""
-        self.withdraw_held(why)
-        for request_id in [each for each, entry in self._open.items() if entry.queued]:
+    def refuse_queued(self) -> None:
+        for request_id in [each for each, entry in self._open.items() if entry.stage is _Stage.QUEUED]:
             self._never_left(entry := self._open.pop(request_id))
-            self._counter.add(replace(entry.write, id="", replayable=None), Refusal.OVERLOAD)
+            self._guard.note_refusal(replace(entry.write, id="", replayable=None), Refusal.OVERLOAD)
             if self._pipe:
                 refuse(self._pipe, request_id)
-
-    def note_unsent(self, write: Write, why: str) -> None:
-        self._unsent = dict.fromkeys(write.steps, why) | self._unsent
-
-    def take_unsent(self, step: str) -> str | None:
-        """Why the step had no effect, if what looks like its effect was refused and nothing else was accepted."""
-        return self._unsent.pop(step, None)
 
     def word_given(self, change: Change) -> None:
         """What the worker's word has excused is no longer waited for, so nothing can be its duplicate."""
         for write_id in change.events[-1].detail.get("writes", ()):
-            self._unanswered.forget(write_id)
-
-    def begin_task(self) -> None:
-        """What is still open was excused by its own task's end, and has no bearing on this one."""
-        for entry in self._open.values():
-            entry.settled = True
-        self._awaited, self._unsent = {}, {}
-        self._unanswered, self.own = Unanswered(for_task=True), OwnWrites()
-        self._redirected.clear()
+            self._task.unanswered.forget(write_id)
 
     def confirm(self, step: str, now: Moment) -> None:
         """The worker has seen the step's effect, so nobody waits for what it has sent."""
-        self._unanswered.confirm(step, now)
+        self._task.unanswered.confirm(step, now)
         for entry in self._open.values():
             if step in entry.write.steps:
-                entry.settled = True
-                self._awaited.pop(entry.recorded_as_over, None)
+                entry.confirmed = True
+                self._task.awaited.pop(entry.recorded_as_over, None)
 
     def browser_gone(self) -> None:
-        self.refuse_waiting("its browser was closed")
         for request_id in list(self._open):
             self.close(request_id)
         if self._prober:
@@ -305,23 +256,19 @@ class OpenWrites:
 
     async def _send(self, pipe: Pipe, request_id: str, entry: _Open) -> None:
         site_turns = self._turns_by_site.setdefault(entry.site, asyncio.Semaphore(MAX_UNDER_WAY_TO_A_SITE))
-        entry.queued = site_turns.locked() or self._turns.locked()
+        if site_turns.locked() or self._turns.locked():
+            entry.stage = _Stage.QUEUED
         await site_turns.acquire()
         await self._turns.acquire()
-        entry.queued = False
-
-        def give_back() -> None:
-            self._turns.release()
-            site_turns.release()
-
+        write, entry.turns = entry.write, (self._turns, site_turns)
         if self._open.get(request_id) is not entry:
-            return give_back()
-        self._under_way[request_id], write = give_back, entry.write
+            return _give_back(entry.turns)
+        entry.stage, entry.place, may_leave = _Stage.RECORDING, next(self._places), False
         try:
-            await self._store_writer.commit_with_others(progress.request, write)
-            entry.left = self._open.get(request_id) is entry  # else its browser went meanwhile
+            await self._commit(progress.request, write)
+            may_leave = self._open.get(request_id) is entry  # else its browser went meanwhile
         finally:
-            if not entry.left:
+            if not may_leave:
                 if self._gate.serves_browser or not write.replayable:  # or its page would keep it, unrecorded
                     refuse(pipe, request_id)
             elif entry.if_abandoned is None:
@@ -330,8 +277,12 @@ class OpenWrites:
                 self._open_at_gate(pipe, entry)
                 if not await release_if_wanted(pipe, request_id):
                     entry.if_abandoned()
-                    self.close(request_id, abandoned_while_paused=True)
+                    self.close(request_id, abandoned=True)
         return None
+
+    def _is_settled(self, entry: _Open) -> bool:
+        """Then no outcome changes anything. What is open when its task ends was excused by that end."""
+        return entry.confirmed or entry.task is not self._task
 
     def _is_once_only(self, write: Write) -> bool:
         return write.risk is Risk.SENSITIVE or (write.weighty and self._for_task and not write.excuse)
@@ -344,69 +295,102 @@ class OpenWrites:
         release(pipe, request_id, see_answer=True)
 
     def _open_at_gate(self, pipe: Pipe, entry: _Open) -> None:
-        write, entry.left = entry.write, True
+        write, entry.stage = entry.write, _Stage.LEFT
         if not entry.attempt.preflight:
             self._gate.open_write(write.id, *entry.site, protect=self._protects(entry), method=write.method)
-        self._prober = self._prober or spawn(self._notice_abandoned(pipe))
+        self._prober = self._prober or self._guard.lifetime.spawn(self._notice_abandoned(pipe))
+
+    def _close_write(
+        self, entry: _Open, answer: Answer, passage: Passage, *, abandoned: bool
+    ) -> list[Awaitable[None]]:
+        if abandoned or (answer.failed and passage is Passage.NOT_SENT):
+            outcome = WriteOutcome.NEVER_SENT
+        else:
+            outcome = outcomes.of_answer(answer.status, ends_at_login=self._leads_to_login(answer))
+        # A page's own long poll is dropped all the time, and the page begins another.
+        cut = (
+            answer.failed and passage is Passage.CUT and (self._protects(entry) or not entry.write.unprompted)
+        )
+        entry.ended = replace(
+            entry.write, status=answer.status, outcome=outcome, failed=answer.failed, cut=cut
+        )
+        return self._note_outcome(entry, entry.ended, abandoned=abandoned)
+
+    def _close_later_hop(self, entry: _Open, ended: Write, answer: Answer) -> list[Awaitable[None]]:
+        if ended.outcome is WriteOutcome.ACCEPTED and self._leads_to_login(answer):
+            entry.ended = replace(ended, outcome=outcomes.of_answer(answer.status, ends_at_login=True))
+            self._task.own.sent(entry.attempt)
+            return self._note_outcome(entry, entry.ended)
+        if answer.status is None and entry.write.replayable:  # its sender takes the write itself for failed
+            return [self._commit(progress.unseen_by_page, entry.write)]
+        return []
+
+    def _leads_to_login(self, answer: Answer) -> bool:
+        return bool(answer.redirect and self._login_url and matches(self._login_url, answer.redirect))
+
+    def _expect_redirect(self, request_id: str, entry: _Open, answer: Answer) -> None:
+        write, redirects, keeps_body = entry.write, self._task.redirects, answer.status in SENDS_BODY_ON
+        in_outbox = write.replayable and write.replayable.beside_worker
+        if answer.redirect and write.own and self._for_task and (self._login_url or in_outbox or keeps_body):
+            to, settled = answer.redirect.partition("#")[0], self._is_settled(entry)
+            redirects[request_id] = Redirect(to, keeps_body, entry.attempt, entry.site, entry.ended, settled)
+            if len(redirects) > MAX_UNDER_WAY:  # a script need not follow a redirect
+                redirects.popitem(last=False)
 
     def _note_outcome(self, entry: _Open, write: Write, *, abandoned: bool = False) -> list[Awaitable[None]]:
         """Returns its commits. They are made together, in that order."""
-        commit, outcome = self._store_writer.commit_with_others, write.outcome
+        commit, outcome = self._commit, write.outcome
         if write.form and write.risk is Risk.SENSITIVE and outcome is not WriteOutcome.NEVER_SENT:
             self.sent_forms.add(entry.attempt.fingerprint, entry.attempt.submission)
         if outcome is WriteOutcome.NEVER_SENT:
-            self._unanswered.forget(write.id)
+            self._task.unanswered.forget(write.id)
         elif outcome is WriteOutcome.UNKNOWN:
-            self._unanswered.ended_unknown(write)
+            self._task.unanswered.ended_unknown(write)
         else:
-            self._unanswered.answered(write.id)
+            self._task.unanswered.answered(write.id)
         if outcome is WriteOutcome.ACCEPTED and write.own:
-            self._unsent.update(dict.fromkeys(write.steps))
+            entry.task.note_accepted(write)
         if outcome is WriteOutcome.NEVER_SENT and write.weighty and not abandoned:
-            self._counter.warn(f"{write.label} {outcomes.in_words(outcome, None)}.")
-        if entry.settled or abandoned:  # the worker hears of an approved write that its page gave up
-            self.own.forget(write.id)
-        made_up_for = self.own.ended(write)
+            self._guard.warnings.tell_worker(f"{write.label} {outcomes.in_words(outcome, None)}.")
+        if (
+            self._is_settled(entry) or abandoned
+        ):  # the worker hears of an approved write that its page gave up
+            self._task.own.forget(write.id)
+        made_up_for = self._task.own.ended(write)
         for write_id in made_up_for:
-            self._unanswered.forget(write_id)
+            self._task.unanswered.forget(write_id)
         if write.excuse:
             return []
         first: list[Awaitable[None]] = [commit(progress.made_up_for, made_up_for)] if made_up_for else []
-        if self.own.fails_finished_step(write.id):
+        if self._task.own.fails_finished_step(write.id):
             first.append(commit(progress.doubt_again, entry.write))
         if outcome is WriteOutcome.NEVER_SENT:
             return [*first, commit(progress.never_sent, write.id, write.status)]
-        if write.cut and not entry.settled and write.id not in made_up_for:
+        if write.cut and not self._is_settled(entry) and write.id not in made_up_for:
             return [*first, commit(progress.cut, write)]
         return [*first, commit(progress.answer, write.id, write.status, outcome)]
 
-    def _note_preflight(
-        self, entry: _Open, status: int | None, *, allowed: bool, failed: bool
-    ) -> list[Awaitable[None]]:
-        write, commit = entry.write, self._store_writer.commit_with_others
-        if allowed:
-            self.own.ended(replace(write, outcome=WriteOutcome.ACCEPTED))
+    def _close_preflight(self, entry: _Open, answer: Answer) -> list[Awaitable[None]]:
+        write, status = entry.write, answer.status
+        if answer.allows_origin:
+            self._task.own.ended(replace(write, outcome=WriteOutcome.ACCEPTED))
             return []
         is_work = write.weighty or (write.steps and entry.attempt.submission.after_input)
-        if status is None and not (failed or is_work):  # its page has given it up, as pages do with reads
-            self.own.forget(write.id)
+        if status is None and not (answer.failed or is_work):  # its page gave it up, as pages do with reads
+            self._task.own.forget(write.id)
             return []
-        recording: list[Awaitable[None]] = (
-            [] if write.excuse or entry.settled else [commit(progress.request, write)]
-        )
-        return [
-            *recording,
-            *self._note_outcome(entry, replace(write, status=status, outcome=WriteOutcome.NEVER_SENT)),
-        ]
+        recording = [] if write.excuse or self._is_settled(entry) else [self._commit(progress.request, write)]
+        never_sent = replace(write, status=status, outcome=WriteOutcome.NEVER_SENT)
+        return [*recording, *self._note_outcome(entry, never_sent)]
 
     def _never_left(self, entry: _Open) -> None:
         """Nor was it recorded."""
-        self._unanswered.forget(entry.write.id)
-        self.own.forget(entry.write.id)
+        self._task.unanswered.forget(entry.write.id)
+        self._task.own.forget(entry.write.id)
         self._stop_awaiting(entry)
 
     def _stop_awaiting(self, entry: _Open) -> None:
-        self._awaited.pop(entry.recorded_as_over, None)
+        self._task.awaited.pop(entry.recorded_as_over, None)
         entry.recorded_as_over.set()
 
     async def _notice_abandoned(self, pipe: Pipe) -> None:
@@ -419,13 +403,19 @@ class OpenWrites:
                 if "Invalid InterceptionId" in str(error):
                     self.close(request_id)
 
-        while self._under_way:
+        while any(entry.under_way for entry in self._open.values()):
             await asyncio.sleep(PROBE_EVERY_S)
-            due = list(islice((each for each in self._under_way if self._open[each].left), MAX_PROBES))
+            left = (each for each, entry in self._open.items() if entry.stage is _Stage.LEFT)
+            due = heapq.nsmallest(MAX_PROBES, left, key=lambda each: self._open[each].place)
             for request_id in due:  # so that the others come first next time
-                self._under_way[request_id] = self._under_way.pop(request_id)
+                self._open[request_id].place = next(self._places)
             await asyncio.gather(*map(probe, due))
         self._prober = None
+
+
+def _give_back(turns: tuple[asyncio.Semaphore, ...]) -> None:
+    for turn in turns:
+        turn.release()
 
 
 def new_write_id() -> str:

@@ -36,17 +36,29 @@ class Paused(NamedTuple):
         return fingerprint_of(self.request, self.headers, self.body)
 
 
+class Answer(NamedTuple):
+    """With neither a status nor `failed`, the browser has said nothing about the request."""
+
+    status: int | None = None
+    failed: bool = False
+    redirect: str | None = None  # the URL that it sends the browser on to
+    allows_origin: bool = False  # of a preflight
+
+
 def is_answer(event: dict[str, Any]) -> bool:
     """A recorded write is paused a second time, when it is answered or has failed."""
     return "responseStatusCode" in event or "responseErrorReason" in event
 
 
-def redirect_of(answer: dict[str, Any]) -> str | None:
-    """The URL that an answer sends the browser on to."""
-    if 300 <= answer.get("responseStatusCode", 0) < 400 and (location := _header(answer, "location")):
+def read_answer(event: dict[str, Any]) -> Answer:
+    if (status := event.get("responseStatusCode")) is None:
+        return Answer(failed=True)
+    redirect = None
+    if 300 <= status < 400 and (location := _header(event, "location")):
         with contextlib.suppress(ValueError):
-            return urljoin(str(answer["request"]["url"]), location)
-    return None
+            redirect = urljoin(str(event["request"]["url"]), location)
+    allowed = 200 <= status < 300 and bool(_header(event, "access-control-allow-origin"))
+    return Answer(status, redirect=redirect, allows_origin=allowed)
 
 
 def read_paused(event: dict[str, Any]) -> Paused:
@@ -72,13 +84,6 @@ def announced_write(event: dict[str, Any]) -> Paused | None:
     names = headers.get("access-control-request-headers", "").lower().replace(",", " ").split()
     request = event["request"] | {"method": method, "headers": dict.fromkeys(names, "") | headers}
     return read_paused(event | {"request": request})
-
-
-def allows_origin(answer: dict[str, Any]) -> bool:
-    """Of a preflight."""
-    return 200 <= answer.get("responseStatusCode", 0) < 300 and bool(
-        _header(answer, "access-control-allow-origin")
-    )
 
 
 def _header(answer: dict[str, Any], name: str) -> str | None:

@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,31 +18,27 @@ from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.replays import could_be_kept
 from profilelease.core.writes.requests import READS, redact
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.cdp_pipe import CdpError, Pipe
-from profilelease.guard.gate.server import Gate
-from profilelease.guard.store_writer import StoreWriter
+from profilelease.guard.context import Guard
+from profilelease.guard.task_state import Caller
 from profilelease.guard.tasks import spawn
 from profilelease.guard.writes import tabs
 from profilelease.guard.writes.activity import Activity
 from profilelease.guard.writes.classifier import Classifier
-from profilelease.guard.writes.counter import Counter
 from profilelease.guard.writes.first_request import FirstRequest
-from profilelease.guard.writes.held_writes import HeldWrites
-from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
+from profilelease.guard.writes.held_writes import HeldWrites, TakeScreenshot
+from profilelease.guard.writes.open_writes import OpenWrites
 from profilelease.guard.writes.paused_request import (
     Paused,
-    allows_origin,
     announced_write,
     is_answer,
+    read_answer,
     read_paused,
-    redirect_of,
     refuse,
     refuse_for_good,
     refuse_with_error_page,
     release,
 )
-from profilelease.guard.writes.repeatable_steps import Caller, RepeatableSteps
 from profilelease.guard.writes.replay_watch import ReplayWatch
 from profilelease.guard.writes.unwatched import Unwatched
 
@@ -52,34 +48,21 @@ _log = logging.getLogger(__name__)
 _KINDS_THAT_WRITE = ("Document", "XHR", "Fetch", "Ping", "Other")
 
 
-class _Beginning(NamedTuple):
-    """Of a step. What had failed by then is not its failure."""
-
-    failures: int
-    own_writes: int
-
-
 class Recorder:
     """One for the whole lease, across its browsers."""
 
-    def __init__(
-        self, holder: Holder, store_writer: StoreWriter, gate: Gate, counter: Counter, rules: Sequence[Rule]
-    ) -> None:
-        self._holder, self._store_writer, self._gate = holder, store_writer, gate
-        self._counter, self._approve = counter, holder.lease.terms.approve
+    def __init__(self, guard: Guard, rules: Sequence[Rule], take_screenshot: TakeScreenshot) -> None:
+        self._guard, self._holder, self._store_writer = guard, guard.holder, guard.store_writer
+        self._approve = guard.holder.lease.terms.approve
         self._acted = asyncio.Event()  # has the latest sensitive step sent anything?
         self._turn = asyncio.Lock()  # while it is held, new writes wait to be judged
-        self._began: dict[str, _Beginning] = {}  # by running step
-        self._first_request = FirstRequest(store_writer, gate)
-        self.repeatable_steps = RepeatableSteps(self._forget_unwatched)
-        self.activity = activity = Activity(self._forget_unwatched)
-        self.classifier = Classifier(holder, rules, counter, activity, self.repeatable_steps)
-        self.unwatched = Unwatched(self.classifier, activity, counter, self._turn, self._record_unwatched)
-        self.replays = ReplayWatch(holder, activity)
-        for_task, login_url = holder.lease.purpose is Purpose.TASK, holder.profile.options.login_url
-        self.open_writes = OpenWrites(store_writer, gate, counter, for_task=for_task, login_url=login_url)
-        self.held_writes = HeldWrites(holder, store_writer, gate, counter, self.open_writes)
-        self.open_writes.withdraw_held = self.held_writes.withdraw_all
+        self._first_request = first_request = FirstRequest(guard)
+        self.activity = activity = Activity(guard)
+        self.classifier = Classifier(guard, rules, activity)
+        self.unwatched = Unwatched(guard, self.classifier, activity, first_request, self._turn, self._acted)
+        self.replays = ReplayWatch(guard.holder, activity)
+        self.open_writes = OpenWrites(guard)
+        self.held_writes = HeldWrites(guard, self.open_writes, take_screenshot)
 
     @property
     def patterns(self) -> list[dict[str, str]]:
@@ -87,28 +70,29 @@ class Recorder:
         return [{}] if self.classifier.link_rules else [{"resourceType": kind} for kind in _KINDS_THAT_WRITE]
 
     def paused(self, pipe: Pipe, event: dict[str, Any]) -> None:
-        try:
+        with self._refusing_on_error(pipe, event["requestId"], event["request"]["url"]):
             self._paused(pipe, event)
+
+    @contextlib.contextmanager
+    def _refusing_on_error(self, pipe: Pipe, request_id: str, url: str) -> Iterator[None]:
+        try:
+            yield
         except Exception:  # a page's odd request must cost that request, and not the browser's pipe
             _log.exception("a paused request could not be judged")
-            unread = Write(method="*", url=redact(event["request"]["url"]), risk=Risk.PLAIN, why="")
-            self._counter.add(unread, Refusal.UNREADABLE)
-            refuse(pipe, event["requestId"])
+            unread = Write(method="*", url=redact(url), risk=Risk.PLAIN, why="")
+            self._guard.note_refusal(unread, Refusal.UNREADABLE)
+            refuse(pipe, request_id)
 
     def _paused(self, pipe: Pipe, event: dict[str, Any]) -> None:
         request_id, url = event["requestId"], event["request"]["url"]
         link_rules = self.classifier.link_rules
         # The lease has been cut short. A service worker that saw this fail would keep it, and no record may tell.
-        stays_paused = not self._gate.serves_browser and self.activity.is_workers_click(
-            event.get("frameId", "")
-        )
+        cut_short = not self._guard.gate.serves_browser
+        stays_paused = cut_short and self.activity.is_workers_click(event.get("frameId", ""))
         if is_answer(event):
             if not stays_paused:
                 release(pipe, request_id)
-            status, allowed = event.get("responseStatusCode"), allows_origin(event)
-            return self.open_writes.close(
-                request_id, status, redirect=redirect_of(event), failed=status is None, allowed=allowed
-            )
+            return self.open_writes.close(request_id, read_answer(event))
         if stays_paused:
             return None
         if not url.startswith("http"):
@@ -122,17 +106,15 @@ class Recorder:
             return None
         return self._first_request.let_go(pipe, request_id, url)
 
-    async def _record_unwatched(self, write: Write) -> None:
-        await self._first_request.record(None)
-        if write.excuse:
-            return self._counter.add(write)
-        self._acted.set()
-        await self._store_writer.commit(progress.request, replace(write, id=new_write_id()))
-        return None
+    def refuse_waiting(self, why: str = "its step or task ended first") -> None:
+        """They have had no turn or no approval, and the work that sent them is about to be called finished."""
+        self.held_writes.withdraw_all(why)
+        self.open_writes.refuse_queued()
 
-    def _forget_unwatched(self) -> None:
-        self._gate.forget_unwatched()
-        self.unwatched.forget()
+    def browser_gone(self) -> None:
+        self.refuse_waiting("its browser was closed")
+        self.open_writes.browser_gone()
+        self.activity.browser_gone()
 
     @property
     def moment(self) -> Moment:
@@ -146,53 +128,39 @@ class Recorder:
             )
         if self._approve:
             self.held_writes.withdraw_all("a checkpoint came first", only_work=True)
-        if missing := self.why_unfinished():  # a task that resumed from here would never send it
+        if missing := self._guard.task.why_unfinished():  # a task that resumed from here would never send it
             raise ProfileLeaseError(f"The checkpoint '{checkpoint.name}' is not set. {missing}")
-        self._forget_unwatched()
+        self._guard.forget_unwatched()
         async with self._turn:
             self.open_writes.word_given(await self._store_writer.commit(progress.checkpoint, checkpoint))
-            self.activity.checkpoint(asked_at)
+            self._guard.task.checkpoint_at = asked_at  # what the worker has done since comes after it
 
     @contextlib.asynccontextmanager
     async def between_tasks(self) -> AsyncIterator[None]:
         """What the browser sends meanwhile waits, and is judged when it is known whose it is."""
         async with self._turn:
             await asyncio.sleep(0)  # a write that was just judged takes its place before the task's end
-            self.open_writes.refuse_waiting()
-            await self._counter.flush()
-            self._forget_unwatched()
+            self.refuse_waiting()
+            await self._guard.counter.flush()
+            self._guard.forget_unwatched()
             yield
 
     @property
     def may_end_well(self) -> bool:
         task = self._holder.task
-        return not (
-            self._holder.doubt or (task and (self.why_unfinished() or not ledger.is_whole(task.ledger)))
-        )
-
-    def why_unfinished(self) -> str:
-        """Why the task's work so far cannot be whole, apart from what its ledger doubts. Empty if it can."""
-        return self._counter.last_failure or self.open_writes.own.why_unfinished()
-
-    def begin_task(self, asked_at: Moment) -> None:
-        """Forget all that was kept for the last task. The next begins as if from a checkpoint."""
-        self._began.clear()
-        self.repeatable_steps.end_all()
-        self.open_writes.begin_task()
-        self.held_writes.begin_task()
-        self._counter.begin_task()
-        self.activity.checkpoint(asked_at)
+        falls_short = task and (self._guard.task.why_unfinished() or not ledger.is_whole(task.ledger))
+        return not (self._holder.doubt or falls_short)
 
     async def begin_step(self, step: Step, caller: Caller) -> None:
         if step.sensitive:
             self._acted.clear()
-            self.classifier.looking = False
+            self._guard.task.looking = False
         await self._store_writer.commit(progress.begin_step, step)
-        self._began.setdefault(step.name, _Beginning(self._counter.failures, self.open_writes.own.now()))
+        self._guard.task.begin_step(step.name)
         if step.sensitive:
-            self._forget_unwatched()  # what was excused before the step may not be inside it
+            self._guard.forget_unwatched()  # what was excused before the step may not be inside it
         if step.repeatable:
-            self.repeatable_steps.begin(step.name, caller)
+            self._guard.task.repeatable_steps.begin(step.name, caller)
 
     async def end_step(
         self, name: str, ok: bool, first: Awaitable[None], *, confirmed: bool | None = None
@@ -203,34 +171,21 @@ class Recorder:
         try:
             await first
             if sensitive:
-                self.open_writes.refuse_waiting()
+                self.refuse_waiting()
             else:
                 self.held_writes.withdraw_all("its step ended first", only_work=True)
-            missing = self._what_step_lacks(name, sensitive=sensitive, confirmed=confirmed)
+            missing = self._guard.task.end_step(name, sensitive=sensitive, confirmed=confirmed)
+            if confirmed:
+                self.open_writes.confirm(name, self.moment)
             self.open_writes.word_given(
                 await self._store_writer.commit(progress.end_step, name, ok and not missing, bool(confirmed))
             )
         finally:  # the worker has left the step, whether or not that could be recorded
-            self.repeatable_steps.end(name)
+            self._guard.task.repeatable_steps.end(name)
         if ok and missing and sensitive:
             raise NeedsReview(f"The sensitive step '{name}' is not finished. {missing}")
         if ok and missing:
             raise ProfileLeaseError(f"The step '{name}' is not finished. {missing}")
-
-    def _what_step_lacks(self, name: str, *, sensitive: bool, confirmed: bool | None) -> str:
-        counter, own = self._counter, self.open_writes.own
-        failures, since = self._began.pop(name, (counter.failures, own.now()))
-        unsent = self.open_writes.take_unsent(name)
-        failed = own.why_unfinished(sensitive_step=name if sensitive else None, since=since)
-        missing = counter.failure_after(failures) or failed or unsent or ""
-        if sensitive:
-            own.step_ended(name, on_trust=confirmed is None and not missing)
-            self.classifier.looking = False
-        if confirmed:
-            counter.forget_failures(after=failures)
-            self.open_writes.confirm(name, self.moment)
-            return ""
-        return missing if confirmed is None else f"The site does not show its effect. {missing}".strip()
 
     async def wait_for_first_write(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -246,13 +201,14 @@ class Recorder:
         ask_pages = in_window and not seen.request.form and bool(holder.in_doubt or holder.profile.replayable)
 
         async def later() -> None:
-            by_hand = ask_pages and await tabs.is_being_used(pipe, self.activity.tab_of(seen.frame))
-            async with self._turn:
-                if not (earlier and await self._refuse_resubmission(pipe, request_id, seen, earlier)):
-                    self._judge(pipe, request_id, seen, by_hand=by_hand)
+            with self._refusing_on_error(pipe, request_id, seen.request.url):
+                by_hand = ask_pages and await tabs.is_being_used(pipe, self.activity.tab_of(seen.frame))
+                async with self._turn:
+                    if not (earlier and await self._refuse_resubmission(pipe, request_id, seen, earlier)):
+                        self._judge(pipe, request_id, seen, by_hand=by_hand)
 
         if earlier or ask_pages or self._turn.locked():
-            spawn(later())
+            self._guard.lifetime.spawn(later())
         else:
             self._judge(pipe, request_id, seen)
 
@@ -269,48 +225,52 @@ class Recorder:
             refusal = Refusal.UNREADABLE
         write = self.classifier.describe_unexcused(seen)
         message = refusals.message(write, refusal)
-        self._counter.add(write, refusal)
-        self.open_writes.note_unsent(write, message)
+        self._guard.note_refusal(write, refusal)
+        self._guard.task.note_unsent(write, message)
         (refuse_with_error_page if navigation == resubmissions.HISTORY else refuse)(pipe, request_id)
         spawn(tabs.log_error(pipe, seen.frame, message))
         return True
 
     def _judge(self, pipe: Pipe, request_id: str, seen: Paused, *, by_hand: bool = False) -> None:
         """All before any wait, so that it goes by the steps that were running when the browser sent it."""
-        if not self._gate.serves_browser:  # pages write as they close; it never leaves, so it is no evidence
+        if (
+            not self._guard.gate.serves_browser
+        ):  # pages write as they close. It never leaves, so is no evidence.
             return refuse(pipe, request_id)
         write = self.classifier.describe(seen.request, seen)
-        refusal, held = (
-            self.classifier.refusal(seen.request, write),
-            self.classifier.needs_approval(seen.request),
-        )
-        if write.excuse and not (
-            refusal or held or self._is_followed(write) or self.replays.may_match(write)
-        ):
+        refusal = self.classifier.refusal(seen.request, write)
+        needs_approval = self.classifier.needs_approval(seen.request)
+        only_counted = bool(write.excuse) and not (needs_approval or self._is_followed(write))
+        if only_counted and not (refusal or self.replays.may_match(write)):  # spares it the digests below
             return self._excuse(pipe, request_id, seen, write)
-        attempt = self._attempt(seen, self.classifier.describe_unexcused(seen) if held else write)
+
+        attempt = self._attempt(seen, self.classifier.describe_unexcused(seen) if needs_approval else write)
         prompt = self.replays.prompt(attempt, by_hand=by_hand)
         refusal = self.replays.refusal(attempt, prompt) or refusal or self.open_writes.refusal(attempt)
         attempt = self.replays.marked(attempt, prompt)
-        if held and not refusal:
-            loaded_at, is_work = (
-                self.activity.loaded_at(seen.frame),
-                write.excuse not in (Excuse.BEACON, Excuse.IDLE),
-            )
-            refusal = self.held_writes.hold(
-                pipe, request_id, seen, attempt, loaded_at=loaded_at, is_work=is_work
-            )
         if refusal:
             return self._refuse(pipe, request_id, seen, attempt.write, refusal)
-        if held:
-            return self._note_acted(attempt)
+        if needs_approval:
+            return self._hold(pipe, request_id, seen, attempt, write.excuse)
+        if only_counted:
+            return self._excuse(pipe, request_id, seen, write)
+
         if write.excuse:
-            if not self._is_followed(write):
-                return self._excuse(pipe, request_id, seen, write)
-            self._counter.add(write)
+            self._guard.counter.add(write)
         self._note_acted(attempt)
-        self._note_sent(attempt)
+        if self._approve:
+            self.held_writes.note_sent(attempt)
         return self.open_writes.add(pipe, request_id, attempt, seen.site)
+
+    def _hold(
+        self, pipe: Pipe, request_id: str, seen: Paused, attempt: Attempt, excuse: Excuse | None
+    ) -> None:
+        """`excuse` is the one that it would have had without approval."""
+        loaded_at, is_work = self.activity.loaded_at(seen.frame), excuse not in (Excuse.BEACON, Excuse.IDLE)
+        if refusal := self.held_writes.hold(pipe, request_id, seen, attempt, loaded_at, is_work=is_work):
+            self._refuse(pipe, request_id, seen, attempt.write, refusal)
+        else:
+            self._note_acted(attempt)
 
     def _follow_preflight(self, pipe: Pipe, request_id: str, event: dict[str, Any]) -> bool:
         if not (self._holder.task and self._first_request.recorded and (seen := announced_write(event))):
@@ -366,27 +326,23 @@ class Recorder:
         return Submission(frame, self.moment, seen.sender, after_input, activity.after_action)
 
     def _excuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write) -> None:
-        self._counter.add(write)
+        self._guard.counter.add(write)
         if self._approve:
-            self._note_sent(Attempt(write, seen.fingerprint(), self._submission(seen)))
+            self.held_writes.note_sent(Attempt(write, seen.fingerprint(), self._submission(seen)))
         self._first_request.let_go(pipe, request_id, seen.request.url)
-
-    def _note_sent(self, attempt: Attempt) -> None:
-        if self._approve:
-            self.held_writes.note_sent(attempt)
 
     def _refuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write, refusal: Refusal) -> None:
         counted = replace(write, replayable=None)
-        self._counter.add(counted, refusal)
+        self._guard.note_refusal(counted, refusal)
         self.classifier.note_refused(counted, refusal)
         if refusal is Refusal.REPLAY:
-            self.open_writes.note_unsent(write, refusals.message(write, refusal))
+            self._guard.task.note_unsent(write, refusals.message(write, refusal))
         if refusal is Refusal.REPLAY and (
             self.activity.is_worker(seen.frame) or not self.activity.after_action
         ):
             refuse_for_good(pipe, request_id, seen.sender[0])
         elif write.replayable and write.risk is Risk.SENSITIVE:
-            spawn(self._refuse_and_remember(pipe, request_id, write))
+            self._guard.lifetime.spawn(self._refuse_and_remember(pipe, request_id, write))
         else:
             refuse(pipe, request_id)
 

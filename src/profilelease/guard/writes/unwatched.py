@@ -1,17 +1,21 @@
 """Traffic that the recorder cannot read: what passes the gate unseen, and the signs of what avoids it."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
 from typing import Any
 
+from msgspec.structs import replace
+
+from profilelease.core import progress
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.writes import refusals
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.requests import UNWATCHED, Request
+from profilelease.guard.context import Guard
 from profilelease.guard.tasks import spawn
 from profilelease.guard.writes.activity import Activity
 from profilelease.guard.writes.classifier import Classifier
-from profilelease.guard.writes.counter import Counter
+from profilelease.guard.writes.first_request import FirstRequest
+from profilelease.guard.writes.open_writes import new_write_id
 from profilelease.guard.writes.paused_request import read_paused
 
 # These stand in place of the host.
@@ -26,15 +30,16 @@ _NO_COOKIE_READ = (
 class Unwatched:
     def __init__(
         self,
+        guard: Guard,
         classifier: Classifier,
         activity: Activity,
-        counter: Counter,
+        first_request: FirstRequest,
         turn: asyncio.Lock,
-        record: Callable[[Write], Coroutine[Any, Any, None]],
+        acted: asyncio.Event,
     ) -> None:
-        self._classifier, self._activity, self._counter = classifier, activity, counter
-        self._turn, self._record = turn, record
-        self._signs: dict[str, asyncio.Task[None]] = {}  # their records since the last mark
+        """`turn` and `acted` are the recorder's."""
+        self._guard, self._classifier, self._activity = guard, classifier, activity
+        self._first_request, self._turn, self._acted = first_request, turn, acted
 
     async def at_gate(self, host: str, port: int, websocket: bool) -> None:
         """Record that bytes which we cannot read are about to go to a site. Raises if they may not."""
@@ -43,7 +48,7 @@ class Unwatched:
             self._activity.act()  # the site may answer it through the page
         write = await self._describe(request)
         if refusal := self._classifier.refusal(request, write):
-            self._counter.add(write, refusal)
+            self._guard.note_refusal(write, refusal)
             self._classifier.note_refused(write, refusal)
             raise ProfileLeaseError(refusals.message(write, refusal))
         await self._record(write)
@@ -53,7 +58,7 @@ class Unwatched:
         self._activity.act()
         write = await self._describe(_COOKIE_READ)
         if refusal := self._classifier.refusal(_COOKIE_READ, write):
-            self._counter.count(write, refusal)  # some tools ask by themselves, so this fails no task
+            self._guard.counter.add(write, refusal)  # some tools ask by themselves, so this fails no task
             self._classifier.note_refused(write, refusal)
             raise ProfileLeaseError(_NO_COOKIE_READ.format(why=refusals.REFUSALS[refusal].why))
         await self._record_sign(write)
@@ -63,15 +68,19 @@ class Unwatched:
         if not self._classifier.only_reads(read_paused(event).request):
             await self._record_sign(await self._describe(_ROUTED_WRITE))
 
-    def forget(self) -> None:
-        """Record each sign again, as the gate does each host."""
-        self._signs.clear()
-
     async def _describe(self, request: Request) -> Write:
         async with self._turn:
             return self._classifier.describe(request)
 
     async def _record_sign(self, write: Write) -> None:
-        if write.url not in self._signs:
-            self._signs[write.url] = spawn(self._record(write))
-        await asyncio.shield(self._signs[write.url])
+        if write.url not in (signs := self._guard.task.signs):
+            signs[write.url] = spawn(self._record(write))
+        await asyncio.shield(signs[write.url])
+
+    async def _record(self, write: Write) -> None:
+        await self._first_request.record(None)
+        if write.excuse:
+            self._guard.counter.add(write)
+        else:
+            self._acted.set()
+            await self._guard.store_writer.commit(progress.request, replace(write, id=new_write_id()))

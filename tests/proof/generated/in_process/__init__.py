@@ -182,15 +182,14 @@ class _Lease(BaseAcquisition):
         parent = SimpleNamespace(reply=partial(setattr, self, "_result"))
         guard = Supervisor(self._holder, _ADDRESSES, parent, None, [], headless=True, tag=None)
         self._supervisor = guard
-        ending = await guard._over
-        guard._browser.retired = True
+        ending = await guard.lifetime.ending()
         if ending := ending or await guard.shutdown.close() or await guard.shutdown.release():
             await guard.shutdown.recover(ending)
 
     def start_browser(self, pipe, exited):
         trial = self._trial
         carry = partial(
-            self._supervisor._gate.carry, site=trial.site, reuses=trial.case.connections == "reused"
+            self._supervisor._guard.gate.carry, site=trial.site, reuses=trial.case.connections == "reused"
         )
         self._browser = Chromium(pipe, self._guard, carry, trial.kept_orders, exited)
         return self._browser
@@ -237,8 +236,8 @@ class _Lease(BaseAcquisition):
 
     def end(self, cause=None, detail=""):
         async def end():
-            guard = self._supervisor
-            guard._end(Cause(cause), detail) if cause else guard._over.set_result(None)
+            lifetime = self._supervisor.lifetime
+            lifetime.cut_short(Cause(cause), detail) if cause else lifetime.end_normally()
             await self._life
 
         self._trial.wait(self._in_guard(end()))
@@ -246,10 +245,10 @@ class _Lease(BaseAcquisition):
 
     def lose_worker(self, *, with_guard):
         if not with_guard:
-            self._guard.run(self._supervisor._end, Cause.WORKER_CRASHED)
+            self._guard.run(self._supervisor.lifetime.cut_short, Cause.WORKER_CRASHED)
             return
         self._guard.kill()
-        self._supervisor._gate.shut()
+        self._supervisor._guard.gate.shut()
         if self._browser:
             self._browser.abort()
 

@@ -1,7 +1,6 @@
 """What a release would do, for a lease that goes on and on. It is on a real store, with no browser."""
 
-from types import SimpleNamespace
-from unittest.mock import AsyncMock, patch
+from unittest.mock import AsyncMock, Mock, patch
 
 from profilelease.core import leases, retention
 from profilelease.fleet.lease.switching import Switch
@@ -12,19 +11,8 @@ from tests.unit.guard.writes.test_recorder import in_a_lease
 
 
 def switcher(rig):
-    return NextTask(
-        rig.holder,
-        rig.store_writer,
-        Switch(rig.store, None, rig.holder.profile.options, ()),
-        SimpleNamespace(
-            finish_task=AsyncMock(), save_login=AsyncMock(), begin_task=lambda: None, retired=False
-        ),
-        rig.recorder,
-        rig.counter,
-        find_incomplete=lambda: None,
-        on_switched=lambda: None,
-        end_lease=None,
-    )
+    browser = Mock(recorder=rig.recorder, finish_task=AsyncMock(), save_login=AsyncMock())
+    return NextTask(rig.guard, Switch(rig.store, None, rig.holder.profile.options, ()), browser, lambda: None)
 
 
 @in_a_lease()
@@ -33,7 +21,7 @@ async def test_it_says_once_an_hour_why_there_is_no_snapshot(rig):
     for minutes in (59, 61, 62, 122):
         with patch.object(next_task, "uptime_s", lambda minutes=minutes: began_s + 60 * minutes):
             await tasks.go_to(f"at {minutes}")
-    warnings = rig.counter.take_warnings()
+    warnings = rig.guard.warnings.take()
     assert [text.partition(" without a snapshot")[0][-3:] for text in warnings] == ["1 h", "2 h"]
     assert [event["warning"] for event in rig.events("snapshot_postponed")] == warnings
 
@@ -60,3 +48,12 @@ async def test_its_trail_stays_bounded_and_no_task_is_forgotten(rig):
         await rig.until(lambda: len(queries.events(rig.store, "p")) <= 10)
     assert queries.events(rig.store, "p")[-1].task == "task 19"
     assert rig.store.task("task 0").status == "done"
+
+
+@in_a_lease()
+async def test_each_task_is_told_anew_of_a_site_that_cannot_be_reached(rig):
+    for task in ("second", "third"):
+        assert rig.guard.task.unreachable.latest is None
+        rig.guard.task.unreachable.note(("shop.test", 443), "No way.")
+        assert rig.guard.warnings.take() == [rig.guard.task.unreachable.latest] == ["No way."]
+        await switcher(rig).go_to(task)

@@ -64,7 +64,7 @@ def test_tls_to_a_forbidden_port_was_never_sent_and_the_proxys_answer_is_quoted(
             client.sendall(b"\x16")
             assert read_all(client) == b""
         assert running.call(running.gate.close_write, "w") is Passage.NOT_SENT
-    assert running.gate.failures.latest.endswith("answered CONNECT with 403 Forbidden.")
+    assert running.failures.latest.endswith("answered CONNECT with 403 Forbidden.")
 
 
 def test_the_machines_proxy_is_no_way_to_a_private_address():
@@ -77,7 +77,7 @@ def test_the_machines_proxy_is_no_way_to_a_private_address():
             with pytest.raises(pysocks.ProxyError):
                 running.connect(host, site.getsockname()[1])
         assert (proxy.targets, proxy.refused) == ([], [])
-    assert running.gate.failures.latest.count("its address is private") == 2
+    assert running.failures.latest.count("its address is private") == 2
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_an_unreadable_variable_is_named_and_not_quoted():
     assert "hunter2" not in str(error.value)
 
 
-def test_each_failure_is_told_once_in_a_task_up_to_a_bound():
+def test_each_failure_is_told_once_up_to_a_bound():
     told = []
     noted = failures.Failures(lambda site, why: told.append(why))
     noted.note(("update.googleapis.com", 443), "The browser's own.")
@@ -128,6 +128,3 @@ def test_each_failure_is_told_once_in_a_task_up_to_a_bound():
     noted.reached(("shop.test", 49))
     assert (len(told), noted.latest) == (failures.MAX_TOLD, "48. 0.")
     assert (told[0], told[-1]) == ("0.", "9. Further such failures are not listed.")
-    noted.begin_task()
-    noted.note(("shop.test", 0), "0.")
-    assert told[-1] == noted.latest == "0."

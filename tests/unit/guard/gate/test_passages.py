@@ -5,7 +5,7 @@ import socket
 import pytest
 import socks as pysocks
 
-from profilelease.guard.gate.resends import OpenWrites, Passage
+from profilelease.guard.gate.resends import Passage, WritesInFlight
 from tests.support.gates import RunningGate
 
 SITE = ("shop.test", 443)
@@ -17,7 +17,7 @@ def attempt(writes, *, reached, site=SITE):
 
 
 def opened(*names, protect=False):
-    writes = OpenWrites()
+    writes = WritesInFlight()
     for name in names:
         writes.add(name, *SITE, protect=protect)
     return writes
@@ -49,7 +49,7 @@ def test_a_write_that_the_browser_has_not_tried_yet_can_still_leave():
 
 @pytest.mark.parametrize("reached", [False, True])
 def test_a_connection_that_is_open_or_being_made_can_still_carry_it(reached):
-    writes = OpenWrites()
+    writes = WritesInFlight()
     with writes.connection(SITE) as carrier:
         carrier.reached = reached
         writes.add("w", *SITE, protect=False)
@@ -82,4 +82,4 @@ def test_nothing_is_kept_of_a_site_without_connections_or_writes():
     attempt(writes, reached=True)
     writes.remove("a"), writes.remove("b")
     attempt(writes, reached=False, site=("other.test", 80))
-    assert vars(writes) == vars(OpenWrites()) | {"latest": 2}
+    assert vars(writes) == vars(WritesInFlight()) | {"latest": 2}

@@ -73,9 +73,9 @@ def test_a_failing_proxy_is_named_and_never_bypassed(proxy, site, fault, cause):
         check(url)
     with RunningGate(url) as gate, pytest.raises(pysocks.ProxyError):
         gate.connect(*site.getsockname())
-    assert gate.gate.failures.latest == str(error.value)
-    assert f"ann@127.0.0.1:{proxy.port}" in gate.gate.failures.latest
-    assert "hunter2" not in gate.gate.failures.latest
+    assert gate.failures.latest == str(error.value)
+    assert f"ann@127.0.0.1:{proxy.port}" in gate.failures.latest
+    assert "hunter2" not in gate.failures.latest
     site.setblocking(False)
     with pytest.raises(BlockingIOError):
         site.accept()
@@ -96,7 +96,7 @@ def test_a_site_that_is_down_is_not_blamed_on_the_proxy(proxy):
         if proxy.scheme == "socks5"
         else "answered CONNECT with 502 Bad Gateway"
     )
-    assert gate.gate.failures.latest.endswith(
+    assert gate.failures.latest.endswith(
         f"could not be reached: the proxy {parse_proxy(proxy.url).id} {said}."
     )
 

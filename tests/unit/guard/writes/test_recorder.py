@@ -6,7 +6,8 @@ import contextlib
 import itertools
 import json
 import time
-from functools import partial, wraps
+from functools import wraps
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -19,14 +20,14 @@ from profilelease.core.writes.ledger import Step
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.cdp_pipe import Pipe
+from profilelease.guard.context import Guard
 from profilelease.guard.gate.server import Gate
-from profilelease.guard.store_writer import StoreWriter
+from profilelease.guard.tasks import Lifetime
 from profilelease.guard.writes import open_writes
 from profilelease.guard.writes import recorder as recorder_module
-from profilelease.guard.writes.counter import Counter
 from profilelease.guard.writes.recorder import Recorder
 from profilelease.host.clock import uptime_s
-from profilelease.store import queries, rules
+from profilelease.store import queries
 from tests.support import stores
 
 PAY = Step("pay", sensitive=True)
@@ -42,11 +43,12 @@ class Rig:
         self.holder = Holder(
             fleet, fleet.store.update("p", lambda s: leases.grant(s, request, None)), uptime_s()
         )
-        self.store_writer = StoreWriter(self.holder, lambda cut_off: None)
-        gate = Gate(None, permitted=lambda: True, on_unwatched=None, on_traffic=lambda: None, terms=Terms())
+        unused = dict.fromkeys(("on_unwatched", "on_traffic", "has_escaped", "failures"))
+        gate = Gate(None, permitted=lambda: True, terms=Terms(), **unused)
         gate.watching = True
-        self.counter = Counter(self.store_writer, partial(rules.note_matches, fleet.store))
-        self.recorder = Recorder(self.holder, self.store_writer, gate, self.counter, [])
+        self.guard = Guard(self.holder, gate, Lifetime(gate.shut, lambda: True))
+        self.store_writer, self.counter = self.guard.store_writer, self.guard.counter
+        self.recorder = Recorder(self.guard, [], AsyncMock(return_value=None))
         self.pipe = Pipe()
         self.pipe.connection_made(self)
         self.abandoned, self.stored_when_it_left = set(), {}
@@ -141,7 +143,7 @@ async def test_a_write_is_in_the_store_before_it_leaves(rig):
 @in_a_lease()
 async def test_a_write_that_cannot_be_stored_is_refused(rig):
     await rig.send("/", method="GET")
-    rig.store_writer.closed = True
+    rig.guard.lifetime.stop_commits()
     await rig.send("/cart", REFUSED)
 
 
@@ -149,7 +151,7 @@ async def test_a_write_that_cannot_be_stored_is_refused(rig):
 async def test_an_excused_write_leaves_at_once_and_an_hour_of_them_makes_few_events(rig):
     await rig.send("/", method="GET")
     assert rig.pause("/ping")[1].done()
-    [(write, refusal)] = rig.counter._sorts
+    [(write, refusal)] = rig.guard.task.counts
     for _ in range(36_000 - 1):
         rig.counter.add(write, refusal)
         await rig.counter.flush(everything=False)
@@ -192,7 +194,7 @@ async def test_a_duplicate_is_refused_only_while_the_first_is_unanswered(rig):
     await rig.answer(first)
     await rig.send("/checkout", body=b"a")
 
-    assert "the same write may have taken effect already" in rig.counter.take_warnings()[0]
+    assert "the same write may have taken effect already" in rig.guard.warnings.take()[0]
 
 
 @in_a_lease()
@@ -231,7 +233,7 @@ async def test_read_only_refuses_writes_and_unwatched_traffic_but_fails_nothing(
     with pytest.raises(ProfileLeaseError, match="read-only"):
         await rig.recorder.unwatched.at_gate("shop.example", 443, websocket=True)
 
-    assert (rig.doubted, rig.counter.failures) == ((), 0)
+    assert (rig.doubted, rig.guard.task.shortfalls.count) == ((), 0)
 
 
 @in_a_lease()
@@ -261,7 +263,7 @@ async def test_a_write_that_the_browser_drops_in_a_crowd_fails_the_task(rig):
             rig.pipe, {"requestId": first, "request": {"url": ""}, "responseErrorReason": "Failed"}
         )
 
-    assert "too many requests at once" in rig.counter.last_failure
+    assert "too many requests at once" in rig.guard.task.shortfalls.latest()
 
 
 @in_a_lease()
@@ -271,4 +273,4 @@ async def test_past_the_limit_a_write_is_refused_and_the_worker_hears_of_it(rig)
         await rig.send("/first")
         await rig.send("/second", REFUSED)
 
-    assert "too many writes are waiting" in rig.counter.last_failure
+    assert "too many writes are waiting" in rig.guard.task.shortfalls.latest()

@@ -1,0 +1,61 @@
+"""What every part of a working guard is given when it is made."""
+
+from functools import partial
+
+from profilelease.core import leases
+from profilelease.core.parsers.proxy import without_proxies
+from profilelease.core.writes import refusals
+from profilelease.core.writes.duplicates import Moment
+from profilelease.core.writes.ledger import Write
+from profilelease.core.writes.refusals import REFUSALS, Refusal
+from profilelease.fleet.holding.holder import Holder
+from profilelease.guard.counter import Counter
+from profilelease.guard.gate.failures import Failures
+from profilelease.guard.gate.resends import Site
+from profilelease.guard.gate.server import Gate
+from profilelease.guard.store_writer import StoreWriter
+from profilelease.guard.task_state import RepeatableSteps, TaskState
+from profilelease.guard.tasks import Lifetime, spawn
+from profilelease.guard.warnings import Warnings
+from profilelease.store import rules
+
+
+class Guard:
+    def __init__(self, holder: Holder, gate: Gate, lifetime: Lifetime) -> None:
+        self.holder, self.gate, self.lifetime = holder, gate, lifetime
+        self.store_writer = StoreWriter(holder, lifetime)
+        self.warnings = Warnings(self.store_writer)
+        note_matches = partial(rules.note_matches, holder.fleet.store)
+        self.counter = Counter(self.store_writer, lifetime, lambda: self.task.counts, note_matches)
+        self.task = self._new_task()  # ask for it anew after any wait
+
+    def next_task(self, asked_at: Moment) -> None:
+        """It begins as if from a checkpoint. What came in while the last one's end was committed is its own."""
+        last, self.task = self.task, self._new_task()
+        self.task.checkpoint_at, self.task.shortfalls = asked_at, last.shortfalls
+        self.task.counts = {sort: times for sort, times in last.counts.items() if times.new}
+
+    def note_refusal(self, write: Write, refusal: Refusal) -> None:
+        if REFUSALS[refusal].fails_task:
+            self.task.shortfalls.add(refusals.message(write, refusal))
+        if (write, refusal) not in self.task.counts:
+            self.warnings.tell_worker(refusals.message(write, refusal))
+        self.counter.add(write, refusal)
+
+    def forget_unwatched(self) -> None:
+        """Record each host, and each sign of traffic that avoids the gate, again."""
+        self.gate.forget_unwatched()
+        self.task.signs.clear()
+
+    def for_worker(self, failure: str) -> str:
+        return without_proxies(failure) if self.holder.lease.terms.outsider else failure
+
+    def _new_task(self) -> TaskState:
+        return TaskState(
+            self.holder.lease, RepeatableSteps(self.forget_unwatched), Failures(self._unreachable)
+        )
+
+    def _unreachable(self, site: Site, why: str) -> None:
+        self.warnings.tell_worker(self.for_worker(why))
+        detail = {"host": site[0], "port": site[1], "warning": why}
+        spawn(self.store_writer.commit(leases.record_event, "unreachable", detail))

@@ -1,0 +1,85 @@
+"""Background work that fails ends the lease. The supervisor is real, and so are its store and its sockets."""
+
+import asyncio
+import contextlib
+import socket
+from types import SimpleNamespace
+
+import pytest
+
+from profilelease.core import progress
+from profilelease.core.records import Status
+from profilelease.core.states import Cause
+from profilelease.guard.addresses import Addresses
+from profilelease.guard.browser import network_service
+from profilelease.guard.browser.lifecycle import Browser
+from profilelease.guard.shutdown import Shutdown
+from profilelease.guard.supervisor import Supervisor
+from tests.proof.generated import in_process
+from tests.proof.generated.choices import Case
+from tests.proof.generated.in_process import guard as played
+from tests.unit.guard.writes.test_recorder import REFUSED, in_a_lease
+
+TIMEOUT_S = 30
+
+
+def fault(*_):
+    raise ZeroDivisionError
+
+
+async def fault_later(*_):
+    fault()
+
+
+async def first_bytes_from(gate_port):
+    reader, writer = await asyncio.open_connection("127.0.0.1", gate_port)
+    with contextlib.closing(writer):
+        writer.write(b"\x05\x01\x00")  # the greeting of SOCKS5
+        return await reader.read(2)
+
+
+@in_a_lease()
+async def test_a_duty_that_fails_ends_the_lease_and_shuts_the_gate(rig):
+    addresses, (ours, theirs) = Addresses(rig.holder.fleet.home), socket.socketpair()
+    guard = Supervisor(rig.holder, addresses, SimpleNamespace(socket=ours), None, [], headless=True, tag=None)
+    with ours, theirs, addresses.relay:
+        ending = await asyncio.wait_for(guard.serve(on_tick=fault), TIMEOUT_S)
+        with pytest.raises(ConnectionResetError):
+            await asyncio.wait_for(first_bytes_from(addresses.unwatched_port), TIMEOUT_S)
+        await guard._guard.gate.close()
+
+    assert ending.cause is Cause.GUARD_CRASHED
+    assert "ZeroDivisionError" in ending.detail
+
+
+def test_a_browser_whose_follower_fails_places_no_order(monkeypatch):
+    trials, run = [], in_process._InProcess.run
+    monkeypatch.setattr(in_process._InProcess, "run", lambda trial: trials.append(trial) or run(trial))
+    monkeypatch.setattr(
+        played, "_STAND_INS", [*played._STAND_INS, (network_service, "died_alone", fault_later)]
+    )
+    with pytest.raises(ZeroDivisionError):  # whatever the guard logs is raised in the end
+        in_process.run(Case())
+
+    assert trials[0].site.orders == []
+
+
+@in_a_lease()
+async def test_a_write_that_is_lost_to_a_fault_ends_the_lease(rig):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(progress, "request", fault)
+        await rig.send("/checkout", REFUSED)
+
+    assert (await asyncio.wait_for(rig.guard.lifetime.ending(), TIMEOUT_S)).cause is Cause.GUARD_CRASHED
+
+
+@in_a_lease()
+async def test_a_fault_after_the_workers_last_word_keeps_its_task_from_being_done(rig):
+    lifetime = rig.guard.lifetime
+    lifetime.end_normally()
+    await asyncio.wait([lifetime.start_duty(fault_later())])
+    browser = Browser(rig.guard, SimpleNamespace(build=None), rig.recorder, None, None, None)
+
+    assert (await Shutdown(rig.guard, browser, None).close()).cause is Cause.GUARD_CRASHED
+    assert rig.store.task("order-1").status is not Status.DONE
+    assert not rig.guard.gate.serves_browser
