@@ -1,4 +1,4 @@
-# The server, with its browser. docs/guides/container.md says how to run it.
+# The server, with its browser. docs/guides/server.md says how to run it.
 ARG BASE=docker.io/library/debian:bookworm-slim
 FROM ${BASE}
 

@@ -8,7 +8,9 @@ from profilelease.core.terms import Terms
 from profilelease.core.writes import classes, operations, outcomes, telemetry, words
 from profilelease.protocol import calls, wire
 
-PAGES = sorted(Path(__file__).parent.parent.glob("docs/**/*.md"))
+ROOT = Path(__file__).parent.parent
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+PAGES = [*MANUAL, ROOT / "ARCHITECTURE.md"]
 
 
 def table(header, rows):
@@ -22,6 +24,21 @@ def sentence(text):
 
 def listed(names):
     return ", ".join(f"`{name}`" for name in names)
+
+
+def reason(key, row):
+    said = f"- **{sentence(row.name)}** (`{key}`). {row.safe_because} It never excuses"
+    if len(row.never_excuses) == 1:
+        return f"{said} {row.never_excuses[0]}."
+    return f"{said}:" + ";".join(f"\n  - {case}" for case in row.never_excuses) + "."
+
+
+def outcome(key, row):
+    return (
+        f"- **{sentence(key.replace('_', ' '))}.** {row.when}\n"
+        f"  - *In a sensitive step:* {row.in_a_sensitive_step}\n"
+        f"  - *Anywhere else:* {row.anywhere_else}"
+    )
 
 
 def kinds_of_lease():
@@ -72,17 +89,8 @@ def tables():
             [(n, text, f"`{outcome}`") for n, (text, outcome) in enumerate(decisions, 1)],
         ),
         "classes": table(["The write", "Class"], [(sentence(row.why), row.risk) for row in classes.CLASSES]),
-        "reasons": table(
-            ["Reason", "Why it is safe", "It never excuses"],
-            [(f"{sentence(r.name)} (`{key}`)", *r[1:]) for key, r in classes.REASONS.items()],
-        ),
-        "outcomes": table(
-            ["Outcome", "When", "In a sensitive step", "Anywhere else"],
-            [
-                (sentence(key.replace("_", " ")), row.when, row.in_a_sensitive_step, row.anywhere_else)
-                for key, row in outcomes.OUTCOMES.items()
-            ],
-        ),
+        "reasons": "\n".join(reason(*each) for each in classes.REASONS.items()),
+        "outcomes": "\n".join(outcome(*each) for each in outcomes.OUTCOMES.items()),
         "words": listed(words.SENSITIVE_WORDS),
         "verbs": listed(words.READ_VERBS),
         "fields": table(

@@ -1,4 +1,4 @@
-"""A server as docs/guides/remote-workers.md sets it up, and a worker's machine that can reach nothing else."""
+"""A server as docs/guides/server.md sets it up, and a worker's machine that can reach nothing else."""
 
 import contextlib
 import os

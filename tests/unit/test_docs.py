@@ -10,7 +10,8 @@ from tests.support.surface import command_line
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "src/profilelease"
-PAGES = [*sorted(ROOT.glob("*.md")), *tables.PAGES]
+BESIDE_CODE = ["benchmarks/README.md", "tests/proof/README.md", "tests/proof/apps/README.md"]
+PAGES = [*sorted(ROOT.glob("*.md")), *tables.MANUAL, *(ROOT / page for page in BESIDE_CODE)]
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -60,12 +61,22 @@ def test_the_paths_that_a_page_names_exist(page):
     assert set(re.findall(r"`(\w+\.py)`", prose(page))) - files == set()
 
 
-def test_the_architecture_names_every_folder():
-    page = (ROOT / "docs/design/architecture.md").read_text()
+def test_the_architecture_names_every_package():
+    page = (ROOT / "ARCHITECTURE.md").read_text()
     packages = [*PACKAGE.glob("*/__init__.py"), *PACKAGE.glob("fleet/*/__init__.py")]
     assert [path for path in packages if f"`{path.parent.relative_to(PACKAGE)}/`" not in page] == []
 
 
-def test_the_table_of_contents_lists_every_page():
-    contents = ROOT / "docs/README.md"
-    assert set(tables.PAGES) - {file for file, _ in links(contents)} == {contents}
+def test_the_readme_lists_every_page():
+    assert set(tables.PAGES) - {file for file, _ in links(ROOT / "README.md")} == set()
+
+
+def test_the_pages_that_code_and_messages_name_exist():
+    files = [
+        file for top in ("src", "examples", "tests", "benchmarks") for file in ROOT.glob(f"{top}/**/*.py")
+    ]
+    text = "".join(file.read_text() for file in [*files, ROOT / "Dockerfile"])
+    named = {(ROOT / path, anchor) for path, anchor in re.findall(r"\b(docs/[\w/-]+\.md)#?([\w-]*)", text)}
+    assert named
+    assert [file for file, _ in named if not file.exists()] == []
+    assert [(file, anchor) for file, anchor in named if anchor and anchor not in anchors(file)] == []

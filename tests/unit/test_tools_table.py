@@ -11,7 +11,7 @@ from tests.support.other_tools import ENVIRONMENTS
 EXAMPLES = ROOT / "examples"
 ROWS = [
     line.strip("| ").split(" | ")
-    for line in (ROOT / "docs/guides/tools.md").read_text().split("\n## ")[0].splitlines()
+    for line in (ROOT / "docs/supported.md").read_text().splitlines()
     if "examples/" in line and line.startswith("|")
 ]
 PACKAGES = {"Puppeteer": "puppeteer-core", "Playwright MCP": "@playwright/mcp"}

@@ -1,4 +1,4 @@
-"""Real applications under kills, judged by their own databases. See docs/design/applications.md."""
+"""Real applications under kills, judged by their own databases. See README.md here."""
 
 import argparse
 import contextlib

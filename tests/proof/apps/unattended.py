@@ -1,4 +1,4 @@
-"""A pool that is left alone while the site ends its logins and workers are killed. See docs/design/applications.md."""
+"""A pool that is left alone while the site ends its logins and workers are killed. See README.md here."""
 
 import contextlib
 import json

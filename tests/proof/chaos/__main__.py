@@ -1,4 +1,4 @@
-"""Real browsers and the example shop under random faults, judged by what the shop saw. See docs/design/proof.md."""
+"""Real browsers and the example shop under random faults, judged by what the shop saw. See ../README.md."""
 
 import argparse
 import math

@@ -1,4 +1,4 @@
-"""Generated sites and workers, judged by what each site saw. See docs/design/proof.md."""
+"""Generated sites and workers, judged by what each site saw. See ../README.md."""
 
 import argparse
 import importlib

@@ -14,67 +14,72 @@ from profilelease.core.writes.words import has_sensitive_word
 class Reason(NamedTuple):
     name: str
     safe_because: str
-    never_excuses: str
+    never_excuses: tuple[str, ...]
 
 
 REASONS = {
     Excuse.RULE: Reason(
         "a harmless rule",
-        "You have said that such a write may be sent again.",
-        "What a sensitive rule matches. Inside a sensitive step, only a rule that names a method or an "
-        "operation counts.",
+        "You have said that it may be sent again. In a sensitive step, the rule must name a method or an operation.",
+        ("what a sensitive rule matches",),
     ),
     Excuse.REPEATABLE: Reason(
         "repeatable",
         "The task or step has said that all it sends may be sent again.",
-        "What a sensitive rule matches, or a sensitive step sends.",
+        ("what a sensitive rule matches, or a sensitive step sends",),
     ),
     Excuse.BEACON: Reason(
         "a beacon",
         "A page cannot read a beacon's answer, so it uses one mostly to report.",
-        "One to its tab's own site once input has reached its page, since a click can save that way. One with a "
-        "sensitive word or rule, or inside a sensitive step.",
+        (
+            "one to its tab's own site once input has reached its page, since a click can save that way",
+            "one with a sensitive word or rule, or inside a sensitive step",
+        ),
     ),
     Excuse.GRAPHQL_QUERY: Reason(
         "a GraphQL query",
         "It parses as a query, and a query only reads.",
-        "One with a sensitive rule or a sensitive word in its URL, or inside a sensitive step.",
+        ("one with a sensitive rule or a sensitive word in its URL, or inside a sensitive step",),
     ),
     Excuse.TELEMETRY: Reason(
         "known telemetry",
-        "It goes to a third party's analytics or error reporting, known by host and path, and does not act "
-        "on the account.",
-        "The same path on the site's own host. Payment, chat and sign-in vendors. What a sensitive rule matches.",
+        "It goes to a third party's analytics or error reporting, and does not act on the account.",
+        ("the site's own host, a vendor of payment, chat or sign-in, or what a sensitive rule matches",),
     ),
     Excuse.IDLE: Reason(
         "nothing done since the checkpoint",
         "The worker has sent no input, script, navigation or unknown command since, so resuming repeats "
         "nothing. This covers the browser's WebSockets too.",
-        "A form submission, or a sensitive word or rule. Traffic of other programs and of extensions. A "
-        "browser with a window, which can be clicked from outside. A task without an id.",
+        (
+            "a weighty write, or the traffic of other programs and extensions",
+            "anything in a browser with a window, which can be clicked from outside, or in a task without an id",
+        ),
     ),
     Excuse.WORKERS_WORD: Reason(
         "the worker's word",
-        "A checkpoint and a clean end account for all before them, and a finished sensitive step for all "
-        "that it sent, open and abandoned writes included. That work is not run again.",
-        "An ordinary step's writes, until a checkpoint. A finished step of a task without an id. Unless its step "
-        "is confirmed: a weighty write whose outcome is unknown, a write that the gate cut to stop a resend, and "
-        "a sensitive step's own write that has no answer and nothing to vouch for it.",
+        "Finished work does not run again, so its writes need no review, unless one may be a purchase that the site "
+        "never answered. A checkpoint or a clean end covers all before it, and a finished sensitive step all it sent.",
+        (
+            "an ordinary step's writes, until a checkpoint",
+            "a finished step of a task without an id",
+            "a weighty write of unknown outcome, or one cut to stop a resend, unless its step is confirmed",
+            "an unconfirmed sensitive step's own write that has no answer and nothing to vouch for it",
+        ),
     ),
     Excuse.NEVER_SENT: Reason(
         "never sent",
         "The guard refused it, or the gate can show that no byte of it left.",
-        "A failure that is known only from Chromium's error code.",
+        ("a failure that is known only from Chromium's error code",),
     ),
     Excuse.LEAVING: Reason(
         "sent as its page was left",
         "The worker had ended its task or closed its browser, and what a page sends then is nearly always a report.",
-        "A weighty write. One from a page that was typed into, which may be its save.",
+        ("a weighty write, or one from a page that was typed into, which may be its save",),
     ),
     Excuse.MADE_UP_FOR: Reason(
         "made up for",
         "The site has accepted a later write with the same `Idempotency-Key`, so it acted once.",
-        "A write with another key, or with none.",
+        ("a write with another key, or with none",),
     ),
 }
 
