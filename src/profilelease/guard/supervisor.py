@@ -29,12 +29,10 @@ from profilelease.guard.browser.launch import Launch
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.screenshots import Screenshots
 from profilelease.guard.context import Guard
-from profilelease.guard.control.calls import Calls
+from profilelease.guard.control.calls import Calls, Worker
 from profilelease.guard.control.next_task import NextTask
 from profilelease.guard.control.parent_socket import ParentSocket
-from profilelease.guard.control.server import ControlServer
-from profilelease.guard.control.shim_server import ShimServer
-from profilelease.guard.control.worker import Worker
+from profilelease.guard.control.server import ControlServer, ShimServer
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.relay.clients import Relay
 from profilelease.guard.shutdown import Shutdown

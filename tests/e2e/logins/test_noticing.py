@@ -7,8 +7,8 @@ import pytest
 
 from examples.shop import Response
 from profilelease.client.acquisition import Acquisition
-from profilelease.client.lease import ask
 from profilelease.core.login_check import QUIET_S
+from profilelease.protocol.calls import CheckLogin
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.scripts import post
@@ -21,9 +21,9 @@ pytestmark = pytest.mark.usefixtures("quick_browser")
 def check(url, selector="#account"):
     stores.configure("shop-1", check_url=url, logged_in=selector)
     acquisition = Acquisition(profile="shop-1", kind="check")
-    found = ask(acquisition.begin()._control, "checkLogin", {}, 100)
+    found = acquisition.begin()._ask(CheckLogin(), 100)
     assert acquisition.end()["done"]
-    return found["status"], found["reason"]
+    return found.status, found.reason
 
 
 def end_logins(shop):

@@ -2,27 +2,57 @@
 
 import contextlib
 import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from profilelease.core import leases, login_marks, logins, progress, verdicts
 from profilelease.core.errors import InvalidInput, NeedsReview, ProfileLeaseError
 from profilelease.core.names import clip
+from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import LoginStatus, StoredCheckpoint
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.ledger import Step
+from profilelease.fleet.holding.heartbeat import Heartbeat
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser import login_check, windows
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.context import Guard
 from profilelease.guard.control.details import details, summary
 from profilelease.guard.control.next_task import NextTask
-from profilelease.guard.control.worker import Worker
 from profilelease.guard.task_state import Caller
+from profilelease.host import process
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import By, Call
 from profilelease.protocol.results import Summary
 from profilelease.protocol.wire import Message
+
+
+class Worker:
+    """What calls have told the guard of its worker: its program, or what a server that stands in for it reports.
+
+    Until the first report, and so for a local worker always, it counts as heard.
+    """
+
+    def __init__(self, acquiring: ProcessId, heartbeat: Heartbeat) -> None:
+        self.process, self._heartbeat = acquiring, heartbeat
+        self._program: ProcessId | None = None
+        self._heard_s = math.inf
+        self._absent: set[str] = set()
+
+    async def adopt(self, call: calls.Adopt) -> None:
+        self._program = process.identify(call.pid)
+
+    async def report(self, call: calls.Presence) -> None:
+        self._heard_s, self._absent = call.heard_s, set(call.absent)
+
+    def is_awake(self) -> bool:
+        """Each renewal needs a new sign of life, so a server that stops reporting fences its workers too."""
+        states = map(process.liveness, filter(None, (self.process, self._program)))
+        return self._heard_s > self._heartbeat.renewed_s and Liveness.STOPPED not in states
+
+    def caller(self, name: str | None) -> Caller:
+        return lambda: name not in self._absent
 
 
 class Calls:

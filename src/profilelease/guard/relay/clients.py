@@ -25,6 +25,7 @@ from profilelease.guard.relay.policies import OutsiderPolicy, Policy
 from profilelease.guard.task_state import Caller
 from profilelease.guard.tasks import spawn
 from profilelease.guard.warnings import Warnings
+from profilelease.protocol.calls import CDP_PREFIX
 
 MarkCall = Callable[[str, Any, Caller], Awaitable[Message]]
 
@@ -177,7 +178,7 @@ class RelayClient:
         if not self.policy.acts:  # the guard takes no note of it
             self._running.pipe.relay(self, call)
             return
-        if call.method.startswith("ProfileLease."):
+        if call.method.startswith(CDP_PREFIX):
             params = decode(bytes(call.params))  # here, so that unreadable ones disconnect the client
             self._in_background(partial(self._answer, partial(self._mark, params)), call)
             return
@@ -255,7 +256,7 @@ class RelayClient:
         return True
 
     async def _mark(self, params: Any, call: Call) -> Message:
-        method = call.method.removeprefix("ProfileLease.")
+        method = call.method.removeprefix(CDP_PREFIX)
         return await self._relay.mark(method, params or {}, lambda: self in self._relay.clients)
 
     async def _answer(self, work: Callable[[Call], Awaitable[Message]], call: Call) -> None:
