@@ -205,13 +205,19 @@ def record(ledger: Ledger, write: Write) -> Ledger:
 
 
 def find(ledger: Ledger, write_id: str) -> Write | None:
-    return next((w for w in reversed(ledger.writes) if w.id == write_id), None)  # what is open is recent
+    return None if (index := _index_of(ledger, write_id)) is None else ledger.writes[index]
+
+
+def _index_of(ledger: Ledger, write_id: str) -> int | None:
+    latest_first = reversed(range(len(ledger.writes)))  # what is open is recent
+    return next((n for n in latest_first if ledger.writes[n].id == write_id), None)
 
 
 def answer(ledger: Ledger, write_id: str, status: int | None, outcome: WriteOutcome) -> Ledger:
     """A step that finished while its write had no answer is unfinished again if that write fails."""
-    if (old := find(ledger, write_id)) is None:
+    if (index := _index_of(ledger, write_id)) is None:
         return ledger
+    old = ledger.writes[index]
     new = replace(old, status=status, outcome=outcome, failed=status is None)
     no_news = outcome is WriteOutcome.UNKNOWN and status is None
     if old.outlived and old.needs_answer and outcome is not WriteOutcome.ACCEPTED and not no_news:
@@ -220,7 +226,6 @@ def answer(ledger: Ledger, write_id: str, status: int | None, outcome: WriteOutc
         ledger = replace(ledger, finished=finished, unfinished=(*ledger.unfinished, *undone))
         new = replace(new, steps=(*old.steps, *old.outlived), outlived=(), unconfirmed=False, accounted=False)
     kept = () if outcome is WriteOutcome.NEVER_SENT else _still_doubted([new])
-    index = next(n for n in reversed(range(len(ledger.writes))) if ledger.writes[n] is old)
     return replace(ledger, writes=_trim(ledger.writes[:index] + kept + ledger.writes[index + 1 :]))
 
 

@@ -1,13 +1,12 @@
 """What a write asks its site to do, where one URL serves many purposes. No other value is kept."""
 
+import functools
 import json
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
-
-from profilelease.core.writes import graphql
 
 MAX_BODY_BYTES = 256 * 1024
 MAX_FIELDS = 5000
@@ -29,6 +28,12 @@ _NAME = re.compile(r"[A-Za-z_/$][\w./:$-]*", re.ASCII)
 _TOKEN = re.compile(r"\d{7}|(?=[A-Za-z]*\d[A-Za-z]+\d)[A-Za-z\d]{16}|(?=[a-f]*\d)[a-f\d]{16}")
 
 Fields = list[tuple[str, Any]]  # a key may repeat, and servers disagree on which one counts
+
+MAX_GRAPHQL_TOKENS = 20_000
+
+_GRAPHQL_FIELDS = frozenset({"query", "variables", "operationName", "extensions", "id"})
+# `{call purge}` runs a procedure in ODBC and JDBC, and also parses as a query for two fields.
+_MAY_BE_QUERY = re.compile(r"\s*(\{(?!\s*(?i:call)\s+\w)|#|query\b|fragment\b)")
 
 
 class Body(NamedTuple):
@@ -77,7 +82,7 @@ def read(url: str, headers: Mapping[str, str], body: Body) -> Content:
     names = tuple(dict.fromkeys(filter(is_name, values)))
     if len(names) > MAX_OPERATIONS:
         return Content(unnamed=True, hints=_hints(fields))
-    asks = bool(calls) and all(isinstance(call, _Object) and graphql.is_query(call) for call in calls or ())
+    asks = bool(calls) and all(isinstance(call, _Object) and _is_graphql_query(call) for call in calls or ())
     hidden |= not names and any(map(_is_mutation, fields))  # only its text says what it does
     hints = _hints(fields)
     return Content(
@@ -201,3 +206,26 @@ def _json_calls(value: object) -> Iterator[Fields]:
             yield from _json_calls(each)
     else:
         yield []
+
+
+def _is_graphql_query(fields: list[tuple[str, Any]]) -> bool:
+    """Is this JSON object a GraphQL request, and nothing else, whose every operation is a query?"""
+    texts = [value for key, value in fields if key == "query"]
+    return (
+        bool(texts)
+        and all(key in _GRAPHQL_FIELDS for key, _ in fields)
+        and all(isinstance(text, str) and _MAY_BE_QUERY.match(text) and _only_reads(text) for text in texts)
+    )
+
+
+@functools.lru_cache(maxsize=16)  # a page polls with the same few
+def _only_reads(text: str) -> bool:
+    # Loaded only for the sites that speak GraphQL.
+    from graphql import FragmentDefinitionNode, GraphQLSyntaxError, OperationType, parse
+
+    try:
+        definitions = parse(text, no_location=True, max_tokens=MAX_GRAPHQL_TOKENS).definitions
+    except (GraphQLSyntaxError, RecursionError):
+        return False
+    operations = [each for each in definitions if not isinstance(each, FragmentDefinitionNode)]
+    return {getattr(each, "operation", None) for each in operations} == {OperationType.QUERY}

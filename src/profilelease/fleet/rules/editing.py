@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from profilelease.core.errors import InvalidInput
 from profilelease.core.names import printable
-from profilelease.core.writes import classes, offers, operations, overlaps
+from profilelease.core.writes import classes, offers, operations
 from profilelease.core.writes.ledger import Excuse, Risk, Step
 from profilelease.core.writes.requests import MAX_URL_CHARS, UNWATCHED, Request
-from profilelease.core.writes.rules import NO_OPERATION, Rule, checked
+from profilelease.core.writes.rules import NO_OPERATION, Rule, checked, opposed
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting.views import moment
 from profilelease.store import rules
@@ -85,9 +85,9 @@ def _is_flip(rule: Rule, other: Rule) -> bool:
 
 
 def overlap_notices(rule: Rule, known: Sequence[Rule]) -> list[str]:
-    opposed = [other for other in overlaps.opposed(rule, known) if not _is_flip(rule, other)]
+    rivals = [other for other in opposed(rule, known) if not _is_flip(rule, other)]
     pairs = [
-        (rule, other) if rule.risk is Risk.SENSITIVE else (other, rule) for other in opposed[:MAX_OVERLAPS]
+        (rule, other) if rule.risk is Risk.SENSITIVE else (other, rule) for other in rivals[:MAX_OVERLAPS]
     ]
     return [
         f"Where both match, the rule “{offers.as_typed(winner)}” wins over “{offers.as_typed(loser)}”."

@@ -4,9 +4,9 @@ import asyncio
 import math
 from collections.abc import Callable
 
-from profilelease.guard.gate.forwarding import Forwarding
 from profilelease.guard.gate.raw_socket import Clearance, RawSocket
 from profilelease.guard.gate.resends import Carrier
+from profilelease.guard.gate.upstream import Forwarding
 
 UP_CHUNK_BYTES = 64 * 1024
 DOWN_CHUNK_BYTES = 256 * 1024

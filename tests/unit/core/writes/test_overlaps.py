@@ -3,8 +3,7 @@
 import pytest
 
 from profilelease.core.writes.ledger import Risk
-from profilelease.core.writes.overlaps import opposed
-from profilelease.core.writes.rules import Rule
+from profilelease.core.writes.rules import Rule, opposed
 
 TRACK = "https://shop.example/api/track"
 

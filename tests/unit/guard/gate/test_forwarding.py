@@ -11,8 +11,8 @@ from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.guard.gate import failures
-from profilelease.guard.gate.forwarding import Forwarding
 from profilelease.guard.gate.resends import Passage
+from profilelease.guard.gate.upstream import Forwarding
 from tests.support.gates import RunningGate, read_all
 from tests.support.proxies import http_proxy
 
