@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from profilelease.core import decision, hints, logins
 from profilelease.core.admission import LeaseRequest, check_request
-from profilelease.core.admission import resume_point as resume_point
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import LeaseLost
 from profilelease.core.processes import ProcessId

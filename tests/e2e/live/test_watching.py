@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from profilelease.core.records import Purpose
+from profilelease.core.kinds import LeaseKind
 from profilelease.fleet import access_tokens, guard_registry
 from profilelease.fleet.context import Fleet
 from profilelease.guard.addresses import view_address
@@ -240,7 +240,7 @@ def test_it_says_why_there_is_nothing_to_watch(watch, console, name):
         assert "No lease is running" in heard(socket, "ended")
     with Fleet() as fleet:
         stores.add("visited")
-        histories.grant(fleet, "visited", purpose=Purpose.VISIT)
+        histories.grant(fleet, "visited", kind=LeaseKind.WINDOW)
         with watching(console, "visited") as socket:
             assert "may be typing a password" in heard(socket, "failed")
         fleet.host = "elsewhere"

@@ -14,7 +14,7 @@ from profilelease import Busy
 from profilelease.client.login_check import check_login
 from profilelease.core.logins import PAUSES_S
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.lease.queue import TURN_S
+from profilelease.fleet.lease.waiting import TURN_S
 from profilelease.host.process import identify
 from profilelease.store import waiters
 from profilelease.store.rows import LOGIN_NOTICE

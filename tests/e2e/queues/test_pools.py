@@ -13,7 +13,7 @@ import pytest
 from profilelease import AlreadyDone, BrowserUnavailable, Busy, NeedsReview, UnknownProfile, acquire
 from profilelease.core.admission import LeaseRequest
 from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.lease import acquiring, pools, prepare
+from profilelease.fleet.lease import acquiring, prepare, waiting
 from profilelease.host import process
 from tests.support import stores
 from tests.support.commands import cli
@@ -175,7 +175,7 @@ def test_later_callers_do_not_pay_for_a_bad_proxy_again():
 
 
 def test_a_sound_member_is_found_behind_many_bad_ones():
-    pool(*map(str, range(pools.FIRST_FEW + 2)), proxy="http://127.0.0.1:1")
+    pool(*map(str, range(waiting.FIRST_FEW + 2)), proxy="http://127.0.0.1:1")
     pool("sound")
     assert take() == "sound"
 

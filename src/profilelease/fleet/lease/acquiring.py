@@ -28,9 +28,8 @@ from profilelease.core.records import Profile, Task
 from profilelease.core.states import Cause
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.holding.holder import Holder
-from profilelease.fleet.lease import capacity, prepare
-from profilelease.fleet.lease.pools import Pool
-from profilelease.fleet.lease.queue import Place
+from profilelease.fleet.lease import prepare, waiting
+from profilelease.fleet.lease.waiting import Place, Pool
 from profilelease.fleet.recovery import lapsed_leases
 from profilelease.fleet.snapshots import trail_retention
 from profilelease.host.clock import uptime_s
@@ -158,7 +157,7 @@ class Search:
             return None  # it, or our task, was taken since it was listed
         try:
             holder = self._take(s)
-        except (WrongKey, capacity.Full):
+        except (WrongKey, waiting.Full):
             raise
         except (Busy, NeedsReview, UnknownProfile, InvalidInput, AlreadyDone, BrowserUnavailable) as error:
             if self._store.read(name, or_blank=True).profile.free and not self._known_task():
@@ -184,7 +183,7 @@ class Search:
         return s
 
     def _take(self, s: Situation) -> Holder:
-        with capacity.room(self._fleet.home, self._request.max_browsers):
+        with waiting.room(self._fleet.home, self._request.max_browsers):
             return self._grant_and_prepare(s)
 
     def _grant_and_prepare(self, s: Situation) -> Holder:

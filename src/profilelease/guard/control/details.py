@@ -1,6 +1,6 @@
 """What a worker is told about its lease."""
 
-from profilelease.core import leases
+from profilelease.core import admission
 from profilelease.core.messages import Message
 from profilelease.core.records import Incident
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
@@ -33,7 +33,7 @@ def summary(holder: Holder) -> Summary:
         task=task.id if task and task.named else None,
         token=holder.token,
         attempt=task.attempts if task else 1,
-        resume=leases.resume_point(task),
+        resume=admission.resume_point(task),
         finished=tuple(task.ledger.finished) if task else (),
         doubt=_doubt(holder.doubt) if holder.doubt else None,
     )

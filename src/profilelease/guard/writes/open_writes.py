@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from profilelease.core import progress
 from profilelease.core.change import Change
-from profilelease.core.records import Purpose
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.duplicates import Attempt, Moment
 from profilelease.core.writes.ledger import Risk, Write, WriteOutcome
@@ -84,7 +83,7 @@ class OpenWrites:
         self.sent_forms = SentForms()
         self._guard, self._gate, self._commit = guard, guard.gate, guard.store_writer.commit_with_others
         # Without a task nothing is ever called done, and a person may try again after an error.
-        self._for_task = guard.holder.lease.purpose is Purpose.TASK
+        self._for_task = guard.holder.lease.policy.has_task
         self._login_url = guard.holder.profile.options.login_url
         self._open: dict[str, _Open] = {}  # by Fetch's request id
         self._turns = asyncio.Semaphore(MAX_UNDER_WAY)

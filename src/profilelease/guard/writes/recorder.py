@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from profilelease.core import progress
 from profilelease.core.errors import Busy, NeedsReview, ProfileLeaseError
-from profilelease.core.records import Purpose, StoredCheckpoint
+from profilelease.core.records import StoredCheckpoint
 from profilelease.core.writes import classes, ledger, refusals, resubmissions
 from profilelease.core.writes.duplicates import Attempt, Moment, Submission
 from profilelease.core.writes.ledger import Excuse, Risk, Step, Write
@@ -197,7 +197,7 @@ class Recorder:
         earlier = self.open_writes.sent_forms.find(seen.fingerprint()) if seen.request.form else None
         # Input in a window is no CDP call, so only its pages can say whether a person has just clicked.
         holder = self._holder
-        in_window = self.activity.has_window and holder.lease.purpose is Purpose.VISIT
+        in_window = self.activity.has_window and holder.lease.policy.by_person
         ask_pages = in_window and not seen.request.form and bool(holder.in_doubt or holder.profile.replayable)
 
         async def later() -> None:

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from profilelease.core.records import Purpose
 from profilelease.core.writes import refusals, replays
 from profilelease.core.writes.duplicates import Attempt, Fingerprint
 from profilelease.core.writes.ledger import Excuse, Replayable, Write
@@ -50,7 +49,7 @@ class ReplayWatch:
         if self._replayed and self._is_second_of_a_click(attempt):
             return Refusal.REPLAY if kept else Refusal.DISPLACED
         in_review = holder.profile.lease and holder.profile.lease.review
-        if not in_review or holder.task or (holder.lease.purpose is Purpose.VISIT and prompt.after_input):
+        if not in_review or holder.task or (holder.lease.policy.sends_in_doubt and prompt.after_input):
             return None
         repeats = refusals.repeats_a_doubt(write, self._digest(attempt.fingerprint), holder.in_doubt)
         return Refusal.IN_DOUBT if repeats else None
