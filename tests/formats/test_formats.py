@@ -11,7 +11,7 @@ from profilelease.backups.jar import JAR_FORMAT
 from profilelease.backups.manifest import VERSION as SNAPSHOT_FORMAT
 from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
-from profilelease.store import migrations
+from profilelease.store import database
 from tests.support.commands import cli, report
 from tests.support.surface import surface
 from tests.support.tiers import SERVERS
@@ -56,7 +56,7 @@ def test_a_kept_store_jar_and_snapshot_open_whole(kept):
 
 
 def test_the_current_formats_are_kept():
-    current = f"store{len(migrations.common_files())}-jar{JAR_FORMAT}-snapshot{SNAPSHOT_FORMAT}"
+    current = f"store{len(database.migration_files())}-jar{JAR_FORMAT}-snapshot{SNAPSHOT_FORMAT}"
     assert (HERE / current).is_dir(), f"run: python -m tests.formats.keep {current}"
 
 

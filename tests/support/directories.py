@@ -2,7 +2,7 @@
 
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import maintenance
-from profilelease.fleet.reporting.snapshot_views import list_snapshots
+from profilelease.fleet.reporting.views import list_snapshots
 from profilelease.fleet.snapshots import taking
 from tests.support.commands import report
 from tests.support.profiles import fingerprint

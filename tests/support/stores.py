@@ -10,7 +10,8 @@ from profilelease.core.writes.rules import Rule, checked
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
 from profilelease.fleet.reporting import views
-from profilelease.store import migrations, queries, rules
+from profilelease.store import queries, rules
+from profilelease.store.database import migration_files
 
 
 def add(name, **options):
@@ -46,9 +47,9 @@ def in_the_first_format():
 
     That code needs a table and a column, so it is lent them. The first format has checkpoints' data in the tasks.
     """
-    first = migrations.common_files()[:1]
+    first = migration_files()[:1]
     lend = "CREATE TABLE checkpoints (task TEXT PRIMARY KEY, digest TEXT, data TEXT)"
-    with patch.object(migrations, "common_files", lambda: first):
+    with patch("profilelease.store.database.migration_files", lambda: first):
         with Fleet() as fleet:
             fleet.store.database.commit([(lend, ()), ("ALTER TABLE tags ADD COLUMN ready_at FLOAT", ())])
         yield

@@ -1,11 +1,15 @@
-"""Where sealed bytes are kept: a folder or an S3 bucket, behind four verbs."""
+"""Where sealed bytes are kept, behind four verbs: in a folder, local or shared, or in the bucket of `s3`."""
 
-from collections.abc import Sequence
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
 import msgspec
 
-from profilelease.core.errors import InvalidInput
+from profilelease.core.errors import InvalidInput, StoreUnavailable
+from profilelease.host.files import sync_dir, write_atomically
 
 
 class Blob(msgspec.Struct, frozen=True):
@@ -34,3 +38,60 @@ def too_large(path: str, limit_bytes: int) -> InvalidInput:
     return InvalidInput(
         f"The stored object {path} is corrupt: it is over {limit_bytes} bytes. Use another copy."
     )
+
+
+class DiskBlobs:
+    def __init__(self, root: Path, *, needs: Path | None = None) -> None:
+        """`needs` is never created: if it is missing, a share is not mounted."""
+        self._root = root
+        self._needs = needs
+
+    def put(self, path: str, data: bytes) -> None:
+        with self._reaching():
+            _make_durable_dir((self._root / path).parent)
+            write_atomically(self._root / path, data)
+
+    def get(self, path: str, *, limit_bytes: int = 64 << 20) -> bytes | None:
+        with self._reaching(), contextlib.suppress(FileNotFoundError), open(self._root / path, "rb") as file:
+            size_bytes = os.fstat(file.fileno()).st_size
+            if size_bytes > limit_bytes:
+                raise too_large(path, limit_bytes)
+            return file.read(size_bytes)
+        return None
+
+    def list(self, folder: str) -> Sequence[Blob]:
+        blobs = []
+        with (
+            self._reaching(),
+            contextlib.suppress(FileNotFoundError),
+            os.scandir(self._root / folder) as found,
+        ):
+            for item in found:
+                with contextlib.suppress(FileNotFoundError):  # deleted meanwhile
+                    if item.is_file():
+                        blobs.append(Blob(item.name, item.stat().st_size, item.stat().st_mtime))
+        return blobs
+
+    def delete(self, paths: Sequence[str]) -> None:
+        with self._reaching():
+            for path in paths:
+                (self._root / path).unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            if self._needs:
+                self._needs.stat()
+            yield
+        except OSError as error:
+            raise StoreUnavailable(
+                f"Cannot use the snapshot folder {self._root}: {error.strerror}. "
+                "Check that it is mounted, writable and not full, then try again."
+            ) from error
+
+
+def _make_durable_dir(path: Path) -> None:
+    if not path.is_dir():
+        _make_durable_dir(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        sync_dir(path.parent)

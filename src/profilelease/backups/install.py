@@ -11,8 +11,8 @@ from pathlib import Path
 
 from profilelease.backups.manifest import JAR, OURS
 from profilelease.core.errors import StoreUnavailable
-from profilelease.host.directory_swap import exchange
 from profilelease.host.files import copy_owner, sync_dir
+from profilelease.host.filesystems import exchange
 
 DRAFT = f"{OURS}/restore-draft"  # may be partial, and is thrown away
 _CLEARING = f"{OURS}/restore-clearing"  # committed: the old files are being removed

@@ -15,7 +15,6 @@ from typing import TypeVar
 
 import msgspec
 
-from profilelease.backups import draft
 from profilelease.backups.blobs import Blobs
 from profilelease.backups.crypto import Key, WrongKey
 from profilelease.backups.install import DRAFT, finish_restore, install
@@ -32,7 +31,7 @@ from profilelease.backups.manifest import (
     render,
 )
 from profilelease.backups.objects import Objects, Packer, Stored, new_name
-from profilelease.backups.tree import Meter, Progress, Tree, chunk_of
+from profilelease.backups.tree import Meter, Progress, Tree, build_draft, chunk_of, survey
 from profilelease.core.errors import InvalidInput, StoreUnavailable
 from profilelease.host.files import copy_owner, make_private_dir
 from profilelease.host.filesystems import mounts_inside
@@ -106,7 +105,7 @@ class Snapshots:
         try:
             make_private_dir(directory)
             tree = Tree(directory)
-            present = draft.survey(tree, progress, reread=reread)
+            present = survey(tree, progress, reread=reread)
             if len(present) != len(tree.found) or self._id(present) != snapshot:
                 present = self._replace(snapshot, tree, present, progress, finish)
                 tree = Tree(directory)
@@ -250,7 +249,7 @@ class Snapshots:
 
         def attempt(_: str, manifest: Manifest) -> list[Entry]:
             try:
-                draft.build(tree, present, manifest, partial(self._fetch, manifest), progress)
+                build_draft(tree, present, manifest, partial(self._fetch, manifest), progress)
                 if finish:
                     finish(tree.root / DRAFT)
                     if (jar := tree.root / DRAFT / JAR).exists():

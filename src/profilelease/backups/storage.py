@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from profilelease.backups.blobs import Blobs
-from profilelease.backups.disk import DiskBlobs
+from profilelease.backups.blobs import Blobs, DiskBlobs
 from profilelease.core.errors import InvalidInput
 from profilelease.host import machine
 from profilelease.settings import Settings

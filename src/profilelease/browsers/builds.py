@@ -1,4 +1,4 @@
-"""Finding a browser, and learning which build it is."""
+"""Finding a browser, and learning which build it is: its version, whether it is a snap, and whom it calls."""
 
 import contextlib
 import os
@@ -9,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 
-from profilelease.browsers import snaps
 from profilelease.browsers.layout import read_start
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.host import machine, spawning
@@ -41,6 +40,41 @@ _MAX_SCRIPT_BYTES = 64 << 10
 _MAX_WRAPPERS = 3
 _SMALLEST_BROWSER_BYTES = 50 << 20  # anything less only starts a browser, and outlives its upgrades
 
+# Ubuntu's Chromium is a snap. What is said of snaps here is from snapd's documentation.
+_MAX_SNAP_SCRIPT_BYTES = 16 << 10
+_REMOVABLE_MEDIA = ("/media", "/mnt", "/run/media")
+
+# What browsers call of their own accord, whatever their flags say. Each with its subdomains.
+_VENDORS_HOSTS = (
+    # Chromium and Chrome: updates, push messages, sign-in, search, dictionaries, safe browsing and DNS.
+    "update.googleapis.com",
+    "clients2.google.com",
+    "clients2.googleusercontent.com",
+    "chromewebstore.googleapis.com",
+    "dl.google.com",
+    "gvt1.com",
+    "gvt2.com",
+    "android.clients.google.com",
+    "mtalk.google.com",
+    "accounts.google.com",
+    "www.google.com",
+    "gstatic.com",
+    "safebrowsing.googleapis.com",
+    "content-autofill.googleapis.com",
+    "optimizationguide-pa.googleapis.com",
+    "dns.google",
+    # Edge
+    "edge.microsoft.com",
+    "edge.skype.com",
+    "cdp.microsoft.com",
+    "data.microsoft.com",
+    "smartscreen.microsoft.com",
+    "msedge.net",
+    "www.bing.com",
+    # Brave
+    "brave.com",
+)
+
 
 class Build(msgspec.Struct, frozen=True):
     path: Path
@@ -61,7 +95,7 @@ def find_browser(wanted: str | None) -> Path:
             )
     else:
         installed = list(filter(None, map(shutil.which, _NAMES)))
-        unconfined = next((each for each in installed if not snaps.is_snap(Path(each))), None)
+        unconfined = next((each for each in installed if not is_snap(Path(each))), None)
         found = unconfined or _playwright_download() or next(iter(installed), None)
         if found is None:
             raise BrowserUnavailable(f"No Chromium was found. {_INSTALL}, or set PROFILELEASE_BROWSER.")
@@ -83,7 +117,7 @@ def identify_build(path: Path, cache_dir: Path) -> Build:
     brand, version = match.groups()
     is_firefox = re.search("firefox|librewolf|waterfox|camoufox", brand, re.IGNORECASE)
     is_shell = any(re.search("headless.shell", file.name) for file in _files_behind(path))
-    return Build(path, "firefox" if is_firefox else "chromium", brand, version, is_shell, snaps.is_snap(path))
+    return Build(path, "firefox" if is_firefox else "chromium", brand, version, is_shell, is_snap(path))
 
 
 def _playwright_download() -> str | None:
@@ -138,3 +172,30 @@ def _files_behind(path: Path, depth: int = _MAX_WRAPPERS) -> list[Path]:
     words = {expand(word) for line in script.splitlines() if "$@" in line for word in line.split()}
     programs = sorted(word for word in words if word.startswith("/") and os.path.isfile(word))
     return [real, *(file for program in programs for file in _files_behind(Path(program), depth - 1))]
+
+
+def is_snap(program: Path) -> bool:
+    """A snap's command is a link to `snap` itself. Ubuntu's chromium-browser is a script that runs that link."""
+    real = Path(os.path.realpath(program))
+    start = read_start(real, _MAX_SNAP_SCRIPT_BYTES)
+    return real.name == "snap" or (start.startswith(b"#!") and b"exec /snap/bin/" in start)
+
+
+def snap_can_use(directory: Path) -> bool:
+    """A snap may use the user's home, but for the hidden folders at its top. Its /tmp is not ours."""
+    real, home = Path(os.path.realpath(directory)), os.path.realpath(os.path.expanduser("~"))
+    if real.is_relative_to(home):
+        return not str(real.relative_to(home)).startswith(".")
+    return any(map(real.is_relative_to, _REMOVABLE_MEDIA))
+
+
+def snap_refusal(program: Path, directory: Path) -> str:
+    return (
+        f"The browser {str(program)!r} is a snap, which may not use {str(directory)!r}. Install one that is not, "
+        "with `playwright install chromium` or from Google Chrome's own package, and name no snap in "
+        "PROFILELEASE_BROWSER or --browser."
+    )
+
+
+def is_vendors_host(host: str) -> bool:
+    return any(f".{host}".endswith(f".{each}") for each in _VENDORS_HOSTS)

@@ -2,9 +2,10 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
-from profilelease.browsers import own_proxies, snaps, storage_formats
+from profilelease.browsers import builds, layout, own_proxies
 from profilelease.browsers.builds import Build, find_browser, identify_build
 from profilelease.browsers.layout import FIRST_FOLDER, is_folder_name, last_used_folder
 from profilelease.core.errors import BrowserUnavailable
@@ -56,6 +57,22 @@ _DROPPED = re.compile(
 # Those that run without being asked: video calls, and text to speech.
 _BUILT_IN_EXTENSIONS = ("nkeimhogjdpnpccoofpliimaahmaaome", "neajdppkdcdipfabeoofebfddakdcjhd")
 
+# Chromium makes a socket some 50 bytes below TMPDIR, and a socket's path may have 107.
+_MAX_TMPDIR_BYTES = 56
+_USERS_FOLDERS = {"XDG_CONFIG_HOME": ".config", "XDG_CACHE_HOME": ".cache"}
+
+NO_SANDBOX = (
+    "Its sandbox needs user namespaces, which are off for this user, as they are in a default container. Allow "
+    "them, or install the chromium-sandbox package, or set PROFILELEASE_SANDBOX=off to run it without a sandbox."
+)
+# What a browser writes to stderr, and the cure.
+_CURES = {
+    r"No usable sandbox|Failed to move to new namespace|SUID sandbox helper binary|/credentials\.cc": NO_SANDBOX,
+    r"Failed to create socket directory": "It has no folder for temporary files. Make /tmp writable, or set TMPDIR "
+    f"to a writable folder whose path has at most {_MAX_TMPDIR_BYTES} characters.",
+    r"Missing X server|cannot open display": "It found no display for its window. Set DISPLAY, or run it headless.",
+}
+
 
 def command_line(
     build: Build,
@@ -80,8 +97,8 @@ def command_line(
         raise BrowserUnavailable(
             f"{str(build.path)!r} cannot show a window. Pin a full Chromium to the profile."
         )
-    if build.snap and not snaps.can_use(directory):
-        raise BrowserUnavailable(snaps.refusal(build.path, directory))
+    if build.snap and not builds.snap_can_use(directory):
+        raise BrowserUnavailable(builds.snap_refusal(build.path, directory))
     switches = read_switches(launcher_args)
     for name, value in switches:
         _refuse_other_directory(name, value, directory)
@@ -150,13 +167,13 @@ def _choose_folder(build: Build, directory: Path, asked: str | None) -> Path:
 
 def _features(switches: list[tuple[str, str]], folder: Path, *, has_window: bool) -> dict[str, str]:
     """Chromium reads only the last of a repeated flag, so the lists are joined."""
-    needed = storage_formats.features_needed(folder)
-    unneeded = sorted({*storage_formats.FEATURES} - {*map(storage_formats.name_of, needed)})
+    needed = layout.storage_features_needed(folder)
+    unneeded = sorted({*layout.STORAGE_FEATURES} - {*map(layout.feature_name, needed)})
     unneeded += _UNSEEN_FEATURES if has_window else (*_UNSEEN_FEATURES, *ADDRESS_BAR_FEATURES)
     joined = {}
     for flag, ours in {"enable-features": needed, "disable-features": [*_QUIET_FEATURES, *unneeded]}.items():
         theirs = [item for name, value in switches if name == flag for item in value.split(",") if item]
-        theirs = [item for item in theirs if storage_formats.name_of(item) not in storage_formats.FEATURES]
+        theirs = [item for item in theirs if layout.feature_name(item) not in layout.STORAGE_FEATURES]
         joined[flag] = ",".join(dict.fromkeys([*theirs, *ours]))
     return {flag: features for flag, features in joined.items() if features}
 
@@ -175,3 +192,25 @@ def _key_store_flags(key_store: str) -> list[str]:
     if key_store == "basic":
         return ["--password-store=basic", "--use-mock-keychain"]
     return []  # the desktop's keyring, which Chromium picks as it did when it made the profile
+
+
+def workable_environment(environment: Mapping[str, str], spare: Path) -> dict[str, str]:
+    """The environment without what would stop Chromium. `spare` stands in for a user's home that is not writable."""
+    mended = dict(environment)
+    if machine.is_macos():  # there it asks the system for these folders
+        return mended
+    temporary = mended.get("TMPDIR", "")
+    if len(os.fsencode(temporary)) > _MAX_TMPDIR_BYTES or not os.access(temporary, os.W_OK):
+        mended.pop("TMPDIR", None)
+    for name, default in _USERS_FOLDERS.items():
+        if not _can_be_written(Path(mended.get(name) or Path(mended.get("HOME") or "/", default))):
+            mended[name] = str(spare / default)
+    return mended
+
+
+def cure_for(stderr: str) -> str | None:
+    return next((cure for pattern, cure in _CURES.items() if re.search(pattern, stderr)), None)
+
+
+def _can_be_written(folder: Path) -> bool:
+    return os.access(next(each for each in (folder, *folder.parents) if os.path.lexists(each)), os.W_OK)

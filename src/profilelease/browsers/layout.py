@@ -1,6 +1,7 @@
 """Where browsers, and we, keep things in a profile directory."""
 
 import os
+import re
 import stat
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -17,6 +18,19 @@ _PROFILE_MARKS = ("Preferences", "Cookies", "Network/Cookies", "Local Storage", 
 _FIREFOX_MARKS = (".parentlock", "compatibility.ini", "prefs.js", "cookies.sqlite")
 _CHROMIUM_MARKS = ("Local State", "Last Version", "SingletonLock")
 _FIREFOX_LIST = "profiles.ini"
+
+# Chromium is moving localStorage and IndexedDB from LevelDB to SQLite, behind features that launchers and field
+# trials switch. When one flips, it deletes or overlooks the data in the other format.
+# Switched off, each means LevelDB. On the command line they outrank any field trial.
+STORAGE_FEATURES = (
+    "DomStorageSqlite",
+    "DomStorageSqliteMigration",
+    "DomStorageSqliteNewDatabases",
+    "IdbSqliteBackingStore",
+    "IdbSqliteOnDiskRollout",
+)
+_BOTH_FORMATS = "IdbSqliteOnDiskRollout:stage/UseSqliteForNewStores"
+_INDEXED_DB = ("IndexedDB/*", "WebStorage/*/IndexedDB/*")
 
 
 def lock_path(directory: Path) -> Path:
@@ -155,3 +169,30 @@ def _has_any(folder: Path, names: tuple[str, ...]) -> bool:
 
 def _is_closed(folder: Path) -> bool:
     return folder.name != "lost+found" and not os.access(folder, os.X_OK, effective_ids=True)
+
+
+def storage_features_needed(folder: Path) -> list[str]:
+    """Those to switch on for this profile folder. All the others must be off."""
+    needed = []
+    if (folder / "LocalStorage").is_file() and not (folder / "Local Storage/leveldb/CURRENT").exists():
+        needed.append("DomStorageSqlite")
+    stores = [path for path in indexed_db_stores(folder) if path.suffix != ".blob"]
+    in_leveldb = [
+        path.suffix == ".leveldb" for path in stores if path.suffix == ".leveldb" or _has_data(path)
+    ]
+    if not all(in_leveldb):
+        needed.append(_BOTH_FORMATS if any(in_leveldb) else "IdbSqliteBackingStore")
+    return needed
+
+
+def indexed_db_stores(folder: Path) -> list[Path]:
+    return [path for pattern in _INDEXED_DB for path in sorted(folder.glob(pattern))]
+
+
+def feature_name(feature: str) -> str:
+    """Without what a command line may add: `*Name<Trial.Group:parameter/value`."""
+    return re.split(r"[<.:]", feature.strip().removeprefix("*"))[0]
+
+
+def _has_data(path: Path) -> bool:
+    return not path.name.startswith(".") and (path.is_file() or any(path.glob("*")))

@@ -9,8 +9,7 @@ from profilelease.core.health import Condition
 from profilelease.core.states import CAUSES, VERDICTS, State
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.offers import Offer, label
-from profilelease.fleet.reporting.snapshot_views import SnapshotView
-from profilelease.fleet.reporting.views import IncidentView, ProfileView, is_awaited
+from profilelease.fleet.reporting.views import IncidentView, ProfileView, SnapshotView, is_awaited
 from profilelease.fleet.rules.offers import Cure
 
 Rows = Iterator[tuple[str, object]]

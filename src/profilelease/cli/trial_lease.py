@@ -10,7 +10,7 @@ from socketserver import StreamRequestHandler, ThreadingTCPServer
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from profilelease.browsers import surroundings
+from profilelease.browsers import chromium
 from profilelease.cdp import frames
 from profilelease.client.acquisition import acquire
 from profilelease.core.checks import Check, Result, run
@@ -46,7 +46,7 @@ def _sandbox(settings: Settings, launch: Check) -> Result:
             "warning",
             "Chromium has none for root. Run as another user, or visit only sites that you trust.",
         )
-    if surroundings.NO_SANDBOX in launch.text:
+    if chromium.NO_SANDBOX in launch.text:
         return "failed", launch.text
     return ("ok", "The browser runs in it.") if launch.status == "ok" else ("skipped", "No browser has run.")
 

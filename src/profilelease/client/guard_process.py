@@ -13,7 +13,7 @@ import time
 from profilelease.core import messages
 from profilelease.core.errors import InvalidInput
 from profilelease.core.messages import Message
-from profilelease.host import machine, orphans, sockets, spawning
+from profilelease.host import machine, sockets, spawning
 
 SILENCE_S = 60.0  # a working guard is heard from twice a second
 ENDING_S = 600.0  # long enough for the snapshot of a large profile
@@ -89,4 +89,4 @@ class Guard:
             self._process.wait(_EXIT_S)
         except subprocess.TimeoutExpired:  # it is still trying to reach the store
             threading.Thread(target=self._process.wait, daemon=True).start()
-        orphans.reap_inherited()
+        spawning.reap_inherited()

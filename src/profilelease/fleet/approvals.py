@@ -10,7 +10,7 @@ from profilelease.core.names import clip, printable
 from profilelease.core.writes.approvals import Approval, ApprovalStatus
 from profilelease.core.writes.fields import Field
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting.approval_views import ApprovalView, approval_view
+from profilelease.fleet.reporting.views import ApprovalView, approval_view
 from profilelease.store import approvals
 
 MAX_LISTED = 1000

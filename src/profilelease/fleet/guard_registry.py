@@ -11,8 +11,8 @@ import msgspec
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.host import process, sockets
 from profilelease.host.clock import uptime_s
-from profilelease.host.fair_lock import is_holding
 from profilelease.host.files import make_private_dir, write_atomically
+from profilelease.host.locks import is_holding
 
 _ENTRY = "card"  # guards of other versions look for this name
 _WITHOUT_ENTRY_S = 60.0

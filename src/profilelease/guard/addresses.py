@@ -7,8 +7,7 @@ import socket
 import sys
 from pathlib import Path
 
-from profilelease.host.files import write_atomically
-from profilelease.host.scripts import write_script
+from profilelease.host.files import write_atomically, write_script
 from profilelease.host.sockets import listen_locally
 
 _VIEW_FILE = "view"

@@ -20,7 +20,7 @@ from profilelease.fleet.context import Fleet, new_id
 from profilelease.guard.control.parent_socket import ParentSocket
 from profilelease.guard.deadline import Deadline
 from profilelease.guard.phases import Phases, Wanted
-from profilelease.host import orphans, process
+from profilelease.host import process, spawning
 
 _TERMS = (
     "ttl",
@@ -44,7 +44,7 @@ def main() -> None:
     deadline = Deadline()
     deadline.enter(Phase.PREPARING, lambda error: parent.reply(messages.failure(error)))  # opening the home
     deadline.start()
-    orphans.adopt()
+    spawning.adopt_orphans()
     try:
         with parent.socket.makefile("rb") as file:
             message = json.loads(file.readline(messages.MAX_LINE_BYTES) or "null")
@@ -55,7 +55,7 @@ def main() -> None:
     except BaseException:
         code = 1
         sys.excepthook(*sys.exc_info())
-    orphans.reap_adopted()
+    spawning.reap_adopted()
     os._exit(code)  # a thread may still hang on a store that is out of reach
 
 

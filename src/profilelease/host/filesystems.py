@@ -1,5 +1,6 @@
-"""What kind of file system a path is on, how much room it has, and what is mounted below it."""
+"""File systems: the kind that a path is on, its room, what is mounted below it, and exchanging two directories."""
 
+import errno
 import os
 import re
 import shutil
@@ -12,6 +13,9 @@ _SHARED = re.compile(
     r"|afs|afpfs|coda|orangefs|pvfs2|webdav|vboxsf|vmhgfs|prl_fs|drvfs|fakeowner|wekafs|panfs"
 )
 _LOCAL_FUSE = "fuse.fuse-overlayfs"  # the root of a rootless container
+
+_AT_FDCWD = -100
+_EXCHANGE = 2  # RENAME_EXCHANGE on Linux, RENAME_SWAP on macOS
 
 
 def is_shared(path: Path) -> bool:
@@ -52,3 +56,21 @@ def _mounts() -> list[tuple[str, str]]:
 
 def _unescape(field: bytes) -> str:
     return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field))
+
+
+def exchange(first: Path, second: Path) -> None:
+    """In one step.
+
+    `OSError` where the C library or the file system cannot do it. Nothing has changed then. macOS is untested."""
+    import ctypes
+
+    libc = ctypes.CDLL(None, use_errno=True)
+    try:
+        if sys.platform == "darwin":
+            failed = libc.renamex_np(bytes(first), bytes(second), _EXCHANGE)
+        else:
+            failed = libc.renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _EXCHANGE)
+    except AttributeError:
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS)) from None
+    if failed:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

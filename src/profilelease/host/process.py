@@ -174,3 +174,13 @@ def _pid_is_unused(pid: int) -> bool:
     except PermissionError:
         pass
     return False
+
+
+def with_descendants(pid: int) -> list[ProcessId]:
+    """Our unreaped child and all below it, but for those that chose a session of their own, as guards do."""
+    root, own = identify(pid), system.status(pid)
+    if root is None or own is None:
+        return []
+    session = [each for each in system.pids() if (s := system.status(each)) and s.session == own.session]
+    # Named first, so that a pid which changes hands after the check is not signalled.
+    return [each for each in map(identify, session) if each and is_descendant(each.pid, root)]

@@ -59,15 +59,14 @@ class Program:
     def _end(self) -> None:
         """With its children: a shell passes no signal on."""
         from profilelease.host import process
-        from profilelease.host.descendants import with_descendants
 
         self.abandoned = True
-        family = with_descendants(self.child.pid)
+        family = process.with_descendants(self.child.pid)
         for number in (signal.SIGTERM, signal.SIGCONT):
             for each in family:
                 process.send_signal(each, number)
         wait_until(lambda: not any(map(process.is_alive, family)), END_S)
-        for each in {*family, *with_descendants(self.child.pid)}:
+        for each in {*family, *process.with_descendants(self.child.pid)}:
             process.send_signal(each, signal.SIGKILL)
 
     def _forward(self, number: int, typed: bool = False) -> None:

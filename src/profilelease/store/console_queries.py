@@ -1,9 +1,14 @@
-"""The console's lists in pieces: open reviews, logouts, incidents, tasks and a trail."""
+"""The console's lists in pieces: profiles by filter, open reviews, logouts, incidents, tasks and a trail."""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from msgspec.json import Decoder, encode
 
 from profilelease.core.change import Situation
 from profilelease.core.records import Event, Incident, Task
+from profilelease.core.states import State
 from profilelease.store.store import Store, decode_incident, decode_profile, decode_task
 
 END_OF_TRAIL = (2**62, 0)
@@ -11,6 +16,10 @@ END_OF_TRAIL = (2**62, 0)
 Place = tuple[int, int]  # of an event in its profile's trail: version and ordinal
 
 _decode_event = Decoder(Event).decode
+
+MAX_SPELLINGS = 32
+_MANY = 1000  # a filter's matches are counted this far, to find the narrowest
+_LAST_CHARACTER = "\U0010ffff"
 
 
 def situations(store: Store, names: list[str]) -> list[Situation]:
@@ -101,3 +110,120 @@ def events_from(store: Store, name: str, place: Place, limit: int) -> list[Event
     sql = """SELECT body FROM events WHERE profile = ? AND (version, ordinal) >= (?, ?)
              ORDER BY version, ordinal LIMIT ?"""
     return [_decode_event(body) for (body,) in store.database.query(sql, (name, *place, limit))]
+
+
+class Group(Enum):
+    IN_REVIEW = auto()  # in whatever state, since a person may have it open
+    FREE = auto()  # available, and neither disabled nor logged out
+    OUT_OF_USE = auto()  # the other available ones
+
+
+class _Filter(NamedTuple):
+    table: str
+    name: str  # the column with the profile's name
+    condition: str
+    values: tuple[Any, ...] = ()
+
+
+_EVERY = _Filter("profiles", "profiles.name", "profiles.state IS NOT NULL")
+_GROUPS = {
+    Group.IN_REVIEW: _Filter("reviews", "reviews.profile", "TRUE"),
+    Group.OUT_OF_USE: _Filter("out_of_use", "out_of_use.profile", "TRUE"),
+    Group.FREE: _EVERY._replace(
+        condition="""profiles.state = 'available'
+                     AND (SELECT 1 FROM out_of_use WHERE out_of_use.profile = profiles.name) IS NULL"""
+    ),
+}
+
+
+def tag_spellings(store: Store, tag: str) -> list[str]:
+    """The tags that differ from it in letter case at most. They are followed through the index letter by letter."""
+    starts = [""]
+    probe = "SELECT (SELECT tag FROM tags WHERE tag >= ? ORDER BY tag LIMIT 1)"
+    for letter in tag:
+        tried = sorted(
+            {start + case for start in starts for case in (letter, letter.lower(), letter.upper())}
+        )
+        nearest = {
+            found for (found,) in store.database.query(" UNION ".join([probe] * len(tried)), tried) if found
+        }
+        starts = [start for start in tried if any(found.startswith(start) for found in nearest)][
+            :MAX_SPELLINGS
+        ]
+        if not starts:
+            return []
+    return [start for start in starts if start in nearest]
+
+
+def _tagged(tags: Sequence[str]) -> _Filter:
+    """A profile that has several of them counts at the first."""
+    if len(tags) == 1:
+        return _Filter("tags", "tags.profile", "tags.tag = ?", (*tags,))
+    marks = ", ".join("?" * len(tags))
+    condition = f"""tags.tag IN ({marks}) AND tags.tag = (
+        SELECT min(own.tag) FROM tags AS own WHERE own.profile = tags.profile AND own.tag IN ({marks}))"""
+    return _Filter("tags", "tags.profile", condition, (*tags, *tags))
+
+
+def matching_profiles(
+    store: Store,
+    *,
+    among: State | Group | None = None,
+    tags: Sequence[str] = (),
+    start: str | None = None,
+    name: str | None = None,
+    after: str = "",
+    limit: int = 1,
+) -> list[Situation]:
+    """Those past the one named `after`. With `start`, those whose name or account starts so, in its order."""
+    own = _EVERY
+    if isinstance(among, State):
+        own = own._replace(condition="profiles.state = ?", values=(among.value,))
+    elif among:
+        own = _GROUPS[among]
+    if name:
+        own = own._replace(condition=f"{own.condition} AND {own.name} = ?", values=(*own.values, name))
+    filters = [own]
+    if tags:
+        # Where both are wide, the tag is the better guess only against the commonest state.
+        filters.insert(among not in (None, State.AVAILABLE, Group.FREE), _tagged(tags))
+    if start:
+        start = start.encode().lower().decode()  # ASCII only, as the triggers' lower() is
+        condition = "term >= ? AND term < ?"
+        filters.insert(
+            0, _Filter("search_terms", "search_terms.profile", condition, (start, start + _LAST_CHARACTER))
+        )
+    if sum(each is not _EVERY for each in filters) > 1:
+        filters.sort(key=lambda each: _width(store, each))
+    first = filters[0].name
+    order, past, values = _past_term(store, start, after) if start else (first, f"{first} > ?", (after,))
+    # The narrowest filter is walked, and each of its rows looked up in the others. Given a join, a planner
+    # may walk the widest. Only the search has to be joined, for its order.
+    source, where = filters[0].table, [past, filters[0].condition]
+    for each in filters[1:]:
+        match = f"{each.name} = {first} AND {each.condition}"
+        if each.table == "search_terms":
+            source += " CROSS JOIN search_terms"
+            where.append(match)
+        else:
+            where.append(f"(SELECT 1 FROM {each.table} WHERE {match}) IS NOT NULL")
+    names = store.database.query(
+        f"SELECT {first} FROM {source} WHERE {' AND '.join(where)} ORDER BY {order} LIMIT ?",
+        (*values, *(value for each in filters for value in each.values), limit),
+    )
+    return situations(store, [found for (found,) in names])
+
+
+def _width(store: Store, each: _Filter) -> int:
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM {each.table} WHERE {each.condition} LIMIT ?) AS matches"
+    return _MANY if each is _EVERY else int(store.database.query(sql, (*each.values, _MANY))[0][0])
+
+
+def _past_term(store: Store, start: str, after: str) -> tuple[str, str, tuple[str, ...]]:
+    """The order of a search, and where it goes on. A profile that matches twice counts at its first term."""
+    sql = "SELECT coalesce(min(term), ?) FROM search_terms WHERE profile = ? AND term >= ?"
+    term = store.database.query(sql, (start, after, start))[0][0]
+    past = """(term, search_terms.profile) > (?, ?) AND term = (
+        SELECT min(own.term) FROM search_terms AS own
+        WHERE own.profile = search_terms.profile AND own.term >= ?)"""
+    return "term, search_terms.profile", past, (term, after, start)

@@ -1,9 +1,15 @@
-"""All that the store asks of a database."""
+"""All that the store asks of a database, and the numbered migrations that bring one up to date."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
+from profilelease.core.errors import ProfileLeaseError
+
 Statement = tuple[str, Sequence[Any]]  # SQL with `?` for each value
+
+
+_MIGRATIONS = Path(__file__).parent / "sql"
 
 
 class Conflict(Exception):
@@ -28,3 +34,25 @@ class Database(Protocol):
         """Apply a migration whole, unless someone else has."""
 
     def close(self) -> None: ...
+
+
+def migration_files() -> list[Path]:
+    return sorted(path for path in _MIGRATIONS.iterdir() if path.suffixes == [".sql"])
+
+
+def pending_migrations(database: Database) -> list[tuple[int, Path]]:
+    """Those that the database lacks, each with its number."""
+    files, found = migration_files(), database.schema_version()
+    if found > len(files):
+        raise ProfileLeaseError(
+            f"This store has format {found}, from a newer profilelease; this one knows up to {len(files)}. "
+            "Nothing was changed. Upgrade profilelease on this host."
+        )
+    return list(enumerate(files[found:], found + 1))
+
+
+def upgrade(database: Database) -> None:
+    """`sql/NNNN_name.sql` runs on both databases, and then `NNNN_name.DIALECT.sql` if it exists."""
+    for number, path in pending_migrations(database):
+        parts = (path, path.with_suffix(f".{database.dialect}.sql"))
+        database.migrate(number, "\n".join(part.read_text() for part in parts if part.exists()))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import msgspec
 from msgspec.json import Decoder
 
 from profilelease.core.change import Situation
@@ -14,6 +15,8 @@ PAGE = 1000
 
 _decode_event = Decoder(Event).decode
 _decode_snapshot = Decoder(Snapshot).decode
+
+_SAME_MOMENT_S = 1e-5  # a receipt rounds it
 
 
 def page_of_profiles(
@@ -122,3 +125,17 @@ def sealed_jar(store: Store, name: str) -> bytes | None:
 def sealed_screenshot(store: Store, name: str, token: int) -> bytes | None:
     sql = "SELECT sealed FROM screenshots WHERE profile = ? AND token = ?"
     return next(map(bytes, _first_column(store, sql, name, token)), None)
+
+
+def could_have_granted(store: Store, name: str, version: int, at: float) -> bool:
+    """Is that commit in the trail, or from before the trail's old end was cut off?"""
+    sql = "SELECT version, at FROM events WHERE profile = ? AND version <= ? ORDER BY version DESC LIMIT 1"
+    found = store.database.query(sql, (name, version))
+    return not found or (found[0][0] == version and abs(found[0][1] - at) < _SAME_MOMENT_S)
+
+
+def written_off(store: Store, name: str) -> int:
+    """The token up to which a person has accepted that leases are forgotten."""
+    sql = "SELECT body FROM events WHERE profile = ? AND kind = 'caught_up' ORDER BY version DESC LIMIT 1"
+    found = store.database.query(sql, (name,))
+    return msgspec.json.decode(found[0][0], type=Event).token if found else 0

@@ -11,7 +11,7 @@ from typing import Any
 import apsw
 
 from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
-from profilelease.host.fair_lock import FairLock
+from profilelease.host.locks import FairLock
 from profilelease.store.database import Conflict, Statement
 
 WAIT_S = 3.0  # for our turn, and again for a writer that does not take turns

@@ -12,8 +12,8 @@ from profilelease.core.change import Change, Situation
 from profilelease.core.errors import StoreUnavailable, UnknownProfile
 from profilelease.core.records import Incident, Profile, Task
 from profilelease.host.clock import uptime_s
-from profilelease.store import checkpoints, migrations, rows
-from profilelease.store.database import Conflict, Database
+from profilelease.store import rows
+from profilelease.store.database import Conflict, Database, upgrade
 
 MAX_CONFLICTS = 200  # each means that another writer made progress
 RETRY_PAUSE_S = 0.1
@@ -40,7 +40,7 @@ class Store:
         self.database = database
         self._clock = clock
         self._last_checkpoint = ("", "")  # the digest and the data that were read last
-        migrations.upgrade(database)
+        upgrade(database)
 
     def close(self) -> None:
         self.database.close()
@@ -128,7 +128,7 @@ class Store:
         return self._whole_task(decode_task(found[0][0]), found[0][1]) if found else None
 
     def _whole_task(self, task: Task, data: str | None) -> Task:
-        task = checkpoints.join(task, data)
+        task = rows.with_checkpoint_data(task, data)
         if task.checkpoint and task.checkpoint.digest:
             self._last_checkpoint = (task.checkpoint.digest, task.checkpoint.data)
         return task

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from profilelease.store import checkpoints
+from profilelease.store import rows
 from profilelease.store.store import Store
 
 BATCH = 2000  # rows in one commit, so that no heartbeat waits long behind it
@@ -46,7 +46,7 @@ def unnamed_tasks(store: Store, name: str, *, before: float, most: int, among: i
         for rank, (task_id, named, claimed_at) in enumerate(store.database.query(sql, (name, among)))
         if not named and task_id != but and (rank >= most or claimed_at < before)
     ]
-    statements = (checkpoints.DELETE, "DELETE FROM tasks WHERE id = ? AND named = 0")
+    statements = (rows.DELETE_CHECKPOINT, "DELETE FROM tasks WHERE id = ? AND named = 0")
     return _delete(store, statements, [(each,) for each in old])
 
 

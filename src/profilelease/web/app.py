@@ -13,26 +13,21 @@ from starlette.types import ASGIApp
 
 from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.fleet.context import Fleet
-from profilelease.web import api, approval_api, link_pages, live_socket, live_watching, rendering, schemas
+from profilelease.web import rendering
+from profilelease.web.api import routes as api
+from profilelease.web.api import schemas
+from profilelease.web.api.metrics import FleetCollector
+from profilelease.web.console import profiles, reviews, rules, sign_in
 from profilelease.web.context import TheFleet
-from profilelease.web.form_results import Results
+from profilelease.web.forms import Results
 from profilelease.web.leases import cdp, routes
 from profilelease.web.leases.registry import RemoteLeases
-from profilelease.web.metrics import FleetCollector
-from profilelease.web.pages import approvals, incidents, overview, profiles, rules, sign_in, tasks
+from profilelease.web.live import links, visiting, watching
 from profilelease.web.request_checks import RequestChecks
 from profilelease.web.visits import Visits
 
 router = APIRouter(include_in_schema=False)
-_PAGES = (sign_in, overview, profiles, tasks, incidents, approvals, rules)
-ROUTERS = (
-    router,
-    api.router,
-    approval_api.router,
-    *(each.router for each in _PAGES),
-    live_socket.router,
-    live_watching.router,
-)
+ROUTERS = (router, *(each.router for each in (api, sign_in, profiles, reviews, rules, visiting, watching)))
 
 
 @router.get("/healthz")
@@ -84,7 +79,7 @@ def create_app(
     )
     app.state.fleet, app.state.visits, app.state.url = fleet, Visits(allow_private), urls[0]
     app.state.leases, app.state.urls, app.state.results = leases or RemoteLeases(fleet), urls, Results()
-    for each in (*ROUTERS, link_pages.router, routes.router, cdp.router):
+    for each in (*ROUTERS, links.router, routes.router, cdp.router):
         app.include_router(each)
     for kind in (ProfileLeaseError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _on_error)

@@ -23,7 +23,7 @@ from profilelease.fleet.approvals import UnknownApproval
 from profilelease.fleet.reopening import UnknownTask
 from profilelease.fleet.reporting.console_views import UnknownIncident
 from profilelease.fleet.reporting.views import EventView, is_awaited, moment, profile_path, task_path
-from profilelease.web import form_results
+from profilelease.web import forms
 
 FOLDER = Path(__file__).parent
 
@@ -93,7 +93,7 @@ _templates.filters.update(
 
 
 def page(connection: HTTPConnection, template: str, status: int = 200, **values: object) -> Response:
-    result = form_results.named_by(connection)
+    result = forms.named_by(connection)
 
     def entered(form: str) -> Mapping[str, str]:
         return result.fields if result and result.form == form else {}
@@ -140,7 +140,7 @@ async def refusal(connection: HTTPConnection, error: Exception) -> Response:
     """A redirect for a form whose body can be read, and otherwise the same as `failure`."""
     status, problem = _describe(error)
     if isinstance(connection, Request) and is_form(connection) and status not in _REFUSED_FOR_GOOD:
-        return await form_results.refuse(connection, status, problem.message)
+        return await forms.refuse(connection, status, problem.message)
     return failure(connection, error)
 
 

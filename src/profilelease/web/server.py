@@ -15,10 +15,11 @@ from profilelease.fleet import access_tokens, rounds
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import webhooks
 from profilelease.host import signals
-from profilelease.web import live_input, visits
+from profilelease.web import visits
 from profilelease.web.app import create_app
 from profilelease.web.leases.registry import DEFAULT_MAX_BROWSERS, RemoteLeases
 from profilelease.web.leases.sockets import Socket
+from profilelease.web.live import gestures
 
 MAX_CONNECTIONS = 1000
 CONNECTIONS_PER_LEASE = 8
@@ -48,7 +49,7 @@ def serve(
             create_app(fleet, origins, allow_private=allow_private, leases=leases),
             lifespan="off",
             ws=Socket,
-            ws_max_size=live_input.MAX_MESSAGE_BYTES,
+            ws_max_size=gestures.MAX_MESSAGE_BYTES,
             ws_ping_interval=PING_S,
             ws_ping_timeout=PING_S,
             ws_per_message_deflate=False,

@@ -8,7 +8,7 @@ import pytest
 
 import profilelease
 from profilelease.client.acquisition import Acquisition
-from profilelease.host.fair_lock import is_holding
+from profilelease.host.locks import is_holding
 from profilelease.host.process import is_alive
 from tests.support import stores
 from tests.support.tiers import BASIC

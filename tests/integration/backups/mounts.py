@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from profilelease.backups.blobs import DiskBlobs
 from profilelease.backups.crypto import Key
-from profilelease.backups.disk import DiskBlobs
 from profilelease.backups.snapshots import Snapshots
 from profilelease.core.errors import InvalidInput, StoreUnavailable
 from profilelease.settings import Settings

@@ -9,7 +9,7 @@ import pytest
 
 from profilelease.core.processes import Liveness
 from profilelease.host import files, machine, macos
-from profilelease.host.fair_lock import FairLock, is_holding
+from profilelease.host.locks import FairLock, is_holding
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,8 @@ from profilelease.core.errors import Busy, LeaseLost, ProfileLeaseError, Unknown
 from profilelease.core.records import Evidence, Options, Recoverer, StoredCheckpoint
 from profilelease.core.states import Cause
 from profilelease.fleet.context import Fleet, new_id
-from profilelease.store import migrations, queries
-from profilelease.store.database import Conflict
+from profilelease.store import queries
+from profilelease.store.database import Conflict, migration_files
 
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -72,11 +72,11 @@ def racing(count, work):
 
 def test_many_may_create_the_store_at_once():
     found = racing(8, lambda fleet, _: (fleet.store_id, fleet.store.database.schema_version()))
-    assert set(found) == {(found[0][0], len(migrations.common_files()))}
+    assert set(found) == {(found[0][0], len(migration_files()))}
 
 
 def test_a_newer_format_is_refused(fleet):
-    fleet.store.database.migrate(len(migrations.common_files()) + 1, "CREATE TABLE novelty (id INTEGER);")
+    fleet.store.database.migrate(len(migration_files()) + 1, "CREATE TABLE novelty (id INTEGER);")
     with pytest.raises(ProfileLeaseError, match=r"newer profilelease.*Upgrade"):
         Fleet()
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from websockets.sync.client import connect
@@ -97,11 +98,10 @@ def test_plain_lists_link_to_their_next_part_and_a_task_is_found_first(console, 
         ("incidents?profile=linked&", "task"),
         ("incidents?", "task"),
     ):
-        found, url = [], f"/api/v1/{url}limit=1"
-        while url:
-            reply = viewer.get(url)
-            found += [each[field] for each in reply.json()]
-            url = reply.links.get("next", {}).get("url")
+        found, after = [], ""
+        while after is not None:
+            page = viewer.get(f"/api/v1/{url}limit=1&after={quote(after)}").json()
+            found, after = found + [each[field] for each in page["items"]], page["next"]
         assert found[:3] == ["link-2", "link-1", "link-0"]
     for query, names in (
         ({}, ["linked", "link-0 three", "link-0 too"]),

@@ -15,8 +15,8 @@ from profilelease.core.records import Ruling
 from profilelease.core.states import State, Verdict
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
-from profilelease.store import console_queries, profile_search, queries, tallies
-from profilelease.store.profile_search import Group
+from profilelease.store import console_queries, queries, tallies
+from profilelease.store.console_queries import Group
 from profilelease.store.rows import as_json
 from tests.support import histories, stores
 
@@ -108,7 +108,7 @@ def test_an_older_store_is_counted_when_it_is_upgraded(database):
         assert tallies.read(fleet.store)["out_of_use"] == {"": 1}
         registration.enable(fleet, "p000002", True, "ann")
         assert tallies.read(fleet.store)["out_of_use"] == {"": 0}
-        assert len(profile_search.profiles(fleet.store, start="P", limit=9)) == 3
+        assert len(console_queries.matching_profiles(fleet.store, start="P", limit=9)) == 3
 
 
 def test_every_mix_of_filters_pages_through_each_match_once(fleet):
@@ -135,12 +135,12 @@ def test_every_mix_of_filters_pages_through_each_match_once(fleet):
         Group.OUT_OF_USE: ("bank",),
         Group.FREE: ("Shop-1", "100%"),
     }
-    assert profile_search.spellings(fleet.store, "Eu") == ["EU", "eu"]
+    assert console_queries.tag_spellings(fleet.store, "Eu") == ["EU", "eu"]
     for state, tags, start in itertools.product(
         (None, State.AVAILABLE, State.MANUAL_REVIEW, *groups), ([], ["eu"], ["EU", "eu"]), starts
     ):
         found = [""]
-        while page := profile_search.profiles(
+        while page := console_queries.matching_profiles(
             fleet.store, among=state, tags=tags, start=start, after=found[-1]
         ):
             found.append(page[0].profile.name)

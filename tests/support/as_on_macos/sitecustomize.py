@@ -5,10 +5,10 @@ Linux stands in for kqueue, the boot's id, the credentials of a Unix socket, F_G
 
 import os
 
-from profilelease.host import descendants, machine, macos, process, procfs
+from profilelease.host import machine, macos, process, procfs
 
 machine.is_macos = lambda: True
-process.system = descendants.system = macos
+process.system = macos
 macos.boot_id, macos.open_exit_fd = procfs.boot_id, procfs.open_exit_fd
 
 

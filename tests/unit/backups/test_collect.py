@@ -8,7 +8,7 @@ from pathlib import Path
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from profilelease.backups.disk import DiskBlobs
+from profilelease.backups.blobs import DiskBlobs
 from profilelease.backups.snapshots import Snapshots
 from profilelease.core.errors import LeaseLost
 from tests.support.small_profiles import noise, read, state, write

@@ -12,7 +12,7 @@ from profilelease.core.records import Evidence, LoginStatus, Recoverer, Snapshot
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
 from profilelease.fleet.context import new_id
-from profilelease.fleet.reporting.snapshot_views import list_snapshots
+from profilelease.fleet.reporting.views import list_snapshots
 from profilelease.fleet.snapshots import taking
 from profilelease.store import queries
 from tests.support import stores

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from profilelease.cli.group import PROFILE, cli, json_option, open_fleet, tell
-from profilelease.cli.program import WithOptionalProgram
+from profilelease.cli.group import PROFILE, WithOptionalProgram, cli, json_option, open_fleet, tell
 from profilelease.core.errors import InvalidInput
 
 if TYPE_CHECKING:

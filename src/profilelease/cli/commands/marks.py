@@ -7,8 +7,7 @@ from functools import partial
 
 import click
 
-from profilelease.cli.group import cli, for_workers, tell
-from profilelease.cli.program import WithProgram
+from profilelease.cli.group import WithProgram, cli, for_workers, tell
 from profilelease.client.lease import current
 from profilelease.core.errors import AlreadyDone, InvalidInput, StepAlreadyDone
 

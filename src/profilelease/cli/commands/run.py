@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from profilelease.cli.group import EXIT_LEASE_LOST, PROFILE, cli, tell
-from profilelease.cli.program import WithProgram
+from profilelease.cli.group import EXIT_LEASE_LOST, PROFILE, WithProgram, cli, tell
 from profilelease.client.acquisition import DEFAULTS, start
 from profilelease.client.base_acquisition import BaseAcquisition
 from profilelease.client.program import environment

@@ -58,7 +58,7 @@ def show(name: str, screenshot: str | None, as_json: bool) -> None:
     from profilelease.cli.output import print_json
     from profilelease.cli.report import is_damaged, print_report
     from profilelease.fleet import screenshot_files
-    from profilelease.fleet.reporting import snapshot_views, views
+    from profilelease.fleet.reporting import views
     from profilelease.fleet.rules import offers
 
     fleet = open_fleet()
@@ -74,7 +74,7 @@ def show(name: str, screenshot: str | None, as_json: bool) -> None:
         return print_json(profile)
     incident = s.incident
     cure = offers.cure(fleet, incident) if incident and incident.outcome == "manual_review" else None
-    good = snapshot_views.newest_with_login(fleet, name) if is_damaged(profile) else None
+    good = views.newest_with_login(fleet, name) if is_damaged(profile) else None
     return print_report(profile, incident.evidence.writes if incident else (), cure, good)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from profilelease.core.errors import InvalidInput
 from profilelease.core.launch_flags import NO_GATE
 from profilelease.host import machine
-from profilelease.host.scripts import write_script
+from profilelease.host.files import write_script
 
 # Playwright sends `context.request` from the worker's own machine, with the account's cookies and past the gate.
 # A proxy that cannot exist makes that fail.

@@ -14,7 +14,7 @@ from profilelease.core.records import Copy, Profile
 from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.copies import local_copies
-from profilelease.store import grants
+from profilelease.store import queries
 
 
 class CaughtUp(Struct, frozen=True, kw_only=True):
@@ -42,7 +42,7 @@ def check(fleet: Fleet, profile: Profile, marker: Marker | None) -> None:
 def is_forgotten(fleet: Fleet, name: str, receipt: Receipt) -> bool:
     if not receipt.version:  # a marker made outside a lease
         return receipt.token > fleet.store.read(name).profile.token
-    return not grants.could_have_made(fleet.store, name, receipt.version, receipt.at)
+    return not queries.could_have_granted(fleet.store, name, receipt.version, receipt.at)
 
 
 def catch_up(fleet: Fleet, name: str, by: str, note: str) -> CaughtUp:
@@ -70,4 +70,4 @@ def _last_lost(fleet: Fleet, profile: Profile, marker: Marker | None) -> Receipt
     if fleet.roams(profile):
         seen.append(local_copies.roaming_files(fleet, name).last_receipt())
     lost = max((each for each in set(seen) if each and is_forgotten(fleet, name, each)), default=None)
-    return lost if lost and lost.token > grants.written_off(fleet.store, name) else None
+    return lost if lost and lost.token > queries.written_off(fleet.store, name) else None

@@ -1,17 +1,25 @@
 """What the webhook says of a review, of a profile that is logged out, and of a write that waits for approval."""
 
 import hashlib
+import html
+import re
+from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from profilelease.core import logins
 from profilelease.core.states import CAUSES
 from profilelease.core.writes.approvals import ApprovalStatus
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import views
-from profilelease.fleet.reporting.approval_views import ApprovalView, approval_view, repeat_warning
-from profilelease.fleet.reporting.views import profile_path
+from profilelease.fleet.reporting.views import ApprovalView, approval_view, profile_path, repeat_warning
 from profilelease.store import approvals, outbox, queries
+
+_DISCORD_MAX_LETTERS = 2000
+_DISCORD_NO_PREVIEWS = 1 << 2
+
+ChatBody = dict[str, object]
 
 
 class Announcement(NamedTuple):
@@ -87,3 +95,39 @@ def _logout(fleet: Fleet, row_id: str, name: str) -> Announcement | None:
         path=profile_path(name),
         data=view,
     )
+
+
+def chat_body_for(url: str, text: str, link: str | None) -> ChatBody | None:
+    """None if the URL is not a chat service's."""
+    path, ending = urlsplit(url).path.rstrip("/"), f" {link}" if link else ""
+    return next(
+        (write(text, ending) for shape, write in _SERVICES.items() if re.fullmatch(shape, path)), None
+    )
+
+
+def _slack(text: str, ending: str) -> ChatBody:
+    return {"text": html.escape(text + ending, quote=False), "unfurl_links": False, "unfurl_media": False}
+
+
+def _discord(text: str, ending: str) -> ChatBody:
+    # Counted in UTF-16, which is the stricter of the two ways.
+    room_bytes = 2 * max(_DISCORD_MAX_LETTERS - len(ending), 0)
+    start = _without_markdown(text).encode("utf-16-le")[:room_bytes].decode("utf-16-le", "ignore")
+    return {"content": start + ending, "allowed_mentions": {"parse": []}, "flags": _DISCORD_NO_PREVIEWS}
+
+
+def _mattermost(text: str, ending: str) -> ChatBody:
+    """It has no switch for mentions, and reads Slack's <...> too."""
+    plain = _without_markdown(html.escape(text, quote=False))
+    return {"text": plain.replace("@", "@\N{ZERO WIDTH SPACE}") + ending}
+
+
+def _without_markdown(text: str) -> str:
+    return re.sub(r"[][\\*~|`<>]", r"\\\g<0>", text)
+
+
+_SERVICES: dict[str, Callable[[str, str], ChatBody]] = {
+    r"/services/T[A-Z0-9]+/B[A-Z0-9]+/\w+": _slack,
+    r"/api(/v\d+)?/webhooks/\d{17,20}/[\w-]{60,}": _discord,
+    r".*/hooks/[13-9a-km-uw-z]{26}": _mattermost,  # its ids have an alphabet of their own
+}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from profilelease.core import timeline
-from profilelease.core.errors import InvalidInput, ProfileLeaseError
+from profilelease.core.errors import InvalidInput, ProfileLeaseError, UnknownProfile
 from profilelease.core.names import check_name
 from profilelease.core.records import Incident
 from profilelease.core.states import State
@@ -16,6 +16,7 @@ from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import views
 from profilelease.fleet.reporting.views import EventView, IncidentView, ProfileView, TaskView
 from profilelease.store import approvals, console_queries, queries, tallies
+from profilelease.store.console_queries import Group
 
 STORY_EVENTS = 500  # read on each side of a decision
 TASK_INCIDENTS = 50
@@ -177,3 +178,52 @@ def awaiting_verdict(fleet: Fleet, incident_id: str) -> Incident:
             f"Incident {found.id} does not wait for a verdict. Nothing was changed.", profile=found.profile
         )
     return found
+
+
+def tag_spellings(fleet: Fleet, tag: str) -> list[str]:
+    return console_queries.tag_spellings(fleet.store, check_name("tag", tag))
+
+
+def profile_of_task(fleet: Fleet, task_id: str) -> views.ProfileView | None:
+    task = fleet.store.task(check_name("search", task_id))
+    try:
+        return views.profile_view(fleet, fleet.store.read(task.profile)) if task else None
+    except UnknownProfile:
+        return None
+
+
+def find_profiles(
+    fleet: Fleet,
+    among: State | Group | None,
+    tag: str,
+    text: str,
+    after: str,
+    limit: int,
+    *,
+    every_spelling: bool = False,
+) -> ProfilePage:
+    """`text` is a task's id, whose profile comes first, or the start of a name or an account.
+
+    A tag that exists as it is written names one pool, and only with `every_spelling` do the others count too.
+    """
+    store, text, after = (
+        fleet.store,
+        text and check_name("search", text),
+        after and check_name("cursor", after),
+    )
+    tags = tag_spellings(fleet, tag) if tag else []
+    if tag and (not tags or (check_name("tag", tag) in tags and not every_spelling)):
+        tags = [check_name("tag", tag)]
+    task = store.task(text) if text else None
+    first = task.profile if task else None
+    found = (
+        console_queries.matching_profiles(store, among=among, tags=tags, name=first)
+        if first and not after
+        else []
+    )
+    rest = console_queries.matching_profiles(
+        store, among=among, tags=tags, start=text, after="" if after == first else after, limit=limit + 2
+    )
+    found += [s for s in rest if s.profile.name != first]
+    items = [views.profile_view(fleet, s) for s in found[:limit]]
+    return ProfilePage(items, items[-1].name if len(found) > limit else None)

@@ -17,7 +17,7 @@ from profilelease.fleet.copies import local_copies
 from profilelease.fleet.reporting import webhooks
 from profilelease.host import filesystems, machine, process
 from profilelease.settings import Settings
-from profilelease.store import migrations
+from profilelease.store.database import pending_migrations
 
 
 class SetupChecks:
@@ -61,7 +61,7 @@ class SetupChecks:
             return "ok", f"SQLite. {file} will be made on first use."
         place = f"SQLite in {file}" if file else "PostgreSQL"
         with closing(context.open_database(settings)) as database:
-            pending = migrations.pending(database)
+            pending = pending_migrations(database)
             if database.schema_version():
                 self._facts = dict(database.query("SELECT name, value FROM facts"))
                 database.commit(

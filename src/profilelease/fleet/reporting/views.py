@@ -1,5 +1,6 @@
-"""What the CLI's `--json` and the HTTP API report. These shapes are public: add fields, never change one."""
+"""What `--json`, the API and the webhook report. These shapes are public: add fields, never change one."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, unquote
@@ -22,6 +23,7 @@ from profilelease.core.records import (
 )
 from profilelease.core.states import Cause, Outcome, State, Verdict
 from profilelease.core.terms import Approve
+from profilelease.core.writes.approvals import Approval, ApprovalStatus
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.fleet.context import Fleet
 from profilelease.store import queries
@@ -297,3 +299,118 @@ def _segment(name: str) -> str:
 
 def name_in_path(segment: str) -> str:
     return _DOT_NAMES.get(segment) or unquote(segment)
+
+
+class SnapshotView(Struct, frozen=True, kw_only=True):
+    id: str
+    at: datetime
+    token: int
+    clean: bool  # False: taken after a crash, or of files that were not sound
+    reason: str
+    current: bool  # the one that the next snapshot builds on, and that another host would fetch
+    former: bool  # of a removed profile that had this name and another directory
+    identical: bool  # another in the list has the same content, and so the same id
+    files: int
+    size_bytes: int
+    added_bytes: int
+    skipped: tuple[str, ...]
+    login: LoginStatus  # what a check found on these files
+
+
+def list_snapshots(fleet: Fleet, name: str) -> list[SnapshotView]:
+    """Newest first."""
+    profile, numbered = fleet.store.read(name).profile, queries.snapshots(fleet.store, name)
+    current, stored = profile.snapshot, numbered.values()
+    copies = Counter(snapshot.id for snapshot in stored)
+    in_use = next((snapshot for snapshot in stored if current and snapshot.id == current.id), None)
+    return [
+        SnapshotView(
+            id=snapshot.id,
+            at=moment(snapshot.at),
+            token=snapshot.token,
+            clean=snapshot.clean,
+            reason=snapshot.reason,
+            current=snapshot is in_use,
+            former=number <= profile.inherited_version,
+            identical=copies[snapshot.id] > 1,
+            files=snapshot.files,
+            size_bytes=snapshot.size_bytes,
+            added_bytes=snapshot.added_bytes,
+            skipped=snapshot.skipped,
+            login=snapshot.checked,
+        )
+        for number, snapshot in numbered.items()
+    ]
+
+
+def newest_with_login(fleet: Fleet, name: str) -> SnapshotView | None:
+    """The one to offer in place of damaged files."""
+    own = (each for each in list_snapshots(fleet, name) if each.clean and not each.former)
+    return next((each for each in own if each.login is LoginStatus.OK), None)
+
+
+class RepeatView(Struct, frozen=True):
+    id: str
+    status: ApprovalStatus  # as it was when the repeat came
+    asked_at: datetime
+    by: str | None
+    times_approved: int
+
+
+class ApprovalView(Struct, frozen=True, kw_only=True):
+    """It holds none of the request's fields."""
+
+    id: str
+    profile: str
+    task: str | None
+    method: str
+    url: str
+    operation: str | None
+    risk: Risk
+    why: str
+    incomplete: bool
+    repeats: RepeatView | None
+    sent_before: tuple[str, ...]
+    asked_at: datetime
+    expires_at: datetime
+    status: ApprovalStatus
+    by: str | None
+    note: str
+    closed_at: datetime | None
+
+
+def approval_view(approval: Approval) -> ApprovalView:
+    write, r = approval.write, approval.repeats
+    return ApprovalView(
+        id=approval.id,
+        profile=approval.profile,
+        task=approval.task,
+        method=write.method,
+        url=write.url,
+        operation=write.operation,
+        risk=write.risk,
+        why=write.why,
+        incomplete=approval.incomplete,
+        repeats=RepeatView(r.id, r.status, moment(r.asked_at), r.by, r.times_approved) if r else None,
+        sent_before=approval.sent_before,
+        asked_at=moment(approval.asked_at),
+        expires_at=moment(approval.expires_at),
+        status=approval.status,
+        by=approval.by,
+        note=approval.note,
+        closed_at=moment(approval.closed_at) if approval.closed_at else None,
+    )
+
+
+def repeat_warning(view: ApprovalView) -> str | None:
+    """What a person must know before they answer a repeat."""
+    if (r := view.repeats) is None:
+        return None
+    when = f"{r.asked_at:%Y-%m-%d %H:%M:%S} UTC"
+    if r.times_approved:
+        times = "once" if r.times_approved == 1 else f"{r.times_approved} times"
+        return f"This is a repeat: the same was approved {times} before, last by {r.by} at {when}."
+    if r.status is ApprovalStatus.WAITING:
+        return f"This is a repeat: the same was still waiting as approval {r.id}. Approve at most one."
+    earlier = f"denied by {r.by}" if r.status is ApprovalStatus.DENIED else "never sent"
+    return f"This is a repeat: the same was asked at {when}, and {earlier}."

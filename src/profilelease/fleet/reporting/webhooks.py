@@ -18,7 +18,7 @@ import msgspec
 
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import announcements, chat_messages
+from profilelease.fleet.reporting import announcements
 from profilelease.store import outbox
 
 PAUSES_S = (2, 10, 60, 300, 1800, 3600, 4 * 3600, 12 * 3600)  # between attempts
@@ -112,7 +112,7 @@ def _request(
 ) -> urllib.request.Request:
     link = console_url and console_url + news.path
     body = msgspec.json.encode(
-        chat_messages.body_for(str(fleet.settings.webhook), news.text, link)
+        announcements.chat_body_for(str(fleet.settings.webhook), news.text, link)
         or {
             "type": news.type,
             "timestamp": news.at,

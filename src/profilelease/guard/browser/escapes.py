@@ -9,7 +9,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
-from profilelease.browsers import vendors
+from profilelease.browsers import builds
 from profilelease.core.writes.requests import READS
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.gate.outgoing import Outgoing
@@ -49,7 +49,7 @@ class Escapes:
                 return False
             if self._was_shown(hash((request.method, request.path))):
                 return False
-        return request.content_type not in _REPORTS and not vendors.is_vendors(host)
+        return request.content_type not in _REPORTS and not builds.is_vendors_host(host)
 
     def _was_shown(self, key: int) -> bool:
         if not (times := self._expected.pop(key, 0)):

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Mapping
 from pathlib import Path
 
-from profilelease.browsers import surroundings
+from profilelease.browsers import chromium
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.names import printable
 from profilelease.guard.browser.confinement import Confinement
@@ -44,7 +44,9 @@ class BrowserProcess:
         given = {2: their_stderr, 3: theirs.fileno(), 4: theirs.fileno(), 5: lock_fd}
         public = {name: value for name, value in environment.items() if not name.startswith(_SECRET_PREFIXES)}
         try:
-            pid = spawning.start_with_fds(command, surroundings.workable(public, home / "cache"), given)
+            pid = spawning.start_with_fds(
+                command, chromium.workable_environment(public, home / "cache"), given
+            )
         except OSError as error:
             self._socket.close()
             os.close(self._stderr)
@@ -74,7 +76,7 @@ class BrowserProcess:
         """Why it did not start: the cause and its cure if they are known, and otherwise its last words."""
         self._read_stderr()
         said = " ".join(self._stderr_tail.decode(errors="replace").split())
-        return surroundings.cure_for(said) or f"{error} It said: {printable(said[-_QUOTED_STDERR_BYTES:])}"
+        return chromium.cure_for(said) or f"{error} It said: {printable(said[-_QUOTED_STDERR_BYTES:])}"
 
     def _read_stderr(self) -> None:
         if self._stderr < 0 or not sockets.is_ready(self._stderr, read=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from profilelease.browsers import vendors
+from profilelease.browsers import builds
 from profilelease.guard.gate.resends import Site
 
 MAX_TOLD = 10
@@ -23,7 +23,7 @@ class Failures:
         return " ".join(dict.fromkeys(self._latest.values())) or None
 
     def note(self, site: Site, why: str, *, is_proxys: bool = False) -> None:
-        if vendors.is_vendors(site[0]) and not is_proxys:  # the browser calls these by itself
+        if builds.is_vendors_host(site[0]) and not is_proxys:  # the browser calls these by itself
             return
         self.reached(site)
         self._latest = dict([*self._latest.items(), (site, why)][-MAX_LATEST:])

@@ -20,13 +20,13 @@ from profilelease.core.records import Status
 from profilelease.core.states import Cause, Outcome
 from profilelease.fleet.context import Fleet
 from profilelease.protocol import calls
+from profilelease.web.api.schemas import body_of, described
 from profilelease.web.context import TheFleet
 from profilelease.web.leases import answers, options
 from profilelease.web.leases.answers import Answer
 from profilelease.web.leases.context import Addressed, TheLease, TheLeases, Worker, addressed, origin_of
 from profilelease.web.leases.registry import RemoteLeases
 from profilelease.web.request_checks import MAX_BODY_BYTES, with_bounded_body
-from profilelease.web.schemas import body_of, described
 
 Key = Annotated[
     str | None,

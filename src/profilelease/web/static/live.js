@@ -1,4 +1,4 @@
-// The live browser: frames come in over a WebSocket, and input goes out. See web/live_viewer.py and live_input.py.
+// The live browser: frames come in over a WebSocket, and input goes out. See web/live/viewer.py and gestures.py.
 
 const byId = (id) => document.getElementById(id);
 const [panel, stage, screen, keys, address, tabs, notice, question, reply] =

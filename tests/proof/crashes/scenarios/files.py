@@ -3,8 +3,8 @@
 import itertools
 import os
 
+from profilelease.backups.blobs import DiskBlobs
 from profilelease.backups.crypto import Key
-from profilelease.backups.disk import DiskBlobs
 from profilelease.backups.install import finish_restore
 from profilelease.backups.snapshots import Snapshots
 from profilelease.settings import Settings

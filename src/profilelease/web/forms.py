@@ -1,17 +1,14 @@
-"""What became of a form. Every form is answered by a redirect, so that no reload sends it again.
-
-The page that it leads to finds the result here. Results are kept in memory, because one may hold a login link, and
-one may say that the store cannot be reached.
-"""
+"""Forms: their fields, and what became of one. Each is answered by a redirect, so that no reload sends it again."""
 
 import secrets
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import parse_qsl, urlencode
 
+from fastapi import Form
 from msgspec import Struct, field
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
@@ -32,6 +29,13 @@ _PAGE_DEPTH = {
 
 
 Tone = Literal["good", "warn", "bad"]
+
+ROWS = 50
+FEW = 8  # in a list that shares its page with others
+
+Text = Annotated[str, Form()]
+Flag = Annotated[bool, Form()]
+Ticked = Annotated[list[str] | None, Form()]
 
 
 class Result(Struct, frozen=True):

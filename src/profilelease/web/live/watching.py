@@ -19,10 +19,11 @@ from profilelease.fleet import guard_registry
 from profilelease.fleet.context import Fleet
 from profilelease.guard.addresses import view_address
 from profilelease.host.sockets import connect_locally
-from profilelease.web import live_input, request_checks
+from profilelease.web import request_checks
 from profilelease.web.context import Name, Reviewer, TheFleet
-from profilelease.web.live_screen import BLANK, Screen, Tab
-from profilelease.web.live_viewer import Viewer, first_of
+from profilelease.web.live import gestures
+from profilelease.web.live.screen import BLANK, Screen, Tab
+from profilelease.web.live.viewer import Viewer, first_of
 
 MAX_WATCH_S = 4 * 3600
 FRAME_GAP_S = 0.25
@@ -131,8 +132,8 @@ class _Watch:
         return "The lease has ended."
 
     async def _take_gestures(self) -> str:
-        while not isinstance(gesture := await self._viewer.gestures.get(), live_input.Close):
-            if not isinstance(gesture, live_input.Show):
+        while not isinstance(gesture := await self._viewer.gestures.get(), gestures.Close):
+            if not isinstance(gesture, gestures.Show):
                 self._viewer.tell("notice", text="You are only watching. Nothing was sent to the browser.")
             elif self._screen:
                 self._screen.choose(gesture.tab)

@@ -9,7 +9,7 @@ from typing import Any
 from profilelease.cdp.client import CALL_TIMEOUT_S, CdpError
 from profilelease.cdp.connection import Connection
 from profilelease.cdp.frames import Fields
-from profilelease.web.live_viewer import BEAT_S, Viewer
+from profilelease.web.live.viewer import BEAT_S, Viewer
 
 BLANK = "about:blank"
 MAX_TABS_SHOWN = 20

@@ -16,8 +16,9 @@ from profilelease.core.records import LoginStatus
 from profilelease.fleet import login_links
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting.views import moment
-from profilelease.web import live_socket, rendering
+from profilelease.web import rendering
 from profilelease.web.context import TheFleet, TheVisits
+from profilelease.web.live import visiting
 from profilelease.web.request_checks import LINK_PREFIX, is_secure
 
 COOKIE = "profilelease-link"
@@ -91,7 +92,7 @@ async def link_browser(viewer: WebSocket, fleet: TheFleet, visits: TheVisits, co
         link = None
     if link is None:
         return await viewer.close()
-    guest = live_socket.Guest(f"a login link from {link.maker}", held, outsider=True)
-    if await live_socket.serve(viewer, fleet, visits, link.profile, guest) == LoginStatus.OK:
+    guest = visiting.Guest(f"a login link from {link.maker}", held, outsider=True)
+    if await visiting.serve(viewer, fleet, visits, link.profile, guest) == LoginStatus.OK:
         await run_in_threadpool(login_links.end, fleet, code)
     return None

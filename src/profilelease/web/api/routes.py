@@ -1,7 +1,6 @@
 """The JSON API. A route that names no role is open to every token."""
 
 from typing import Annotated, Literal
-from urllib.parse import urlencode
 
 from fastapi import APIRouter, Depends, Query
 from msgspec import Meta, Struct
@@ -10,27 +9,29 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.names import MAX_TEXT_CHARS, check_name
 from profilelease.core.records import Incident, Ruling
 from profilelease.core.states import State, Verdict
+from profilelease.core.writes.fields import Field
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.offers import Offer
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet import reopening
+from profilelease.fleet import approvals, reopening
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.profiles import registration
-from profilelease.fleet.reporting import console_views, profile_search, snapshot_views, views
+from profilelease.fleet.reporting import console_views, views
+from profilelease.fleet.reporting.views import ApprovalView
 from profilelease.fleet.rules import editing, learning, offers
 from profilelease.store import queries
-from profilelease.web import link_pages
+from profilelease.web.api.schemas import body_of, described
 from profilelease.web.context import Admin, Name, Reviewer, TaskId, TheFleet, TheVisits
+from profilelease.web.live import links
 from profilelease.web.rendering import as_json
-from profilelease.web.schemas import body_of, described
 from profilelease.web.visits import Learned
 
 After = Annotated[str, Query(description="The `next` of the page before.")]
-Linked = Annotated[str, Query(description="As in the `Link` header of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
 router = APIRouter(prefix="/api/v1", default_response_class=Response)
@@ -85,15 +86,6 @@ def incident_view(fleet: Fleet, incident: Incident) -> views.IncidentView:
     return views.incident_view(incident, _screenshot_path(fleet, incident))
 
 
-def _as_list(request: Request, page: console_views.TaskPage | console_views.IncidentPage) -> Response:
-    """These routes were released as plain lists, so a header leads to the next page."""
-    response = as_json(page.items)
-    if page.next:
-        query = urlencode({**request.query_params, "after": page.next})
-        response.headers["Link"] = f'<{request.scope["path"]}?{query}>; rel="next"'
-    return response
-
-
 @router.get("/fleet", **described(console_views.FleetView))
 def get_fleet(fleet: TheFleet) -> Response:
     """Profiles by state, the reviews that are open, and how many profiles are logged out."""
@@ -109,7 +101,7 @@ def list_profiles(
     after: After = "",
     limit: Limit = 100,
 ) -> Response:
-    return as_json(profile_search.find(fleet, state, tag, q, after, limit))
+    return as_json(console_views.find_profiles(fleet, state, tag, q, after, limit))
 
 
 @router.get("/profiles/{name}", **described(views.ProfileView))
@@ -124,18 +116,16 @@ def list_events(fleet: TheFleet, name: Name, after: After = "", limit: Limit = 1
     return as_json(console_views.trail(fleet, name, after, limit))
 
 
-@router.get("/profiles/{name}/tasks", **described(list[views.TaskView]))
-def list_tasks(
-    request: Request, fleet: TheFleet, name: Name, after: Linked = "", limit: Limit = 100
-) -> Response:
+@router.get("/profiles/{name}/tasks", **described(console_views.TaskPage))
+def list_tasks(fleet: TheFleet, name: Name, after: After = "", limit: Limit = 100) -> Response:
     """The latest, newest first."""
     fleet.store.read(name)
-    return _as_list(request, console_views.latest_tasks(fleet, name, after, limit))
+    return as_json(console_views.latest_tasks(fleet, name, after, limit))
 
 
-@router.get("/profiles/{name}/snapshots", **described(list[snapshot_views.SnapshotView]))
+@router.get("/profiles/{name}/snapshots", **described(list[views.SnapshotView]))
 def list_snapshots(fleet: TheFleet, name: Name) -> Response:
-    return as_json(snapshot_views.list_snapshots(fleet, name))
+    return as_json(views.list_snapshots(fleet, name))
 
 
 @router.post("/profiles/{name}/restore", **described(restoring.Restoration, Restore))
@@ -150,10 +140,10 @@ async def restore_profile(
     return as_json(await visits.restore(fleet, name, body.snapshot, me.name))
 
 
-@router.post("/profiles/{name}/login-link", **described(link_pages.NewLoginLink))
+@router.post("/profiles/{name}/login-link", **described(links.NewLoginLink))
 def make_login_link(request: Request, me: Reviewer, fleet: TheFleet, name: Name) -> Response:
     """Role: reviewer. The link opens this profile's live browser, once. Its earlier link ends."""
-    return as_json(link_pages.create(request, fleet, name, me))
+    return as_json(links.create(request, fleet, name, me))
 
 
 @router.post("/profiles/{name}/disable", **described(views.ProfileView))
@@ -190,12 +180,10 @@ def list_logouts(fleet: TheFleet, after: After = "", limit: Limit = 100) -> Resp
     return as_json(console_views.logouts(fleet, after, limit))
 
 
-@router.get("/incidents", **described(list[views.IncidentView]))
-def list_incidents(
-    request: Request, fleet: TheFleet, profile: str = "", after: Linked = "", limit: Limit = 100
-) -> Response:
+@router.get("/incidents", **described(console_views.IncidentPage))
+def list_incidents(fleet: TheFleet, profile: str = "", after: After = "", limit: Limit = 100) -> Response:
     """The latest of the fleet or of one profile, newest first."""
-    return _as_list(request, console_views.latest_incidents(fleet, profile_or_all(profile), after, limit))
+    return as_json(console_views.latest_incidents(fleet, profile_or_all(profile), after, limit))
 
 
 @router.get("/incidents/{incident}", **described(views.IncidentView))
@@ -298,3 +286,58 @@ async def learn_rules(
 ) -> Response:
     """Role: admin. Opens the pages, and answers with offers once the seconds have passed. It adds no rule."""
     return as_json(await visits.learn(fleet, name, body.urls, body.seconds, me.name))
+
+
+class NewAnswer(Struct, frozen=True, forbid_unknown_fields=True):
+    note: Annotated[str, Meta(max_length=MAX_TEXT_CHARS, description="The worker can read it.")] = ""
+
+
+Answer = Annotated[NewAnswer, Depends(body_of(NewAnswer))]
+
+
+def _contents(fleet: Fleet, approval_id: str) -> approvals.Contents:
+    """What a request holds is shown only to those who may answer it."""
+    if contents := approvals.contents(fleet, approval_id):
+        return contents
+    found = approvals.find(fleet, approval_id)
+    raise ProfileLeaseError(
+        f"Approval {found.id} is {found.status}, so its fields and screenshot are deleted."
+    )
+
+
+@router.get("/approvals", **described(list[ApprovalView]))
+def list_approvals(fleet: TheFleet, profile: str = "", limit: Limit = 100) -> Response:
+    """The writes that wait for an answer, oldest first."""
+    return as_json(approvals.waiting(fleet, profile_or_all(profile), limit))
+
+
+@router.get("/approvals/{approval}", **described(ApprovalView))
+def get_approval(fleet: TheFleet, approval: str) -> Response:
+    """Also after it has ended."""
+    return as_json(approvals.find(fleet, approval))
+
+
+@router.get("/approvals/{approval}/fields", **described(list[Field]))
+def list_approval_fields(_: Reviewer, fleet: TheFleet, approval: str) -> Response:
+    """Role: reviewer. They are a stranger's text. Refused with 409 once it no longer waits."""
+    return as_json(_contents(fleet, approval).fields)
+
+
+@router.get("/approvals/{approval}/screenshot", **described("image/jpeg"))
+def get_approval_screenshot(_: Reviewer, fleet: TheFleet, approval: str) -> Response:
+    """Role: reviewer. Refused with 409 once it no longer waits."""
+    if image := _contents(fleet, approval).screenshot:
+        return Response(image, media_type="image/jpeg")
+    raise HTTPException(404, "That approval has no screenshot.")
+
+
+@router.post("/approvals/{approval}/approve", **described(ApprovalView, NewAnswer))
+def approve(me: Reviewer, fleet: TheFleet, approval: str, body: Answer) -> Response:
+    """Role: reviewer. Lets that one request leave, once. A late or second answer is refused with 409."""
+    return as_json(approvals.answer(fleet, approval, approved=True, by=me.name, note=body.note))
+
+
+@router.post("/approvals/{approval}/deny", **described(ApprovalView, NewAnswer))
+def deny(me: Reviewer, fleet: TheFleet, approval: str, body: Answer) -> Response:
+    """Role: reviewer. A late or second answer is refused with 409."""
+    return as_json(approvals.answer(fleet, approval, approved=False, by=me.name, note=body.note))

@@ -17,10 +17,11 @@ from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.records import LoginStatus
 from profilelease.core.writes.requests import redact
 from profilelease.fleet.context import Fleet
-from profilelease.web import live_input, request_checks
+from profilelease.web import request_checks
 from profilelease.web.context import Name, Reviewer, TheFleet, TheVisits
-from profilelease.web.live_controls import ControlledScreen
-from profilelease.web.live_viewer import Viewer, first_of, running
+from profilelease.web.live import gestures
+from profilelease.web.live.controls import ControlledScreen
+from profilelease.web.live.viewer import Viewer, first_of, running
 from profilelease.web.visits import ANSWER_WAIT_S, MAX_VISIT_S, Visit, Visits
 
 IDLE_S = 15 * 60
@@ -128,9 +129,9 @@ async def _take_gestures(viewer: Viewer, screen: ControlledScreen, visit: Visit)
         while screen.ready.is_set():
             async with asyncio.timeout(IDLE_S):
                 gesture = await viewer.gestures.get()
-            if isinstance(gesture, live_input.Unknown):
+            if isinstance(gesture, gestures.Unknown):
                 visit.stop("The page sent something that the console does not know. Reload it.")
-            if isinstance(gesture, live_input.Close | live_input.Unknown):
+            if isinstance(gesture, gestures.Close | gestures.Unknown):
                 return
             await screen.perform(gesture)
     except TimeoutError:

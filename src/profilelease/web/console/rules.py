@@ -14,10 +14,9 @@ from profilelease.core.writes.offers import as_typed
 from profilelease.core.writes.rules import Rule, checked
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.rules import editing, learning, offers
-from profilelease.web import api
+from profilelease.web.api import routes
 from profilelease.web.context import Admin, TheFleet, TheVisits
-from profilelease.web.form_results import Result, redirect
-from profilelease.web.pages.common import Text, Ticked
+from profilelease.web.forms import Result, Text, Ticked, redirect
 from profilelease.web.rendering import page
 
 RiskField = Annotated[Literal["harmless", "sensitive"], Form()]
@@ -33,7 +32,7 @@ def rules_page(
     if url:
         try:
             names = operation.replace(",", " ").split()
-            tried = editing.try_rules(fleet, url, method, names, api.profile_or_all(profile))
+            tried = editing.try_rules(fleet, url, method, names, routes.profile_or_all(profile))
         except (InvalidInput, UnknownProfile) as error:
             problem = str(error)
     return page(
@@ -51,7 +50,7 @@ def rules_page(
 
 
 def _rule(risk: str, pattern: str, profile: str, method: str, operation: str) -> Rule:
-    return Rule(Risk(risk), pattern, api.profile_or_all(profile), method or None, operation or None)
+    return Rule(Risk(risk), pattern, routes.profile_or_all(profile), method or None, operation or None)
 
 
 def _add(fleet: Fleet, rules: Sequence[Rule], author: str) -> Result:

@@ -1,7 +1,7 @@
 """A screen in which a person acts: input, addresses and dialogs."""
 
 import itertools
-from typing import assert_never
+from typing import NamedTuple, assert_never
 from urllib.parse import urlsplit
 
 import msgspec
@@ -9,14 +9,25 @@ import msgspec
 from profilelease.cdp.connection import Connection
 from profilelease.cdp.frames import Fields
 from profilelease.core.errors import InvalidInput
-from profilelease.web import live_calls, live_input
-from profilelease.web.live_screen import BLANK, MAX_URL_CHARS, PAGES, Screen, Tab
-from profilelease.web.live_viewer import Viewer
+from profilelease.core.sites import same_site
+from profilelease.host.clock import uptime_s
+from profilelease.web.live import gestures
+from profilelease.web.live.screen import BLANK, MAX_URL_CHARS, PAGES, Screen, Tab
+from profilelease.web.live.viewer import Viewer
 
 MAX_DIALOG_CHARS = 2000
 MAX_DEFAULT_CHARS = 40_000
 
 _DID_NOT_LOAD = "This page did not load"
+
+_FOLLOW_CALLS = {
+    "maxPostDataSize": 1,
+    "maxTotalBufferSize": 1,
+    "maxResourceBufferSize": 1,
+}  # for Network.enable
+PROMPT_S = 2.0  # a later call is the page's own idea, such as its next long poll
+MAX_CALL_AGE_S = 30.0
+MAX_CALLS = 100
 
 
 class ControlledScreen(Screen):
@@ -24,11 +35,11 @@ class ControlledScreen(Screen):
 
     def __init__(self, cdp: Connection, viewer: Viewer) -> None:
         super().__init__(cdp, viewer)
-        self._size = live_input.Resize(1280, 800)
+        self._size = gestures.Resize(1280, 800)
         self._dialogs: dict[str, Fields] = {}  # by tab, the oldest first
         self._dialog_ids = itertools.count(1)
         self._navigation: tuple[int | None, str, str] = (None, "", "")  # the last one asked for: id, tab, URL
-        self._calls = live_calls.OpenCalls()
+        self._calls = OpenCalls()
 
     @property
     def loading(self) -> list[str]:
@@ -36,35 +47,35 @@ class ControlledScreen(Screen):
         pages = [tab.loading for tab in self._tabs.values() if tab.loading and tab.id not in self._dialogs]
         return pages + ([] if self._dialogs else self._calls.urls)
 
-    async def perform(self, gesture: live_input.Gesture) -> None:
+    async def perform(self, gesture: gestures.Gesture) -> None:
         """Input is not waited for: while a dialog is open, the browser answers none."""
-        if not (isinstance(gesture, live_input.Mouse) and gesture.type in ("mouseMoved", "mouseWheel")):
+        if not (isinstance(gesture, gestures.Mouse) and gesture.type in ("mouseMoved", "mouseWheel")):
             self._calls.prompt()
         match gesture:
-            case live_input.Mouse() | live_input.Key():
+            case gestures.Mouse() | gestures.Key():
                 fields = msgspec.to_builtins(gesture)
                 await self._post(f"Input.dispatch{fields.pop('do').title()}Event", fields)
-            case live_input.Insert(text):
+            case gestures.Insert(text):
                 await self._post("Input.insertText", {"text": text})
-            case live_input.Go(address):
+            case gestures.Go(address):
                 try:
-                    await self._navigate(live_input.web_url(address))
+                    await self._navigate(gestures.web_url(address))
                 except InvalidInput as error:
                     self._tell("notice", text=str(error))
-            case live_input.Step(by):
+            case gestures.Step(by):
                 await self._step(by)
-            case live_input.Show(tab):
+            case gestures.Show(tab):
                 self.choose(tab)
-            case live_input.Answer(dialog, accept, text):
+            case gestures.Answer(dialog, accept, text):
                 # By its number: a late "OK" must not confirm the question that has taken its place.
                 for tab in [tab for tab, each in self._dialogs.items() if each["id"] == dialog]:
                     await self._post(
                         "Page.handleJavaScriptDialog", {"accept": accept, "promptText": text}, tab
                     )
-            case live_input.Resize():
+            case gestures.Resize():
                 self._size = gesture
                 await self._resize()
-            case live_input.Close() | live_input.Seen() | live_input.Unknown():
+            case gestures.Close() | gestures.Seen() | gestures.Unknown():
                 pass
             case _:
                 assert_never(gesture)
@@ -78,7 +89,7 @@ class ControlledScreen(Screen):
                 self._calls.prompt()
             self._calls.hear(key, method, params)
         elif method == "Target.attachedToTarget":
-            await self._cdp.post("Network.enable", live_calls.FOLLOW, params["sessionId"])
+            await self._cdp.post("Network.enable", _FOLLOW_CALLS, params["sessionId"])
             # A page that arrives before the first has taken effect is never announced, so the second asks.
             for command in ("Page.enable", "Page.getFrameTree", "Runtime.runIfWaitingForDebugger"):
                 await self._cdp.post(command, session=params["sessionId"])
@@ -221,3 +232,39 @@ def _anew(url: str) -> str:
     if page.endswith(("?", "&")):
         return f"{page[:-1]}#{fragment}"
     return f"{page}{'&' if '?' in page else '?'}#{fragment}"
+
+
+class _Call(NamedTuple):
+    tab: str
+    url: str
+    began_s: float
+
+
+class OpenCalls:
+    """The calls to their own site that the pages wait for. An answer may bring the login's next cookie."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, _Call] = {}  # the oldest first
+        self._prompted_s = 0.0
+
+    @property
+    def urls(self) -> list[str]:
+        return [call.url for call in self._calls.values() if uptime_s() - call.began_s < MAX_CALL_AGE_S]
+
+    def prompt(self) -> None:
+        """The person has acted, or a page is loading."""
+        self._prompted_s = uptime_s()
+
+    def hear(self, tab: str, method: str, params: Fields) -> None:
+        if method in ("Network.responseReceived", "Network.loadingFailed"):
+            self._calls.pop(params["requestId"], None)
+        elif method == "Network.requestWillBeSent" and params.get("type") in ("XHR", "Fetch"):
+            url = params["request"]["url"]
+            if uptime_s() - self._prompted_s < PROMPT_S and same_site(url, params["documentURL"]):
+                self._calls[params["requestId"]] = _Call(tab, url, uptime_s())
+            if len(self._calls) > MAX_CALLS:
+                del self._calls[next(iter(self._calls))]
+
+    def forget(self, tab: str) -> None:
+        """Its page has gone, and the browser reports no end of what that had asked for."""
+        self._calls = {key: call for key, call in self._calls.items() if call.tab != tab}

@@ -1,6 +1,6 @@
-"""Incidents, and the verdicts that end their reviews."""
+"""What waits for a person: incidents for a verdict, and writes for an approval."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Form, Query
@@ -9,17 +9,19 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from profilelease.core import timeline
+from profilelease.core.access import Role
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.records import Incident, Ruling
 from profilelease.core.states import Verdict
+from profilelease.core.writes.approvals import ApprovalStatus
+from profilelease.fleet import approvals
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import console_views, views
 from profilelease.fleet.rules import offers
 from profilelease.store import console_queries
-from profilelease.web import api
+from profilelease.web.api import routes
 from profilelease.web.context import Reviewer, TheFleet, TheVisits
-from profilelease.web.form_results import Result, Tone, redirect
-from profilelease.web.pages.common import FEW, ROWS, Flag, Text, Ticked
+from profilelease.web.forms import FEW, ROWS, Flag, Result, Text, Ticked, Tone, redirect
 from profilelease.web.rendering import page
 
 VerdictField = Annotated[Verdict, Form()]
@@ -47,7 +49,7 @@ def incident_page(request: Request, fleet: TheFleet, incident: str) -> Response:
     return page(
         request,
         "incident",
-        incident=api.incident_view(fleet, found),
+        incident=routes.incident_view(fleet, found),
         reasons=timeline.reasons(found),
         story=story,
         others=console_views.other_incidents_of_task(fleet, found),
@@ -85,8 +87,8 @@ def call_harmless(
     method: Text = "",
     operation: Text = "",
 ) -> Response:
-    endpoint = api.Endpoint(pattern, method or None, operation or None, profile_only)
-    added = api.add_harmless_rules(fleet, incident, endpoint, me.name)
+    endpoint = routes.Endpoint(pattern, method or None, operation or None, profile_only)
+    added = routes.add_harmless_rules(fleet, incident, endpoint, me.name)
     where = f"'{added.profile}' alone" if added.profile else "every profile"
     text = f"Marked harmless for {where}, from the next lease on. This changes no review."
     return redirect(request, Result(" ".join([text, *added.notices]), "warn" if added.notices else "good"))
@@ -143,3 +145,40 @@ async def give_verdicts(
     tone: Tone = "good" if resolved == len(problems) else "warn"
     result = Result(text, tone, problems, form="/verdicts", fields={"note": note})
     return redirect(request, result, urlencode({"verdict": verdict, "incident": list(problems)}, doseq=True))
+
+
+@router.get("/approvals")
+def approvals_page(request: Request, fleet: TheFleet) -> Response:
+    summary, waiting = console_views.summary(fleet), approvals.waiting(fleet)
+    return page(request, "approvals", summary=summary, approvals=waiting, now=fleet.store.now())
+
+
+@router.get("/approvals/{approval}")
+def approval_page(request: Request, fleet: TheFleet, approval: str) -> Response:
+    # In this order, so that an answer in between never leaves a form without its fields.
+    contents = approvals.contents(fleet, approval) if request.state.token.may(Role.REVIEWER) else None
+    found = approvals.find(fleet, approval)
+    both_waited = contents and found.repeats and found.repeats.status is ApprovalStatus.WAITING
+    return page(
+        request,
+        "approval",
+        twin=both_waited and found.repeats and approvals.find(fleet, found.repeats.id),
+        approval=found,
+        contents=contents,
+        repeat_warning=views.repeat_warning(found),
+        next_approval=next(iter(approvals.waiting(fleet, limit=1)), None),
+        now=fleet.store.now(),
+    )
+
+
+@router.post("/approvals/{approval}/answer")
+def give_answer(
+    request: Request,
+    me: Reviewer,
+    fleet: TheFleet,
+    approval: str,
+    answer: Annotated[Literal["approve", "deny"], Form()],
+    note: Text = "",
+) -> Response:
+    approvals.answer(fleet, approval, approved=answer == "approve", by=me.name, note=note)
+    return redirect(request)

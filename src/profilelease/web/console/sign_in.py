@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
 from profilelease.web.context import TheFleet
-from profilelease.web.pages.common import Text
+from profilelease.web.forms import Text
 from profilelease.web.rendering import page
 from profilelease.web.request_checks import cookie_name, is_secure
 

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from profilelease.core.errors import StoreUnavailable
-from profilelease.web import live_input
+from profilelease.web.live import gestures
 
 BEAT_S = 2  # the page marks its picture as dead when it misses three
 CHECK_TOKEN_EVERY_S = 2
@@ -28,7 +28,7 @@ class Viewer:
     """Only the latest news of each kind waits, so a slow page skips frames and holds nobody up."""
 
     def __init__(self, socket: WebSocket) -> None:
-        self.gestures: asyncio.Queue[live_input.Gesture] = asyncio.Queue(MAX_GESTURES_WAITING)
+        self.gestures: asyncio.Queue[gestures.Gesture] = asyncio.Queue(MAX_GESTURES_WAITING)
         self.leaving = asyncio.Event()  # it has gone, or asked to close; `Close` is then its last gesture
         self.hurried = asyncio.Event()  # it has asked twice
         self.caught_up = asyncio.Event()  # it has drawn every frame
@@ -87,22 +87,22 @@ class Viewer:
     async def _hear(self) -> None:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             try:
-                gesture = live_input.decode(message.get("text") or "")
+                gesture = gestures.decode(message.get("text") or "")
             except msgspec.DecodeError:
-                await self._take(live_input.Unknown())
+                await self._take(gestures.Unknown())
                 continue
-            if isinstance(gesture, live_input.Seen):
+            if isinstance(gesture, gestures.Seen):
                 self._unseen = max(self._unseen - 1, 0)
                 self._pace()
-            elif isinstance(gesture, live_input.Close) and self.leaving.is_set():
+            elif isinstance(gesture, gestures.Close) and self.leaving.is_set():
                 self.hurried.set()
             else:
                 await self._take(gesture)
-        await self._take(live_input.Close())
+        await self._take(gestures.Close())
 
-    async def _take(self, gesture: live_input.Gesture) -> None:
+    async def _take(self, gesture: gestures.Gesture) -> None:
         if not self.leaving.is_set():
-            if isinstance(gesture, live_input.Close):
+            if isinstance(gesture, gestures.Close):
                 self.leaving.set()
             self._has_spoken.set()
             await self.gestures.put(gesture)

@@ -1,0 +1,1 @@
+"""A leased browser in a page of the console: to watch a worker, or for a person to act. See static/live.js."""
