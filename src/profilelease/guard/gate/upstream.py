@@ -289,7 +289,10 @@ def login_headers(proxy: Proxy) -> list[str]:
 
 
 class Forwarding:
-    """Gives each request of one connection its site's address and the proxy's password."""
+    """Plain HTTP for a proxy that allows no tunnel to its port, as a browser would send it.
+
+    It gives each request of one connection its site's address and the proxy's password.
+    """
 
     def __init__(self, proxy: Proxy, host: str, port: int) -> None:
         self._origin = f"http://{authority(host, port).removesuffix(':80')}".encode()
