@@ -15,6 +15,7 @@ from profilelease.cdp.frames import MAX_MESSAGE_BYTES, REPLY, BrowserFramer, dec
 __all__ = ["CALL_TIMEOUT_S", "CdpError", "Refused", "decode"]  # whoever uses the pipe needs these too
 
 T = TypeVar("T")
+OnEvent = Callable[[str, dict[str, Any]], None]  # its method and its parameters
 
 MAX_CALLS_IN_FLIGHT = 50_000
 MAX_POST_DATA_BYTES = 4 << 20
@@ -56,10 +57,10 @@ class _SettingUp(NamedTuple):
 class Pipe(Client, asyncio.Protocol):
     """The guard's own client, which also carries the calls of the others."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_event: OnEvent, on_close: Callable[[], None]) -> None:
+        """`on_close` is called when we close it, before the browser can notice."""
         super().__init__(self._send_unless_gone)
-        self.on_event: Callable[[str, dict[str, Any]], None] = lambda method, params: None
-        self.on_close: Callable[[], None] = lambda: None  # by us, before the browser can notice
+        self._on_event, self._on_close = on_event, on_close
         self._framer = BrowserFramer()
         self._relayed: dict[int, tuple[Listener, int, bytes]] = {}  # -> its client, id and session
         self._owners: dict[bytes, Listener] = {}
@@ -76,7 +77,7 @@ class Pipe(Client, asyncio.Protocol):
         self.lose()
 
     def close(self) -> None:
-        self.on_close()
+        self._on_close()
         self._transport.abort()
 
     async def call_raw(self, method: str, *, timeout_s: float) -> bytes:
@@ -198,12 +199,12 @@ class Pipe(Client, asyncio.Protocol):
             event = decode(message)
             if message.startswith(_DETACHED):
                 self._on_gone.pop(event["params"]["sessionId"].encode(), lambda: None)()
-            self.on_event(event.get("method", ""), event.get("params", {}))
+            self._on_event(event.get("method", ""), event.get("params", {}))
         elif owner := self._owners.get(tail[1]):
             if message.startswith((_ATTACHED, _DETACHED)):
                 self._track(owner, decode(message)["params"], message.startswith(_ATTACHED))
             elif message.startswith(_NAVIGATED):
-                self.on_event("Page.frameNavigated", decode(message)["params"])
+                self._on_event("Page.frameNavigated", decode(message)["params"])
             owner.send(_as_seen_by(owner, message, tail))
         elif tail[1] in self._collected:
             self._collected[tail[1]].append(decode(message))

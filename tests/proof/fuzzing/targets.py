@@ -107,7 +107,7 @@ class _Browser:
     """The far end of the pipe. It answers as Chromium does, with text that a page has chosen."""
 
     def __init__(self):
-        self.pipe, self.calls, self.text = Pipe(), [], ""
+        self.pipe, self.calls, self.text = Pipe(lambda method, params: None, lambda: None), [], ""
         self.pipe.connection_made(self)
 
     def is_closing(self):

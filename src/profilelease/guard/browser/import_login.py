@@ -204,7 +204,10 @@ async def _run_browser(
             key_store="basic",
             sandbox=settings.wants_sandbox,
         )
-        running = BrowserProcess(command, os.environ, lock.fd, settings.home)
+        pipe: Pipe = Pipe(
+            lambda method, params: _answer_with_a_blank_page(pipe, method, params), lambda: None
+        )
+        running = BrowserProcess(pipe, command, os.environ, lock.fd, settings.home)
         await running.connect()
         try:
             result = await work(running.pipe)
@@ -223,7 +226,6 @@ async def _run_browser(
 
 async def _open_page(pipe: Pipe) -> str:
     """Its session. Every site shows it a blank page."""
-    pipe.on_event = partial(_answer_with_a_blank_page, pipe)
     await pipe.call("Fetch.enable")
     page = (await pipe.call("Target.createTarget", {"url": "about:blank"}))["targetId"]
     return await attach(pipe, page, CALL_TIMEOUT_S)

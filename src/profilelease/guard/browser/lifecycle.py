@@ -22,7 +22,7 @@ from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.browser.screenshots import Screenshots
 from profilelease.guard.browser.site_storage import SiteStorage
 from profilelease.guard.browser.transfers import Transfers
-from profilelease.guard.cdp_pipe import Call, CdpError
+from profilelease.guard.cdp_pipe import Call, CdpError, Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.tasks import spawn
 from profilelease.guard.writes.recorder import Recorder
@@ -228,20 +228,19 @@ class Browser:
             environment = without_openers(
                 environment, guard_registry.folder(holder.fleet.home, holder.lease.id)
             )
+        # Without its pipe, a browser sends all that is paused.
+        pipe = Pipe(lambda method, params: self._event(launched, method, params), on_close=gate.drop_watched)
         running = BrowserProcess(
-            command, environment, holder.lock.fd, settings.home, self.transfers if outsider else None
+            pipe, command, environment, holder.lock.fd, settings.home, self.transfers if outsider else None
         )
         self.used = True
         running.exited.add_done_callback(lambda _: self._launch.finish())
-        await running.connect()
-        pipe = running.pipe
         storage = SiteStorage(
             pipe, running.scratch, self._cookies.saved_session_storage, self._cookies.local_changes
         )
         self._cookies.session_storage = storage.session_storage.text
-        launched = _Launched(running, storage, identity, [])
-        pipe.on_event = partial(self._event, launched)
-        pipe.on_close = gate.drop_watched  # without its pipe, a browser sends all that is paused
+        launched: _Launched = _Launched(running, storage, identity, [])
+        await running.connect()
         try:
             await self._guard.store_writer.commit(leases.record_browser, running.id, build.brand)
             pipe.notify("Target.setDiscoverTargets", {"discover": True, "filter": _TARGETS_AND_TABS})

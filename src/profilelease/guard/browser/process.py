@@ -25,6 +25,7 @@ _SECRET_PREFIXES = (PREFIX, "AWS_", "PGPASS")
 class BrowserProcess:
     def __init__(
         self,
+        pipe: Pipe,
         command: list[str],
         environment: Mapping[str, str],
         lock_fd: int,
@@ -32,7 +33,7 @@ class BrowserProcess:
         confine_to: Transfers | None = None,
     ) -> None:
         """`confine_to` has the files of an outsider's lease."""
-        self.pipe = Pipe()
+        self.pipe = pipe
         self.confinement = Confinement(self.pipe, confine_to) if confine_to else None
         self.scratch, self.pages = ScratchPage(self.pipe), Pages(self.pipe)
         self.cut_off = asyncio.Event()  # it is closing: no request can leave, and its cookies are saved

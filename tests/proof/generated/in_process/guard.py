@@ -135,8 +135,8 @@ def stand_ins(start_browser, *more):
     """`start_browser(pipe, exited)` returns the far end of the pipe. `more` are like `_STAND_INS`."""
 
     class PlayedProcess(BrowserProcess):
-        def __init__(self, *_):
-            self.id, self.pipe, self.confinement = new_process_id(), Pipe(), None
+        def __init__(self, pipe, *_):
+            self.id, self.pipe, self.confinement = new_process_id(), pipe, None
             self.scratch, self.pages = ScratchPage(self.pipe), Pages(self.pipe)
             self.cut_off, self.exited = asyncio.Event(), asyncio.get_running_loop().create_future()
 

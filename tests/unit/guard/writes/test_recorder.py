@@ -49,7 +49,7 @@ class Rig:
         self.guard = Guard(self.holder, gate, Lifetime(gate.shut, lambda: True))
         self.store_writer, self.counter = self.guard.store_writer, self.guard.counter
         self.recorder = Recorder(self.guard, [], AsyncMock(return_value=None))
-        self.pipe = Pipe()
+        self.pipe = Pipe(lambda method, params: None, lambda: None)
         self.pipe.connection_made(self)
         self.abandoned, self.stored_when_it_left = set(), {}
         self._fates, self._ids = {}, map(str, itertools.count())
