@@ -5,7 +5,7 @@ from pathlib import Path
 
 from profilelease.core import decision, kinds, login_check, phases, states
 from profilelease.core.terms import Terms
-from profilelease.core.writes import classes, operations, outcomes, telemetry, words
+from profilelease.core.writes import classes, operations, outcomes, requests, telemetry
 from profilelease.protocol import calls, wire
 
 ROOT = Path(__file__).parent.parent
@@ -91,8 +91,8 @@ def tables():
         "classes": table(["The write", "Class"], [(sentence(row.why), row.risk) for row in classes.CLASSES]),
         "reasons": "\n".join(reason(*each) for each in classes.REASONS.items()),
         "outcomes": "\n".join(outcome(*each) for each in outcomes.OUTCOMES.items()),
-        "words": listed(words.SENSITIVE_WORDS),
-        "verbs": listed(words.READ_VERBS),
+        "words": listed(requests.SENSITIVE_WORDS),
+        "verbs": listed(requests.READ_VERBS),
         "fields": table(
             ["Where", "Names"],
             [

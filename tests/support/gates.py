@@ -11,8 +11,8 @@ import uvloop
 from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.core.terms import Terms
-from profilelease.guard.gate.failures import Failures
 from profilelease.guard.gate.server import Gate
+from profilelease.guard.gate.upstream import Failures
 
 TIMEOUT_S = 30
 

@@ -9,9 +9,9 @@ from profilelease.core.writes.duplicates import Moment
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.refusals import REFUSALS, Refusal
 from profilelease.fleet.holding.holder import Holder
-from profilelease.guard.gate.failures import Failures
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
+from profilelease.guard.gate.upstream import Failures
 from profilelease.guard.store_writer import Counter, StoreWriter
 from profilelease.guard.task_state import RepeatableSteps, TaskState
 from profilelease.guard.tasks import Lifetime, spawn

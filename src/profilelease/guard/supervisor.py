@@ -25,8 +25,8 @@ from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.cookie_saver import CookieSaver
 from profilelease.guard.browser.cookie_uploader import CookieUploader
 from profilelease.guard.browser.escapes import Escapes
-from profilelease.guard.browser.launch import Launch
 from profilelease.guard.browser.lifecycle import Browser
+from profilelease.guard.browser.process import Launch
 from profilelease.guard.browser.screenshots import Screenshots
 from profilelease.guard.context import Guard
 from profilelease.guard.control.calls import Calls, Worker

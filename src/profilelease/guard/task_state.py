@@ -10,8 +10,8 @@ from profilelease.core.records import Lease, Purpose
 from profilelease.core.writes.duplicates import Attempt, Moment, Unanswered
 from profilelease.core.writes.ledger import Step, Write
 from profilelease.core.writes.outcomes import OwnWrites
-from profilelease.guard.gate.failures import Failures
 from profilelease.guard.gate.resends import Site
+from profilelease.guard.gate.upstream import Failures
 from profilelease.guard.store_writer import Counts
 from profilelease.host.clock import uptime_s
 from profilelease.protocol.results import Denial

@@ -11,7 +11,7 @@ from profilelease.core import progress
 from profilelease.core.records import Status
 from profilelease.core.states import Cause
 from profilelease.guard.addresses import Addresses
-from profilelease.guard.browser import network_service
+from profilelease.guard.browser import lifecycle
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.shutdown import Shutdown
 from profilelease.guard.supervisor import Supervisor
@@ -56,7 +56,7 @@ def test_a_browser_whose_follower_fails_places_no_order(monkeypatch):
     trials, run = [], in_process._InProcess.run
     monkeypatch.setattr(in_process._InProcess, "run", lambda trial: trials.append(trial) or run(trial))
     monkeypatch.setattr(
-        played, "_STAND_INS", [*played._STAND_INS, (network_service, "died_alone", fault_later)]
+        played, "_STAND_INS", [*played._STAND_INS, (lifecycle, "network_service_died", fault_later)]
     )
     with pytest.raises(ZeroDivisionError):  # whatever the guard logs is raised in the end
         in_process.run(Case())

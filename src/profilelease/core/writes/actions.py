@@ -1,4 +1,6 @@
-"""Which of a worker's CDP commands could make a page write. One that is not listed here could."""
+"""Which of a worker's CDP commands could make a page write, or change a write that has been judged."""
+
+from collections.abc import Callable
 
 _PASSIVE = frozenset(
     {
@@ -51,8 +53,12 @@ _TYPING = frozenset({"Input.dispatchKeyEvent", "Input.imeSetComposition", "Input
 # Playwright's own HTTP client asks for these on each call, and then sends the request itself.
 COOKIE_READS = frozenset({"Network.getAllCookies", "Storage.getCookies"})
 
+_CHANGES = frozenset({"url", "method", "postData", "headers"})
+_CARRY_UNSEEN_CALLS = ("Target.sendMessageToTarget", "Target.exposeDevToolsProtocol")
+
 
 def is_action(method: str) -> bool:
+    """A command that is not known to be passive could make a page write."""
     return method not in _PASSIVE
 
 
@@ -63,3 +69,11 @@ def is_typing(method: str, params: bytes) -> bool:
 
 def is_input(method: str) -> bool:
     return method.startswith("Input.")
+
+
+def could_rewrite(method: str, params: Callable[[], object], *, on_browser: bool) -> bool:
+    """A page's own interception comes before the recorder. The browser's sessions come in no defined order."""
+    if method == "Fetch.continueRequest" and on_browser:
+        given = params()
+        return isinstance(given, dict) and not _CHANGES.isdisjoint(given)
+    return method in _CARRY_UNSEEN_CALLS

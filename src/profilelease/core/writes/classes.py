@@ -6,9 +6,8 @@ from typing import NamedTuple
 from profilelease.core.names import clip
 from profilelease.core.writes import telemetry
 from profilelease.core.writes.ledger import Excuse, Risk, Step, Write
-from profilelease.core.writes.requests import READS, Request, redact
+from profilelease.core.writes.requests import READS, Request, has_sensitive_word, redact
 from profilelease.core.writes.rules import Rule, matching
-from profilelease.core.writes.words import has_sensitive_word
 
 
 class Reason(NamedTuple):

@@ -19,10 +19,10 @@ from profilelease.core.writes.requests import (
     READS,
     UNWATCHED,
     Request,
+    has_sensitive_query,
     without_parameters,
 )
 from profilelease.core.writes.secrets import MASKED_KEY, MASKED_SEGMENT, masked_path
-from profilelease.core.writes.words import has_sensitive_query
 
 NO_OPERATION = "-"  # as a rule's operation: only the writes that have none
 ANY_ID = "{id}"

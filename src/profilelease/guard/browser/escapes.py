@@ -1,18 +1,15 @@
-"""The gate's check on the recorder: a request that leaves without the recorder's knowledge is a doubt.
-
-Until the account is recorded as reached, every request is paused, so any that shows at the gate has escaped.
-After that, images and the like are not paused, and only a write over plain HTTP can be told from them.
-"""
+"""Keeping every request under the recorder, and the gate's check that none has escaped it."""
 
 import asyncio
+import contextlib
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from profilelease.browsers import builds
+from profilelease.browsers import builds, chromium
 from profilelease.core.writes.requests import READS
-from profilelease.guard.cdp_pipe import Pipe
-from profilelease.guard.gate.outgoing import Outgoing
+from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, Pipe, Refused, attached
+from profilelease.guard.gate.framing import Outgoing
 from profilelease.guard.writes.paused_request import is_answer
 
 EVERY_REQUEST: list[dict[str, str]] = [{}]
@@ -22,8 +19,16 @@ MAX_PASSED_WRITES = 1024  # the browser may send one of the latest again by itse
 # The browser posts these by itself, and `Fetch` does not show them.
 _REPORTS = ("application/csp-report", "application/reports+json", "application/ocsp-request")
 
+_DOCUMENTS = ("page", "iframe", "background_page", "webview", "other")
+
 
 class Escapes:
+    """A request that leaves without the recorder's knowledge is a doubt.
+
+    Until the account is recorded as reached, every request is paused, so any that shows at the gate has escaped.
+    After that, images and the like are not paused, and only a write over plain HTTP can be told from them.
+    """
+
     def __init__(self, is_reached: Callable[[], bool]) -> None:
         """`is_reached`: does the store say that this lease has reached the network?"""
         self._is_reached = is_reached
@@ -69,3 +74,52 @@ class Escapes:
         if not self._client_routes:
             self._client_routes = True
             pipe.notify("Fetch.enable", {"patterns": EVERY_REQUEST})
+
+
+@contextlib.asynccontextmanager
+async def early_contexts_covered(pipe: Pipe) -> AsyncIterator[None]:
+    """Enables `Fetch`. Inside the block, no context is older. After it, the extensions' workers run again.
+
+    `Fetch.enable` on the browser covers only the contexts that are made after it. The first tab, and the
+    workers and pages of extensions, may be older. All this happens while the gate is still shut.
+    """
+    # The browser takes calls in the order in which they are sent.
+    _, listed = await asyncio.gather(
+        pipe.call("Fetch.enable", {"patterns": EVERY_REQUEST}), pipe.call("Target.getTargets")
+    )
+    targets = listed["targetInfos"]
+    await asyncio.gather(*(_renew_loaders(pipe, t["targetId"]) for t in targets if t["type"] in _DOCUMENTS))
+    workers = [t["url"] for t in targets if t["type"] == "service_worker"]
+    extensions = list(filter(chromium.is_users_extension, workers))
+    if not (extensions or any(url.startswith("http") for url in workers)):
+        yield
+        return
+    async with _session_on_a_tab(pipe) as session:
+        # Nothing renews the loaders of a running worker. A site's is started again by its next event.
+        await pipe.call("ServiceWorker.enable", session=session)
+        await pipe.call("ServiceWorker.stopAllWorkers", session=session)
+        yield
+        for url in extensions:
+            scope = "/".join(url.split("/")[:3]) + "/"
+            pipe.notify("ServiceWorker.startWorker", {"scopeURL": scope}, session=session)
+
+
+async def _renew_loaders(pipe: Pipe, target: str) -> None:
+    """A document gets new loaders when its own interception changes, and those obey the browser's too."""
+    with contextlib.suppress(Refused):  # it has gone
+        async with attached(pipe, target, CALL_TIMEOUT_S) as session:
+            await pipe.call("Fetch.enable", {"patterns": []}, session=session)
+            pipe.notify("Fetch.disable", session=session)
+
+
+@contextlib.asynccontextmanager
+async def _session_on_a_tab(pipe: Pipe) -> AsyncIterator[str]:
+    """The browser's own session cannot reach service workers, and an extension may be up before any tab."""
+    target = await pipe.call(
+        "Target.createTarget", {"url": "about:blank", "hidden": True, "background": True}
+    )
+    try:
+        async with attached(pipe, target["targetId"], CALL_TIMEOUT_S) as session:
+            yield session
+    finally:
+        await pipe.call("Target.closeTarget", target)

@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 from profilelease.browsers import chromium
@@ -12,16 +11,13 @@ from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.states import Cause
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
 from profilelease.fleet import guard_registry
-from profilelease.guard.browser import early_contexts, network_service
-from profilelease.guard.browser.confinement import without_openers
+from profilelease.guard.browser.confinement import Transfers, without_openers
 from profilelease.guard.browser.cookie_saver import CookieSaver
-from profilelease.guard.browser.escapes import EVERY_REQUEST, Escapes
+from profilelease.guard.browser.escapes import Escapes, early_contexts_covered
 from profilelease.guard.browser.identity import BrowserIdentity
-from profilelease.guard.browser.launch import Launch
-from profilelease.guard.browser.process import BrowserProcess
+from profilelease.guard.browser.process import BrowserProcess, Launch, network_service_died
 from profilelease.guard.browser.screenshots import Screenshots
 from profilelease.guard.browser.site_storage import SiteStorage
-from profilelease.guard.browser.transfers import Transfers
 from profilelease.guard.cdp_pipe import Call, CdpError, Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.tasks import spawn
@@ -250,7 +246,7 @@ class Browser:
                 spawn(identity.start(pipe)),
                 spawn(storage.start()),
             ]
-            async with early_contexts.covered(pipe, EVERY_REQUEST):
+            async with early_contexts_covered(pipe):
                 if running.confinement:
                     await running.confinement.start()
                 await asyncio.gather(*preparing)
@@ -279,7 +275,7 @@ class Browser:
         return launched
 
     async def _watch_network_service(self, running: BrowserProcess) -> None:
-        if await network_service.died_alone(running):
+        if await network_service_died(running):
             # Killed, not closed: neither the jar nor the directory may take what it now has for newer.
             process.kill(running.id)
             running.pipe.close()

@@ -1,25 +1,94 @@
-"""The browser's process, with its CDP pipe on descriptors 3 and 4 and the directory's lock on 5."""
+"""The browser's process: what is checked before it starts, its CDP pipe on descriptors 3 and 4, its lock on 5."""
 
 import asyncio
+import contextlib
 import os
+import re
 import socket
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-from profilelease.browsers import chromium
+from profilelease.browsers import chromium, compatibility, last_use, native_locks, own_proxies, startup_pages
+from profilelease.browsers.builds import Build
 from profilelease.core.errors import BrowserUnavailable
+from profilelease.core.launch_flags import read_switches, refuse_rerouting
 from profilelease.core.names import printable
-from profilelease.guard.browser.confinement import Confinement
+from profilelease.guard.addresses import Addresses
+from profilelease.guard.browser.confinement import Confinement, Transfers
 from profilelease.guard.browser.pages import Pages
 from profilelease.guard.browser.scratch_page import ScratchPage
-from profilelease.guard.browser.transfers import Transfers
-from profilelease.guard.cdp_pipe import Pipe
+from profilelease.guard.cdp_pipe import CdpError, Pipe
+from profilelease.guard.tasks import readable
 from profilelease.host import process, sockets, spawning
 from profilelease.settings import PREFIX
 
 _KEPT_STDERR_BYTES = 16 << 10  # the cause may be followed by a stack trace
 _QUOTED_STDERR_BYTES = 600
 _SECRET_PREFIXES = (PREFIX, "AWS_", "PGPASS")
+
+_NETWORK_SERVICE = "network.mojom.NetworkService"
+
+
+@dataclass(frozen=True)
+class Launch:
+    build: Build | None  # None for a Firefox directory, whose worker launches the browser
+    directory: Path
+    key_store: str
+    addresses: Addresses
+    headless: bool  # unless a launcher's arguments decide
+    has_proxy: bool = False
+
+    def prepare(
+        self, arguments: list[str] | None, environment: Mapping[str, str], *, sandbox: bool
+    ) -> tuple[Build, list[str]]:
+        """Make the directory ready, and return the build and its command line."""
+        if self.build is None:
+            raise BrowserUnavailable(
+                "This is a Firefox profile. Launch Firefox with user_data_dir and proxy_url."
+            )
+        compatibility.check_environment(self.key_store, environment)
+        command = chromium.command_line(
+            self.build,
+            self.directory,
+            http_port=self.addresses.http_port,
+            websocket_port=self.addresses.websocket_port,
+            unwatched_port=self.addresses.unwatched_port,
+            headless=self.headless if arguments is None else None,
+            launcher_args=arguments or [],
+            key_store=self.key_store,
+            sandbox=sandbox,
+            has_proxy=self.has_proxy,
+        )
+        if (pid := native_locks.holder(self.directory)) is not None:
+            raise BrowserUnavailable(
+                f"{process.describe(pid)} already has this profile open. Close it first."
+            )
+        startup_pages.set_aside(self.directory)
+        if self.build.headless_shell:
+            last_use.record_version(self.directory, self.build.version)
+        return self.build, command
+
+    def check_started(self, command: list[str], pid: int) -> None:
+        """The program is often a script, which may add flags. Some outrank ours, and ours override others."""
+
+        def flags(line: str) -> list[str]:  # Chromium joins its arguments with spaces
+            return re.split(r" (?=--?\w)", line.replace(" about:blank", "").strip())[1:]
+
+        ours = flags(" ".join(command))
+        added = read_switches([flag for flag in flags(process.command_line(pid)) if flag not in ours])
+        try:
+            refuse_rerouting(added, "127.0.0.1", self.addresses.unwatched_port, has_proxy=True)
+            own_proxies.refuse_named_extensions(added)
+        except BrowserUnavailable as error:
+            raise BrowserUnavailable(
+                f"The script {command[0]!r} adds flags as a launcher does. {error}"
+            ) from None
+
+    def finish(self) -> None:
+        """The browser has exited."""
+        with contextlib.suppress(OSError):  # the settings stay set aside until the next browser has
+            startup_pages.put_back(self.directory)
 
 
 class BrowserProcess:
@@ -94,3 +163,31 @@ class BrowserProcess:
             self._loop.remove_reader(exit_fd)
             os.close(exit_fd)
         self.exited.set_result(spawning.reap(self.id.pid))
+
+
+async def network_service_died(running: BrowserProcess) -> bool:
+    """Wait for the process that holds the cookies to end. False if the browser ends too, or it cannot be found.
+
+    If it dies alone, the browser quietly starts another, which has only the cookies that had reached the disk. The
+    account would carry on with an old login, and the jar would be overwritten with it.
+    """
+    with contextlib.suppress(CdpError):
+        if not (pid := await _pid_of_network_service(running.pipe)):  # it may be starting still
+            await running.pipe.call("Storage.getCookies")  # only the service can answer this
+            pid = await _pid_of_network_service(running.pipe)
+        # A sandboxed browser may report the pids of a namespace of its own.
+        service = process.identify(pid) if pid and process.is_descendant(pid, running.id) else None
+        if service:
+            if (fd := process.exit_fd(service)) is not None:
+                try:
+                    await readable(fd)
+                finally:
+                    os.close(fd)
+            await running.pipe.call("Browser.getVersion")  # one that is shutting down no longer answers
+            return True
+    return False
+
+
+async def _pid_of_network_service(pipe: Pipe) -> int | None:
+    processes = (await pipe.call("SystemInfo.getProcessInfo"))["processInfo"]
+    return next((each["id"] for each in processes if each["type"] == _NETWORK_SERVICE), None)

@@ -1,6 +1,11 @@
-"""What can be told of a tunnel's bytes without reading TLS: where requests, heads and records end."""
+"""What can be told of a tunnel's bytes without reading TLS: where requests, heads and records begin and end."""
 
 import re
+import socket
+from collections.abc import Callable
+from typing import NamedTuple
+
+from profilelease.guard.gate.raw_socket import RawSocket
 
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
 _INTERIM = re.compile(rb"\s*HTTP/\S+ +1")  # such as 100 Continue
@@ -20,6 +25,9 @@ _MAX_TLS12_FINISHED_BYTES = 96
 MIN_REQUEST_RECORD_BYTES = 128
 # The 9 bytes with which HTTP/2 acknowledges settings, under each cipher that it allows.
 _SETTINGS_ACK_BYTES = (25, 26, 33)
+
+_LINE = re.compile(rb"(\S+) (\S+) HTTP/1\.1\r\n")
+_CONTENT_TYPE = re.compile(rb"\r\ncontent-type: *([^\r;]*)", re.IGNORECASE)
 
 
 def begins_tls(data: bytes) -> bool:
@@ -131,3 +139,49 @@ class BrowserRecords(TlsRecords):
         elif size_bytes in _SETTINGS_ACK_BYTES:
             self.one_at_a_time = False
         return size_bytes
+
+
+class Outgoing(NamedTuple):
+    """The start of a request. Under TLS nothing is known of it."""
+
+    method: str | None = None
+    path: str = ""  # with its query
+    content_type: str = ""
+
+
+class BrowserSocket(RawSocket):
+    """Tells `on_request` of each request as it is read, and so before it is passed on."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        super().__init__(sock)
+        self.on_request: Callable[[Outgoing], None] | None = None  # set when the tunnel begins
+        self._stream: _Plain | _Encrypted | None = None
+
+    async def read(self, max_bytes: int) -> bytes:
+        data = await super().read(max_bytes)
+        self.inspect(data)
+        return data
+
+    def inspect(self, data: bytes) -> None:
+        if data and self.on_request:
+            self._stream = self._stream or (_Encrypted() if begins_tls(data) else _Plain())
+            if request := self._stream.request_in(data):
+                self.on_request(request)
+
+
+class _Plain(HttpRequests):
+    def request_in(self, data: bytes) -> Outgoing | None:
+        begins = not (self._head or self._body_left_bytes or self._lost)
+        self.follow(data)
+        if not begins:
+            return None
+        head = data.partition(b"\r\n\r\n")[0]
+        if not (line := _LINE.match(data)):
+            return Outgoing()
+        content_type = found[1] if (found := _CONTENT_TYPE.search(head)) else b""
+        return Outgoing(*(part.decode("latin-1") for part in (line[1], line[2], content_type)))
+
+
+class _Encrypted(BrowserRecords):
+    def request_in(self, data: bytes) -> Outgoing | None:
+        return Outgoing() if self.has_request(data) else None

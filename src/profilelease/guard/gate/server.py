@@ -12,13 +12,11 @@ from profilelease.core.parsers.machine_proxies import MachineProxies
 from profilelease.core.parsers.proxy import Proxy
 from profilelease.core.terms import Terms
 from profilelease.guard.gate import socks, upstream
-from profilelease.guard.gate.failures import Failures
-from profilelease.guard.gate.framing import begins_tls
-from profilelease.guard.gate.outgoing import BrowserSocket, Outgoing
+from profilelease.guard.gate.framing import BrowserSocket, Outgoing, begins_tls
 from profilelease.guard.gate.raw_socket import RawSocket
 from profilelease.guard.gate.resends import Passage, Site, WritesInFlight
 from profilelease.guard.gate.tunnel import DOWN_CHUNK_BYTES, UP_CHUNK_BYTES, Tunnel
-from profilelease.guard.gate.upstream import Forwarding
+from profilelease.guard.gate.upstream import Failures, Forwarding
 from profilelease.host.peers import is_own_user
 
 MAX_CONNECTIONS = 400  # two descriptors each, under the usual limit of 1024

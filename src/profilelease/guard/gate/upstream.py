@@ -8,10 +8,11 @@ import itertools
 import re
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from profilelease.browsers import builds
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.outsiders import GUARDS_ADDRESS, OUTSIDERS_ADDRESS, is_public, leads_to_guards
 from profilelease.core.parsers.machine_proxies import MachineProxies
@@ -19,6 +20,7 @@ from profilelease.core.parsers.proxy import Proxy
 from profilelease.core.terms import Terms
 from profilelease.guard.gate import socks
 from profilelease.guard.gate.raw_socket import Clearance, RawSocket, unchecked
+from profilelease.guard.gate.resends import Site
 from profilelease.host.sockets import is_own_address
 
 if TYPE_CHECKING:
@@ -42,6 +44,9 @@ _MAX_REQUEST_HEAD_BYTES = 256 * 1024
 _LINE = re.compile(rb"(?!(?i:TRACE) )(\S+) (/\S* HTTP/1\.[01])")
 _LENGTH = re.compile(rb"content-length: *(\d{1,18}) *")
 _CHUNK_SIZE = re.compile(rb"[0-9A-Fa-f]{1,15}")
+
+MAX_TOLD = 10
+MAX_LATEST = 3
 
 
 class _BadProxy(Exception):
@@ -342,3 +347,31 @@ class Forwarding:
             raise ConnectionAbortedError("a chunk's length is not certain")
         self._chunked, self._left_bytes = int(line, 16) > 0, int(line, 16) + len(b"\r\n")
         return line
+
+
+class Failures:
+    """Why sites could not be reached in one task. A browser gives every cause as ERR_SOCKS_CONNECTION_FAILED."""
+
+    def __init__(self, tell: Callable[[Site, str], None]) -> None:
+        self._tell = tell
+        self._told: set[str] = set()
+        self._latest: dict[Site, str] = {}
+
+    @property
+    def latest(self) -> str | None:
+        """Of the sites that have not been reached since."""
+        return " ".join(dict.fromkeys(self._latest.values())) or None
+
+    def note(self, site: Site, why: str, *, is_proxys: bool = False) -> None:
+        if builds.is_vendors_host(site[0]) and not is_proxys:  # the browser calls these by itself
+            return
+        self.reached(site)
+        self._latest = dict([*self._latest.items(), (site, why)][-MAX_LATEST:])
+        if why not in self._told and len(self._told) < MAX_TOLD:
+            self._told.add(why)
+            self._tell(
+                site, why if len(self._told) < MAX_TOLD else f"{why} Further such failures are not listed."
+            )
+
+    def reached(self, site: Site) -> None:
+        self._latest.pop(site, None)

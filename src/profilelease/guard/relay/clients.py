@@ -17,7 +17,6 @@ from profilelease.core import transfers
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.core.messages import Message
 from profilelease.core.writes import actions
-from profilelease.core.writes.rewrites import could_rewrite
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, decode, unwrap
@@ -206,7 +205,7 @@ class RelayClient:
 
     def _could_rewrite(self, call: Call) -> bool:
         on_browser = self._running.pipe.is_on_browser(self, call)
-        return could_rewrite(call.method, lambda: decode(bytes(call.params)), on_browser=on_browser)
+        return actions.could_rewrite(call.method, lambda: decode(bytes(call.params)), on_browser=on_browser)
 
     def _in_background(self, answer: Callable[[Call], Coroutine[Any, Any, None]], call: Call) -> None:
         if len(self._slow_calls) >= MAX_SLOW_CALLS:

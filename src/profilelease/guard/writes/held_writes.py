@@ -32,9 +32,13 @@ from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.tasks import spawn
-from profilelease.guard.writes import tabs
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
-from profilelease.guard.writes.paused_request import Paused, is_abandoned, refuse
+from profilelease.guard.writes.paused_request import (
+    Paused,
+    is_abandoned,
+    log_error,
+    refuse,
+)
 from profilelease.host.clock import uptime_s
 from profilelease.protocol.results import Denial
 from profilelease.store import approvals as stored
@@ -281,7 +285,7 @@ class HeldWrites:
         self._guard.warnings.tell_worker(message)
         if held.is_work:
             self._guard.task.shortfalls.add(message, closed.digest)
-            spawn(tabs.log_error(held.pipe, held.frame, message))
+            spawn(log_error(held.pipe, held.frame, message))
 
     def _end(self, held: _Held) -> None:
         del self._held[held.approval.id]

@@ -15,11 +15,10 @@ from msgspec.structs import replace
 from profilelease.core import progress
 from profilelease.core.change import Change
 from profilelease.core.writes import outcomes
-from profilelease.core.writes.duplicates import Attempt, Moment
+from profilelease.core.writes.duplicates import Attempt, Moment, SentForms
 from profilelease.core.writes.ledger import Risk, Write, WriteOutcome
 from profilelease.core.writes.outcomes import SENDS_BODY_ON
 from profilelease.core.writes.refusals import Refusal
-from profilelease.core.writes.resubmissions import SentForms
 from profilelease.core.writes.rules import matches
 from profilelease.guard.cdp_pipe import CdpError, Pipe
 from profilelease.guard.context import Guard

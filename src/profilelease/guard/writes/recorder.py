@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from profilelease.core import progress
 from profilelease.core.errors import Busy, NeedsReview, ProfileLeaseError
 from profilelease.core.records import StoredCheckpoint
-from profilelease.core.writes import classes, ledger, refusals, resubmissions
+from profilelease.core.writes import classes, duplicates, ledger, refusals
 from profilelease.core.writes.duplicates import Attempt, Moment, Submission
 from profilelease.core.writes.ledger import Excuse, Risk, Step, Write
 from profilelease.core.writes.refusals import Refusal
@@ -22,16 +22,17 @@ from profilelease.guard.cdp_pipe import CdpError, Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.task_state import Caller
 from profilelease.guard.tasks import spawn
-from profilelease.guard.writes import tabs
 from profilelease.guard.writes.activity import Activity
-from profilelease.guard.writes.classifier import Classifier
-from profilelease.guard.writes.first_request import FirstRequest
+from profilelease.guard.writes.classifier import Classifier, ReplayWatch
 from profilelease.guard.writes.held_writes import HeldWrites, TakeScreenshot
 from profilelease.guard.writes.open_writes import OpenWrites
 from profilelease.guard.writes.paused_request import (
     Paused,
     announced_write,
     is_answer,
+    is_being_used,
+    log_error,
+    navigation_type,
     read_answer,
     read_paused,
     refuse,
@@ -39,8 +40,7 @@ from profilelease.guard.writes.paused_request import (
     refuse_with_error_page,
     release,
 )
-from profilelease.guard.writes.replay_watch import ReplayWatch
-from profilelease.guard.writes.unwatched import Unwatched
+from profilelease.guard.writes.unwatched import FirstRequest, Unwatched
 
 LATE_WRITE_S = 0.5  # a sensitive step that has sent nothing waits this long for its write
 
@@ -202,7 +202,7 @@ class Recorder:
 
         async def later() -> None:
             with self._refusing_on_error(pipe, request_id, seen.request.url):
-                by_hand = ask_pages and await tabs.is_being_used(pipe, self.activity.tab_of(seen.frame))
+                by_hand = ask_pages and await is_being_used(pipe, self.activity.tab_of(seen.frame))
                 async with self._turn:
                     if not (earlier and await self._refuse_resubmission(pipe, request_id, seen, earlier)):
                         self._judge(pipe, request_id, seen, by_hand=by_hand)
@@ -218,8 +218,8 @@ class Recorder:
         """It goes by the class that the form had when it was sent, whatever would excuse it now."""
         refusal, navigation = Refusal.RESUBMISSION, None
         try:
-            navigation = await tabs.navigation_type(pipe, seen.frame)
-            if not resubmissions.is_resubmission(earlier, self._submission(seen), navigation):
+            navigation = await navigation_type(pipe, seen.frame)
+            if not duplicates.is_resubmission(earlier, self._submission(seen), navigation):
                 return False
         except CdpError:
             refusal = Refusal.UNREADABLE
@@ -227,8 +227,8 @@ class Recorder:
         message = refusals.message(write, refusal)
         self._guard.note_refusal(write, refusal)
         self._guard.task.note_unsent(write, message)
-        (refuse_with_error_page if navigation == resubmissions.HISTORY else refuse)(pipe, request_id)
-        spawn(tabs.log_error(pipe, seen.frame, message))
+        (refuse_with_error_page if navigation == duplicates.HISTORY_NAVIGATION else refuse)(pipe, request_id)
+        spawn(log_error(pipe, seen.frame, message))
         return True
 
     def _judge(self, pipe: Pipe, request_id: str, seen: Paused, *, by_hand: bool = False) -> None:

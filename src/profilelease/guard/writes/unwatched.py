@@ -1,4 +1,4 @@
-"""Traffic that the recorder cannot read: what passes the gate unseen, and the signs of what avoids it."""
+"""Traffic that is no readable write: the lease's first request, what passes the gate unseen, and what avoids it."""
 
 import asyncio
 from typing import Any
@@ -9,14 +9,14 @@ from profilelease.core import progress
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.writes import refusals
 from profilelease.core.writes.ledger import Write
-from profilelease.core.writes.requests import UNWATCHED, Request
+from profilelease.core.writes.requests import UNWATCHED, Request, redact
+from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.tasks import spawn
 from profilelease.guard.writes.activity import Activity
 from profilelease.guard.writes.classifier import Classifier
-from profilelease.guard.writes.first_request import FirstRequest
 from profilelease.guard.writes.open_writes import new_write_id
-from profilelease.guard.writes.paused_request import read_paused
+from profilelease.guard.writes.paused_request import read_paused, refuse, release
 
 # These stand in place of the host.
 _COOKIE_READ = Request(UNWATCHED, "a client read the cookies, as Playwright's context.request does")
@@ -25,6 +25,42 @@ _NO_COOKIE_READ = (
     "Reading all cookies is refused, because a client could then send what the guard cannot see, and {why}. "
     "Send the request from the page, with page.evaluate and fetch."
 )
+
+
+class FirstRequest:
+    """Nothing leaves before the store says that the account was reached. Only the lease's first request waits."""
+
+    def __init__(self, guard: Guard) -> None:
+        self.recorded = False
+        self._guard = guard
+        self._commit: asyncio.Task[Any] | None = None
+
+    def let_go(self, pipe: Pipe, request_id: str, url: str) -> None:
+        async def after_first() -> None:
+            try:
+                await self.record(redact(url))
+            finally:
+                (release if self.recorded else refuse)(pipe, request_id)
+
+        if self.recorded:
+            release(pipe, request_id)
+        elif self._guard.gate.serves_browser:
+            self._guard.lifetime.spawn(after_first())
+        else:
+            refuse(pipe, request_id)
+
+    def note(self, url: str | None) -> asyncio.Task[Any]:
+        """Without waiting: the commit of a write that follows cannot overtake this one."""
+        if self._commit is None:
+            self._commit = self._guard.lifetime.spawn(
+                self._guard.store_writer.commit(progress.first_request, url)
+            )
+        return self._commit
+
+    async def record(self, url: str | None) -> None:
+        if not self.recorded:
+            await asyncio.shield(self.note(url))
+            self.recorded = True
 
 
 class Unwatched:

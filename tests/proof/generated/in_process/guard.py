@@ -23,11 +23,10 @@ from profilelease.fleet.holding.holder import Holder
 from profilelease.fleet.recovery import gather_evidence
 from profilelease.fleet.snapshots import trail_retention
 from profilelease.guard import shutdown, supervisor
-from profilelease.guard.browser import lifecycle, network_service
+from profilelease.guard.browser import lifecycle
 from profilelease.guard.browser.pages import Pages
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.browser.scratch_page import ScratchPage
-from profilelease.guard.cdp_pipe import Pipe
 from profilelease.host import process
 from profilelease.settings import Settings
 from tests.proof.generated.in_process.network import PlayedGate
@@ -116,7 +115,7 @@ _STAND_INS = [
     (lifecycle, "SiteStorage", _idle(lifecycle.SiteStorage, session_storage=SimpleNamespace(text=None))),
     (lifecycle, "BrowserIdentity", _idle(lifecycle.BrowserIdentity)),
     (chromium, "is_headless", lambda *_: True),
-    (network_service, "died_alone", _nothing_later),
+    (lifecycle, "network_service_died", _nothing_later),
     (Heartbeat, "start", _nothing),  # no case lasts as long as its `ttl`
     (Holder, "lock", SimpleNamespace(fd=-1)),
     (guard_registry, "folder", lambda *_: NOWHERE),

@@ -1,7 +1,7 @@
 """What the gate's check remembers of the writes that the recorder was shown."""
 
 from profilelease.guard.browser.escapes import MAX_PASSED_WRITES, Escapes
-from profilelease.guard.gate.outgoing import Outgoing
+from profilelease.guard.gate.framing import Outgoing
 
 
 def show(escapes, path, **answer):

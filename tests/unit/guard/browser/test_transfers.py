@@ -8,8 +8,7 @@ import pytest
 from profilelease.client.bridge import files as client_files
 from profilelease.core import transfers
 from profilelease.core.errors import InvalidInput
-from profilelease.guard.browser.confinement import Confinement
-from profilelease.guard.browser.transfers import Transfers
+from profilelease.guard.browser.confinement import Confinement, Transfers
 from profilelease.protocol.calls import RemoveFile, Upload
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.parsers.proxy import parse_proxy
-from profilelease.guard.gate import failures
+from profilelease.guard.gate import upstream
 from profilelease.guard.gate.resends import Passage
 from profilelease.guard.gate.upstream import Forwarding
 from tests.support.gates import RunningGate, read_all
@@ -121,10 +121,10 @@ def test_an_unreadable_variable_is_named_and_not_quoted():
 
 def test_each_failure_is_told_once_up_to_a_bound():
     told = []
-    noted = failures.Failures(lambda site, why: told.append(why))
+    noted = upstream.Failures(lambda site, why: told.append(why))
     noted.note(("update.googleapis.com", 443), "The browser's own.")
     for port in [*range(50), 0]:
         noted.note(("shop.test", port), f"{port}.")
     noted.reached(("shop.test", 49))
-    assert (len(told), noted.latest) == (failures.MAX_TOLD, "48. 0.")
+    assert (len(told), noted.latest) == (upstream.MAX_TOLD, "48. 0.")
     assert (told[0], told[-1]) == ("0.", "9. Further such failures are not listed.")
