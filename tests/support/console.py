@@ -10,12 +10,14 @@ from profilelease.core.access import Role
 from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
 from profilelease.settings import Settings
-from tests.support.commands import PROFILELEASE
+from tests.support.commands import PROFILELEASE, command_for
 from tests.support.needs import need
 
 
 class Console:
     """`with Console() as console:` gives `url`, and clients with a token or a cookie."""
+
+    may_be_forked = True
 
     def __init__(self, *arguments):
         self._arguments = arguments
@@ -25,15 +27,9 @@ class Console:
 
     def __enter__(self):
         self._errors = tempfile.TemporaryFile()
-        command = [
-            need("setpriv"),
-            "--pdeathsig=TERM",
-            *PROFILELEASE,
-            "serve",
-            "--port",
-            "0",
-            *self._arguments,
-        ]
+        arguments = ["serve", "--port", "0", *self._arguments]
+        serve = command_for(arguments) if self.may_be_forked else [*PROFILELEASE, *arguments]
+        command = [need("setpriv"), "--pdeathsig=TERM", *serve]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._errors, text=True)
         first_line = self.process.stdout.readline()
         assert first_line, self.errors()
