@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from profilelease.fleet.context import Fleet
 from tests.support import needs, tiers
 from tests.support.isolation import keep_to_loopback
 from tests.support.needs import need
@@ -23,8 +24,7 @@ def pytest_addoption(parser):
     )
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "tier(name): basic, servers or long. See tests/README.md.")
+def pytest_configure():
     if os.environ.get("TESTS_MAY_REACH_NETWORK") == "1":
         return
     try:
@@ -99,6 +99,20 @@ def home(tmp_path_factory, monkeypatch):
     path = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("PROFILELEASE_HOME", str(path))
     return path
+
+
+@pytest.fixture
+def fleet():
+    with Fleet() as fleet:
+        yield fleet
+
+
+@pytest.fixture(scope="module")
+def playwright():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright
 
 
 @pytest.fixture

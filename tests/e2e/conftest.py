@@ -1,5 +1,6 @@
 import pytest
 
+from examples.shop import Response
 from tests.support import stores
 from tests.support.needs import need
 from tests.support.workers import Crew
@@ -38,3 +39,11 @@ def begin(worker, shop, quick_browser):
         worker.do("page.goto(path)", path=path)
 
     return begin
+
+
+@pytest.fixture
+def blog(shop, quick_browser):
+    """The shop with one URL for all that its pages send, and the profile "blog"."""
+    shop.routes["POST", "/ajax"] = lambda request: Response("ok")
+    stores.add("blog")
+    return shop

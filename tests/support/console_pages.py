@@ -1,7 +1,6 @@
 """What a person does and sees on the console's pages, in Playwright."""
 
-PATIENCE_MS = 60_000
-PHONE = {"width": 375, "height": 700}
+from tests.support.live_view import give_token
 
 # A card hides what overflows it, so the page's own width proves nothing.
 _MISFITS = """() => [...document.querySelectorAll("body *")].filter((element) => {
@@ -18,9 +17,7 @@ def misfits(page):
 
 
 def enter_token(page, console, role="reviewer"):
-    page.get_by_label("Access token").fill(console.token(role, "on-call"))
-    page.keyboard.press("Enter")
-    page.get_by_role("button", name="Sign out").wait_for()
+    give_token(page, console.token(role, "on-call"))
 
 
 def sign_in(page, console, path="/", role="reviewer"):

@@ -3,10 +3,10 @@
 They are one server on loopback, which a profile pins as its proxy: it answers for every host name itself.
 """
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlencode, urlsplit
 
+from tests.support.loopback import HttpServer
 from tests.support.proxies import make_certificate
 
 PATHS = ("/", "/a", "/a/b", "/%C3%A9", "/a%20b")
@@ -25,27 +25,15 @@ CREDENTIALLESS = "credentialless"
 _CHAINS = PLACES | {CREDENTIALLESS: [SHOP, SHOP]}
 
 
-class CookieSites(ThreadingHTTPServer):
-    daemon_threads = True
+class CookieSites(HttpServer):
     request_queue_size = 64
 
     def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.proxy = f"http://127.0.0.1:{self.server_port}"
         self.url = SHOP
         self.lines, self.seen = [], {}
         _, self.tls = make_certificate(folder)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, client_address):
-        """Browsers are killed in mid-request here."""
 
     def launch(self, worker, *arguments):
         return worker.launch(self, args=["--ignore-certificate-errors", *arguments])

@@ -183,7 +183,7 @@ def _false_time(ahead_s):
     asked = subprocess.run(
         [need("faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD"], capture_output=True, text=True
     )
-    folders = [str(Path(__file__).with_name("false_time")), os.environ.get("PYTHONPATH")]
+    folders = [str(ROOT / "tests/support/systems/false_time"), os.environ.get("PYTHONPATH")]
     return {
         "LD_PRELOAD": asked.stdout.strip(),
         "FAKETIME": f"{ahead_s:+}",

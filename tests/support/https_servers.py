@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 
 from tests.proof.apps import caddy
-from tests.proof.apps.processes import free_port
 from tests.support.hosts import Host
+from tests.support.loopback import free_port
 from tests.support.needs import ROOT, need
 from tests.support.servers import Server
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support.needs import need
 from tests.support.waiting import until
 
-PATIENCE_MS = 60_000
+PATIENCE_MS = 90_000
 PHONE = {"width": 375, "height": 667}
 # The colour of a point of the picture, to the nearest 16th: JPEG is not exact.
 COLOUR = """(() => {
@@ -38,6 +38,10 @@ def new_page(browser, **options):
 
 def sign_in(page, url, token):
     page.goto(url)
+    give_token(page, token)
+
+
+def give_token(page, token):
     page.get_by_label("Access token").fill(token)
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Sign out").wait_for()

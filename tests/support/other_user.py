@@ -3,9 +3,8 @@
 import os
 import socket
 
+from tests.support.machines import NOBODY
 from tests.support.needs import need_root
-
-NOBODY = 65534
 
 
 def connect_as_stranger(family, address):

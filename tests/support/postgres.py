@@ -8,7 +8,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -17,16 +16,12 @@ import psycopg
 import pyrage
 import pytest
 
+from tests.support.loopback import free_port
 from tests.support.needs import need
 from tests.support.tiers import SERVERS
 from tests.support.waiting import until
 
 USER, PASSWORD = "profilelease", "hunter2-of-the-fleet"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def new_key():

@@ -8,11 +8,11 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 from profilelease.host import process
+from tests.support.loopback import HttpServer
 from tests.support.waiting import until
 
 SECRET = "the-login-cookie-value"
@@ -35,24 +35,13 @@ if (location.pathname == "/busy") for (let n = 0; ; n++) await write(n, n % 8 ? 
 </script>"""
 
 
-class Pages(ThreadingHTTPServer):
+class Pages(HttpServer):
     """`/login` sets a cookie. Each page writes three cookies, localStorage and IndexedDB; `/busy` goes on."""
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.seen = []  # (path, Cookie header)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *exception):
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, client_address):
-        """Browsers are killed in mid-request here."""
 
     def writes(self):
         return sum(path == "/written" for path, _ in self.seen)

@@ -1,8 +1,6 @@
 """A real `profilelease serve` with workers' tokens, a network to it that fails, and a bare CDP client."""
 
 import contextlib
-import itertools
-import json
 import os
 import threading
 from urllib.parse import urlencode, urlsplit
@@ -14,10 +12,13 @@ from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
 from tests.support.console import Console
 from tests.support.forwarders import Forwarder, _end
+from tests.support.tools import Cdp
 
 
 class Server(Console):
     """Its leases may reach loopback, where the tests' sites are, unless `allow_private` is false."""
+
+    may_be_forked = False  # tests kill it, and look at its children and its memory
 
     def __init__(self, *arguments, allow_private=True):
         super().__init__(*arguments, *["--allow-private"] * allow_private)
@@ -82,14 +83,13 @@ class Network(Forwarder):
         super()._note(data, doomed)
 
 
-class Tool:
+class Tool(Cdp):
     """A CDP client that has nothing but a URL."""
 
     def __init__(self, url, **options):
         self._opened = contextlib.ExitStack()
         options = {"open_timeout": 100, "close_timeout": 1, "max_size": None, "ping_interval": None} | options
-        self.socket = self._opened.enter_context(connect(url, **options))
-        self._ids = itertools.count(1)
+        super().__init__(self._opened.enter_context(connect(url, **options)))
 
     def __enter__(self):
         return self
@@ -97,13 +97,7 @@ class Tool:
     def __exit__(self, *_):
         self._opened.close()
 
-    def send(self, method, **params):
-        self.socket.send(json.dumps({"id": (number := next(self._ids)), "method": method, "params": params}))
-        return number
-
     def call(self, method, **params):
         """The result, or the error's message."""
-        number = self.send(method, **params)
-        while (reply := json.loads(self.socket.recv(100))).get("id") != number:
-            pass
+        reply = self.send(method, **params)
         return reply["error"]["message"] if "error" in reply else reply["result"]

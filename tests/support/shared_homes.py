@@ -16,3 +16,10 @@ def serving_own_home(home, new_server):
             patch.setenv("PROFILELEASE_BROWSER", need("chromium-headless-shell"))
             server = stack.enter_context(new_server())
         yield home, server
+
+
+@pytest.fixture
+def server(_shared, monkeypatch, quick_browser):
+    """Moves the test to its home. A conftest gives `_shared`, from `serving_own_home`."""
+    monkeypatch.setenv("PROFILELEASE_HOME", str(_shared[0]))
+    return _shared[1]

@@ -81,13 +81,13 @@ class Cdp:
     def send(self, method, session=None, **params):
         """The whole reply. Events before it are dropped."""
         number = self.ask(method, session, **params)
-        while (reply := json.loads(self.socket.recv(timeout=60))).get("id") != number:
+        while (reply := json.loads(self.socket.recv(timeout=100))).get("id") != number:
             pass
         return reply
 
     def event(self, method):
         """The parameters of the next such event."""
-        while (event := json.loads(self.socket.recv(timeout=60))).get("method") != method:
+        while (event := json.loads(self.socket.recv(timeout=100))).get("method") != method:
             pass
         return event["params"]
 

@@ -8,7 +8,6 @@ import subprocess
 
 import pytest
 
-from examples.shop import Response
 from profilelease.core import progress
 from profilelease.core.writes.ledger import MAX_WRITES, Risk, Write
 from profilelease.core.writes.rules import Rule
@@ -21,7 +20,7 @@ from tests.support.needs import need
 from tests.support.scripts import post, post_fields, socket_says
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Crew, Raised, decided, kill
+from tests.support.workers import Raised, decided, kill
 
 BEAT, REPLY = post_fields("/ajax", action="heartbeat"), post_fields("/ajax", action="reply")
 NOISY = f"""<script>
@@ -31,20 +30,6 @@ NOISY = f"""<script>
     {socket_says("hello")};
     onpagehide = () => navigator.sendBeacon('/ajax', new URLSearchParams({{action: 'unlock'}}));
 </script>"""
-
-
-@pytest.fixture
-def blog(shop, monkeypatch):
-    monkeypatch.setenv("PROFILELEASE_BROWSER", need("chromium-headless-shell"))
-    shop.routes["POST", "/ajax"] = lambda request: Response("ok")
-    stores.add("blog")
-    return shop
-
-
-@pytest.fixture
-def crew():
-    with Crew() as crew:
-        yield crew
 
 
 def start(crew, blog, task, **terms):

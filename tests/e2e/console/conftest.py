@@ -2,22 +2,14 @@ import contextlib
 
 import pytest
 
-from profilelease.fleet.context import Fleet
+from tests.support import live_view
 from tests.support.console import Console
-from tests.support.console_pages import PATIENCE_MS
-from tests.support.live_view import persons_browser
 
 
 @pytest.fixture(scope="module")
 def chromium():
-    with persons_browser() as browser:
+    with live_view.persons_browser() as browser:
         yield browser
-
-
-@pytest.fixture
-def fleet():
-    with Fleet() as fleet:
-        yield fleet
 
 
 @pytest.fixture
@@ -37,13 +29,10 @@ def new_page(chromium, console):
             faults.append(f"POST {response.url} answered {response.status}")
 
     def new_page(**options):
-        context = contexts.enter_context(chromium.new_context(base_url=console.url, **options))
-        context.set_default_timeout(PATIENCE_MS)
-        context.on("weberror", lambda event: faults.append(event.error))
-        context.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-        context.on("request", lambda sent: sent.url.startswith(console.url) or faults.append(sent.url))
-        context.on("response", check)
-        return context.new_page()
+        page = contexts.enter_context(live_view.new_page(chromium, base_url=console.url, **options))
+        page.context.on("request", lambda sent: sent.url.startswith(console.url) or faults.append(sent.url))
+        page.context.on("response", check)
+        return page
 
     with contextlib.ExitStack() as contexts:
         yield new_page

@@ -9,7 +9,8 @@ from profilelease.core import approving
 from profilelease.fleet import approvals
 from tests.support import histories, stores
 from tests.support.approvals import asked, writes
-from tests.support.console_pages import PHONE, misfits, press, sign_in
+from tests.support.console_pages import misfits, press, sign_in
+from tests.support.live_view import PHONE
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 

@@ -12,7 +12,8 @@ from profilelease.fleet.lease import maintenance
 from profilelease.fleet.snapshots import taking
 from tests.support import histories, stores
 from tests.support.commands import cli
-from tests.support.console_pages import PHONE, misfits, press, sign_in
+from tests.support.console_pages import misfits, press, sign_in
+from tests.support.live_view import PHONE
 from tests.support.tiers import BASIC
 
 

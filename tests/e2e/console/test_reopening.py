@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 import profilelease
 from tests.support import stores
 from tests.support.commands import cli, report
-from tests.support.console_pages import PHONE, misfits, press, sign_in
+from tests.support.console_pages import misfits, press, sign_in
+from tests.support.live_view import PHONE
 from tests.support.tiers import BASIC
 
 TASK = "orders/<b>1042?"

@@ -14,7 +14,8 @@ from tests.e2e.fleet.signatures import sign, visit
 from tests.support import stores
 from tests.support.commands import cli
 from tests.support.forwarders import Forwarder
-from tests.support.postgres import free_port, new_key, shared_server
+from tests.support.loopback import free_port
+from tests.support.postgres import new_key, shared_server
 from tests.support.waiting import until
 from tests.support.workers import Crew, Raised, decided, stored
 

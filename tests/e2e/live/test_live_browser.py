@@ -11,8 +11,8 @@ from examples.shop import Response
 from tests.support import live_view, stores
 from tests.support.forwarders import Forwarder
 from tests.support.live_view import LiveView
+from tests.support.loopback import free_port
 from tests.support.needs import need
-from tests.support.postgres import free_port
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import freeze, jar_values, kill, session, stored, thaw

@@ -17,6 +17,7 @@ from profilelease.host.sockets import connect_locally
 from tests.support import histories, live_view, stores
 from tests.support.live_view import LiveView
 from tests.support.scripts import post_fields
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import decided, kill, stored
 
@@ -91,6 +92,7 @@ class AtTheGuard:
         self.lines.close()
 
 
+@BASIC
 @pytest.mark.parametrize("program", ["chromium", "chromium-headless-shell"])
 def test_a_lease_is_watched_from_before_its_browser_to_its_end(watch, worker, shop, name, program):
     stores.configure(name, browser=program)
@@ -235,6 +237,7 @@ def test_who_may_watch_and_how_many(watch, console, home, worker, shop, name):
         assert "signed out" in heard(socket, "ended")
 
 
+@BASIC
 def test_it_says_why_there_is_nothing_to_watch(watch, console, name):
     with watching(console, name) as socket:
         assert "No lease is running" in heard(socket, "ended")

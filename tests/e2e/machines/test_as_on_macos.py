@@ -15,7 +15,7 @@ from tests.support.windows import close_windows
 
 @pytest.fixture(autouse=True)
 def _as_on_macos(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support/as_on_macos"), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/support/systems/as_on_macos"), prepend=os.pathsep)
 
 
 def test_an_imported_login_outlasts_a_crash_in_a_home_too_deep_for_a_socket(user_at, home, monkeypatch):

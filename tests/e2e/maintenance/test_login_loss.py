@@ -14,7 +14,6 @@ from profilelease.backups.crypto import Key
 from profilelease.backups.jar import SealedFiles
 from profilelease.browsers.inspection import inspect
 from profilelease.core.cookies import Jar
-from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import maintenance, prepare
 from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.profiles import registration
@@ -55,12 +54,6 @@ def bare_desktop(tmp_path, monkeypatch):
 def desktop(bare_desktop):
     bare_desktop.start_keyring()
     return bare_desktop
-
-
-@pytest.fixture
-def fleet():
-    with Fleet() as fleet:
-        yield fleet
 
 
 def made(directory, cookie=b"v10", at="Default/Cookies"):

@@ -1,4 +1,3 @@
-import socket
 import subprocess
 import time
 import urllib.request
@@ -9,6 +8,7 @@ from profilelease.core.parsers.cookie_files import parse_cookie_file
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
 from profilelease.guard.browser import import_login
+from tests.support.loopback import free_port
 from tests.support.needs import need
 
 
@@ -29,8 +29,7 @@ def start():
 
 @pytest.fixture
 def redis_url(start, tmp_path, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [need("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", tmp_path]
     redis = start(command, stdout=subprocess.PIPE)
     assert any("Ready to accept" in line for line in redis.stdout)

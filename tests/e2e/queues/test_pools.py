@@ -27,12 +27,6 @@ def _browser(monkeypatch):
     monkeypatch.setenv("PROFILELEASE_BROWSER", need("chromium-headless-shell"))
 
 
-@pytest.fixture
-def fleet():
-    with Fleet() as fleet:
-        yield fleet
-
-
 def pool(*names, **options):
     for name in names:
         stores.add(name, tags=["pool"], **options)

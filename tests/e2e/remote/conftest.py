@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import stores
 from tests.support.servers import Server
-from tests.support.shared_homes import serving_own_home
+from tests.support.shared_homes import server, serving_own_home  # noqa: F401
 
 CONNECT = """
 context = playwright.chromium.connect_over_cdp(lease.cdp_url, timeout=90_000).contexts[0]
@@ -20,12 +20,6 @@ page.goto(url)
 def _shared(tmp_path_factory):
     with serving_own_home(tmp_path_factory.mktemp("served"), Server) as shared:
         yield shared
-
-
-@pytest.fixture
-def server(_shared, monkeypatch, quick_browser):
-    monkeypatch.setenv("PROFILELEASE_HOME", str(_shared[0]))
-    return _shared[1]
 
 
 @pytest.fixture
@@ -50,7 +44,7 @@ def use(monkeypatch):
 
 
 @pytest.fixture
-def name(server, new_profile, use):
+def name(server, new_profile, use):  # noqa: F811
     """A new profile, which workers lease from the server. Tests use the name as their task's id, too."""
     name = new_profile()
     use(server.url, server.worker_token(name, name=name))

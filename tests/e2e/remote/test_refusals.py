@@ -18,8 +18,9 @@ from profilelease.web.app import ROUTERS
 from profilelease.web.leases.sockets import MAX_CDP_MESSAGE_BYTES
 from tests.support import histories, stores
 from tests.support.commands import cli, report
-from tests.support.postgres import free_port
+from tests.support.loopback import free_port
 from tests.support.servers import Server, Tool
+from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import decided
 
@@ -41,6 +42,7 @@ def test_a_workers_token_must_have_a_scope_and_no_other_may():
     assert [(each["profiles"], each["tags"]) for each in report("token", "list")] == [(["shop-1"], ["pool"])]
 
 
+@BASIC
 def test_a_workers_token_opens_no_other_route_and_no_other_token_leases(server, name, token):
     api = server.api(token)
     routes = [
@@ -58,6 +60,7 @@ def test_a_workers_token_opens_no_other_route_and_no_other_token_leases(server, 
     assert "Only a worker's token" in server.client("admin").post(LEASES, json={"profile": name}).text
 
 
+@BASIC
 def test_nothing_is_told_of_a_profile_or_a_task_outside_the_scope(server, new_profile, use):
     mine, other = new_profile(tags=["mine", "both"]), new_profile(tags=["both"])
     with Fleet() as fleet:
@@ -116,6 +119,7 @@ def test_a_lease_gives_nothing_of_the_server(server, name, token, new_profile):
     assert (str(port) in refused.text, str(port) in server.errors()) == (False, True)
 
 
+@BASIC
 def test_a_wrong_token_or_address_gets_a_clear_answer(server, name, token, use, monkeypatch):
     use(server.url, "plt_wrong")
     assert "does not know the token" in refusal(profilelease.InvalidInput, name, wait=None)
@@ -192,7 +196,7 @@ def test_a_client_that_sends_too_much_or_stops_reading_disturbs_no_other(server,
                 tool.socket.recv(60)
             assert deaf.call("ProfileLease.checkpoint", name="large", data="x" * 900_000) == {}
             for _ in range(40):
-                deaf.send("ProfileLease.getLease")
+                deaf.ask("ProfileLease.getLease")
             until(lambda: bystander.call("Browser.getVersion") and stores.profile(rude).incident, "the fence")
             assert decided(rude).cause in ("heartbeat_stopped", "worker_crashed")
     assert stores.profile(polite).incident is None

@@ -12,7 +12,7 @@ from profilelease.core import leases, login_marks, progress
 from profilelease.core.records import StoredCheckpoint
 from profilelease.fleet.context import Fleet
 from tests.support import histories, stores
-from tests.support.postgres import free_port
+from tests.support.loopback import free_port
 from tests.support.proxies import http_proxy
 from tests.support.servers import Tool
 from tests.support.waiting import until

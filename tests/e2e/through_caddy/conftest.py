@@ -7,7 +7,7 @@ import pytest
 from tests.support import stores
 from tests.support.https_servers import HttpsServer
 from tests.support.needs import need_root
-from tests.support.shared_homes import serving_own_home
+from tests.support.shared_homes import server, serving_own_home  # noqa: F401
 from tests.support.workers import NOBODY
 
 
@@ -20,13 +20,7 @@ def _shared(tmp_path_factory):
 
 
 @pytest.fixture
-def server(_shared, monkeypatch, quick_browser):
-    monkeypatch.setenv("PROFILELEASE_HOME", str(_shared[0]))
-    return _shared[1]
-
-
-@pytest.fixture
-def name(server):
+def name(server):  # noqa: F811
     """A new profile. Tests use the name as their task's id, too."""
     stores.add(name := f"shop-{os.urandom(3).hex()}", user_agent=NOBODY)
     return name

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from importlib.util import find_spec
 
 import pytest
 
@@ -12,6 +13,8 @@ from tests.support.needs import ROOT
 from tests.support.other_tools import need_environment
 from tests.support.tools import add, decided, log_in, started, wait_for_request
 from tests.support.waiting import until
+
+AGENT = find_spec("tests.support.scripted_agent").origin  # only the tool's own environment can import it
 
 
 @pytest.fixture
@@ -28,7 +31,7 @@ def agent(shop, tmp_path, monkeypatch):
         monkeypatch.setenv(name, "false")
 
     def agent(*flags, **options):
-        program = [python, "-P", ROOT / "tests/support/scripted_agent.py", f"{shop.url}/checkout?ref=1042"]
+        program = [python, "-P", AGENT, f"{shop.url}/checkout?ref=1042"]
         return started(*PROFILELEASE, "run", "shop-1", "--task", "order-1", *flags, "--", *program, **options)
 
     return agent

@@ -5,7 +5,7 @@ import socket
 import zipfile
 
 import pytest
-from playwright.sync_api import Error, sync_playwright
+from playwright.sync_api import Error
 
 import profilelease
 from tests.support.needs import need
@@ -18,12 +18,6 @@ CALL = """port => {
     peer.createDataChannel("");
     return peer.setLocalDescription();
 }"""
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with sync_playwright() as playwright:
-        yield playwright.chromium
 
 
 @pytest.fixture

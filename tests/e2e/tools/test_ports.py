@@ -15,6 +15,7 @@ from websockets.sync.client import connect
 
 import profilelease
 from tests.support import stores
+from tests.support.loopback import free_port
 from tests.support.needs import need
 from tests.support.other_user import connect_as_stranger
 from tests.support.tools import Cdp, add, cdp, decided, started
@@ -120,8 +121,7 @@ def test_a_web_page_in_the_same_user_s_browser_is_refused_although_it_knows_ever
 
 
 def test_the_port_is_the_one_asked_for_on_loopback_alone_and_ends_with_its_browser():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     with profilelease.acquire("shop-1") as lease:
         flags = [f"--remote-debugging-port={port}", "--remote-debugging-address=0.0.0.0"]
         for _ in range(2):

@@ -4,7 +4,7 @@ import json
 import socket
 
 import pytest
-from playwright.sync_api import Error, sync_playwright
+from playwright.sync_api import Error
 
 import profilelease
 from tests.support import stores
@@ -15,12 +15,6 @@ from tests.support.tools import add
 from tests.support.waiting import until
 
 SHELL = "chromium-headless-shell"
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with sync_playwright() as playwright:
-        yield playwright.chromium
 
 
 @pytest.fixture

@@ -1,23 +1,16 @@
 import json
 import os
-import socket
 import ssl
 import subprocess
 import threading
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.integration.gate.dropping_site import KINDS, DroppingSite, gated_browser
+from tests.support.loopback import free_port, listens
 from tests.support.needs import need
 from tests.support.proxies import make_certificate
 from tests.support.waiting import until
-
-
-@pytest.fixture(scope="module")
-def playwright():
-    with sync_playwright() as playwright:
-        yield playwright
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +34,7 @@ def site(request, tmp_path):
 def caddy(site, tmp_path):
     """Puts HTTP/2 over TLS 1.3 in front of the site."""
     certificate, _ = make_certificate(tmp_path)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     proxy = {"handler": "reverse_proxy", "upstreams": [{"dial": f"127.0.0.1:{site.server_address[1]}"}]}
     server = {
         "listen": [f"127.0.0.1:{port}"],
@@ -56,14 +48,10 @@ def caddy(site, tmp_path):
     (tmp_path / "caddy.json").write_text(json.dumps({"admin": {"disabled": True}, "apps": apps}))
     home = dict.fromkeys(["HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME"], str(tmp_path))
 
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     command = [need("caddy"), "run", "--config", "caddy.json"]
     with subprocess.Popen(command, cwd=tmp_path, env=os.environ | home) as process:
         try:
-            until(listening, "Caddy to listen")
+            until(lambda: listens(port), "Caddy to listen")
             site.url = f"https://localhost:{port}"
             yield
         finally:

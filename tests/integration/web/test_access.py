@@ -20,7 +20,7 @@ from tests.support import histories, stores
 from tests.support.commands import cli, report
 from tests.support.console import Console
 from tests.support.live_view import last_word
-from tests.support.postgres import free_port
+from tests.support.loopback import free_port
 
 ROLES = ("viewer", "reviewer", "admin")
 # Whatever is not here or in OPEN must be a GET, and is a viewer's.

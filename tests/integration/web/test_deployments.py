@@ -10,8 +10,9 @@ from tests.proof.apps.caddy import caddy
 from tests.support import histories, live_view, stores
 from tests.support.console import Console
 from tests.support.live_view import LiveView
+from tests.support.loopback import free_port
 from tests.support.needs import need
-from tests.support.postgres import free_port, shared_server
+from tests.support.postgres import shared_server
 from tests.support.s3 import shared_s3
 from tests.support.waiting import until
 from tests.support.workers import Crew, decided, kill

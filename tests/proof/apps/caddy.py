@@ -4,7 +4,8 @@ import contextlib
 import os
 from urllib.parse import urlsplit
 
-from tests.proof.apps.processes import listens, run, serving
+from tests.proof.apps.processes import run, serving
+from tests.support.loopback import listens
 
 AUTHORITY = "caddy/pki/authorities/local/root.crt"
 CADDYFILE = """{{

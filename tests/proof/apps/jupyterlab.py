@@ -6,7 +6,8 @@ import os
 from websockets.utils import apply_mask
 
 from tests.proof.apps.application import INSTALLED, PASSWORD, Application
-from tests.proof.apps.processes import listens, serving
+from tests.proof.apps.processes import serving
+from tests.support.loopback import listens
 
 NOTEBOOK = {
     "nbformat": 4,

@@ -5,7 +5,8 @@ import os
 import secrets
 
 from tests.proof.apps.application import INSTALLED, PASSWORD, Application
-from tests.proof.apps.processes import listens, run, serving
+from tests.proof.apps.processes import run, serving
+from tests.support.loopback import listens
 
 DJANGO = [INSTALLED / "oscar/bin/python", "-m", "django"]
 SETTINGS = """

@@ -1,7 +1,6 @@
 """Starting servers, and killing what this process started."""
 
 import contextlib
-import socket
 import subprocess
 
 import psutil
@@ -9,16 +8,6 @@ import psutil
 from tests.support.waiting import until
 
 START_S = 300
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def run(*command, **options):

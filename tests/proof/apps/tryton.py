@@ -8,7 +8,8 @@ import os
 from urllib.parse import quote
 
 from tests.proof.apps.application import PASSWORD, Application
-from tests.proof.apps.processes import listens, run, serving
+from tests.proof.apps.processes import run, serving
+from tests.support.loopback import listens
 
 CONFIG = """
 [database]

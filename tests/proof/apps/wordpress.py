@@ -6,7 +6,8 @@ import subprocess
 from pathlib import Path
 
 from tests.proof.apps.application import PASSWORD, Application
-from tests.proof.apps.processes import listens, run, serving
+from tests.proof.apps.processes import run, serving
+from tests.support.loopback import listens
 
 SOURCE = Path("/usr/share/wordpress")
 CONFIG = """<?php

@@ -19,10 +19,10 @@ from profilelease.host import process
 from profilelease.settings import Settings
 from profilelease.store import queries
 from tests.proof.apps.caddy import caddy
-from tests.proof.apps.processes import free_port
 from tests.proof.chaos.shop import HARMLESS, ChaosShop
 from tests.proof.chaos.stalls import Stalls
 from tests.support.forwarders import Forwarder
+from tests.support.loopback import free_port
 from tests.support.needs import need
 from tests.support.postgres import Postgres, new_key
 from tests.support.workers import NOBODY, kill, send, session

@@ -1,80 +1,25 @@
-"""A person at the console, in real Chromium, with a real browser in its live view."""
+"""A person at the console, with a real browser in its live view."""
 
 import signal
 import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from examples.shop import Response
 from profilelease.fleet.context import Fleet
 from tests.support import histories, stores
 from tests.support.commands import report
-from tests.support.console import Console
-from tests.support.needs import ROOT, need
+from tests.support.console_pages import sign_in
+from tests.support.live_view import LiveView
+from tests.support.needs import ROOT
 from tests.support.proxies import http_proxy
 from tests.support.scripts import post, post_fields, socket_says
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Crew, decided, kill
+from tests.support.workers import decided, kill
 
 BEAT = post_fields("/ajax", action="heartbeat")
-PATIENCE_MS = 90_000
-expect.set_options(timeout=PATIENCE_MS)
-
-# The colour of a point of the live picture, to the nearest 16th: JPEG is not exact.
-COLOUR_AT = """([x, y]) => {
-    const [r, g, b] = document.getElementById("screen").getContext("2d").getImageData(x, y, 1, 1).data;
-    return [r, g, b].map((value) => Math.round(value / 17).toString(16)).join("");
-}"""
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need("chromium"))
-
-
-@pytest.fixture
-def console():
-    with Console() as console:
-        yield console
-
-
-@pytest.fixture
-def page(chromium, console):
-    """It fails the test on a script's error, a breach of the content policy, or a request to another host."""
-    with chromium.new_context(
-        base_url=console.url, permissions=["clipboard-read", "clipboard-write"]
-    ) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        faults = []
-        context.on("weberror", lambda event: faults.append(event.error))
-        context.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-        context.on(
-            "request", lambda request: request.url.startswith(console.url) or faults.append(request.url)
-        )
-        yield context.new_page()
-    assert faults == []
-
-
-def sign_in(page, console, path="/", role="reviewer"):
-    page.goto(path)
-    page.get_by_label("Access token").fill(console.token(role, "on-call"))
-    page.keyboard.press("Enter")
-    page.get_by_role("button", name="Sign out").wait_for()
-
-
-def browse(page, url, colour, at=(5, 5)):
-    """Type an address into the live view, and wait until its picture has arrived."""
-    page.get_by_label("Address", exact=True).fill(url)
-    page.keyboard.press("Enter")
-    shows(page, colour, at)
-
-
-def shows(page, colour, at=(5, 5)):
-    until(lambda: page.evaluate(COLOUR_AT, at) == colour, f"the colour {colour} in the live view")
 
 
 def seen(shop, method, path):
@@ -90,13 +35,15 @@ def worker(shop):
 @BASIC
 @pytest.mark.timeout(400)
 def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, shop):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    view = LiveView(page)
     with http_proxy(username="ann", password="secret") as proxy:
         stores.add("shop-1", proxy=proxy.url)
 
         # A new profile is logged in through the live view, by keyboard and paste.
         sign_in(page, console, "/profiles/shop-1")
         page.get_by_role("button", name="Open live browser").click()
-        browse(page, f"{shop.url}/login", "243")
+        view.browse(f"{shop.url}/login", "243")
         assert stores.profile("shop-1").lease.owner.startswith("on-call in the console")
         page.mouse.click(*point(page, 5, 300))
         for _ in range(5):  # past the shop's four links
@@ -107,7 +54,7 @@ def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, s
         page.keyboard.press("Control+v")
         page.keyboard.press("Enter")
         until(lambda: shop.logged_in("Ann Müller"), "the login")
-        browse(page, shop.serve("/green", "<body bgcolor=lime>"), "0f0")
+        view.browse(shop.serve("/green", "<body bgcolor=lime>"), "0f0")
         assert ("127.0.0.1", shop.port) in proxy.targets
         page.goto("/")  # leaving the page ends the lease
         until(lambda: stores.profile("shop-1").state == "available", "the lease's end")
@@ -132,7 +79,7 @@ def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, s
         until(lambda: page.get_by_alt_text("last screenshot").evaluate("image => image.naturalWidth"))
 
         page.get_by_role("button", name="Look at the account").click()
-        browse(page, f"{shop.url}/orders", "243")
+        view.browse(f"{shop.url}/orders", "243")
         assert seen(shop, "GET", "/orders")[-1].user == "Ann Müller"
 
         # The live browser is still open: the verdict closes it.
@@ -163,13 +110,14 @@ PLAYGROUND = """<body bgcolor=blue style="margin: 0; height: 3000px" onscroll="d
 
 @pytest.mark.timeout(400)
 def test_the_live_view_has_a_mouse_dialogs_and_popups_but_no_way_to_the_servers_files(page, console, shop):
+    view = LiveView(page)
     stores.add("shop-1")
     shop.serve("/popup-page", "<body bgcolor=red style='height: 100vh' onclick='window.close()'>")
     shop.serve("/paid", "<body bgcolor=aqua>")
     shop.routes["POST", "/paid"] = shop.routes["GET", "/"]
     sign_in(page, console, "/profiles/shop-1")
     page.get_by_role("button", name="Open live browser").click()
-    browse(page, shop.serve("/play", PLAYGROUND), "00f")
+    view.browse(shop.serve("/play", PLAYGROUND), "00f")
     page.set_viewport_size({"width": 1100, "height": 800})
     fits = "screen => screen.width === screen.clientWidth && screen.height === screen.clientHeight"
     until(lambda: page.locator("#screen").evaluate(fits), "the picture to fit its frame")
@@ -177,43 +125,42 @@ def test_the_live_view_has_a_mouse_dialogs_and_popups_but_no_way_to_the_servers_
     page.mouse.click(*point(page, 50, 75))
     page.get_by_label("Your answer").fill("lime")
     page.keyboard.press("Enter")
-    shows(page, "0f0")
+    view.shows("0f0")
     page.mouse.move(*point(page, 400, 200))
     page.mouse.wheel(0, 300)
-    shows(page, "ff0")
+    view.shows("ff0")
 
     page.mouse.click(*point(page, 150, 75))
-    shows(page, "f00")
-    expect(page.get_by_label("Tab", exact=True).locator("option")).to_have_count(2)
+    view.shows("f00")
+    expect(view.tabs.locator("option")).to_have_count(2)
     page.mouse.click(*point(page, 50, 75))
-    shows(page, "ff0")
+    view.shows("ff0")
 
     page.mouse.click(*point(page, 250, 75))
-    shows(page, "243")
+    view.shows("243")
     page.get_by_role("button", name="Reload").click()
-    shows(page, "0ff")
+    view.shows("0ff")
     assert len(seen(shop, "POST", "/paid")) == 1
 
     routed = "<body><script>document.bgColor = location.hash.slice(1)</script>"
-    browse(page, shop.serve("/routed", routed) + "#lime", "0f0")
+    view.browse(shop.serve("/routed", routed) + "#lime", "0f0")
     shop.serve("/routed", routed.replace("slice(1)", "replace('#lime', 'red')"))
     page.get_by_role("button", name="Reload").click()
-    shows(page, "f00")  # loaded anew, and with its fragment
+    view.shows("f00")  # loaded anew, and with its fragment
 
     shop.serve("/play", PLAYGROUND.replace("action=/paid", "action=/paid#thanks"))
-    browse(page, f"{shop.url}/play", "00f")
+    view.browse(f"{shop.url}/play", "00f")
     page.mouse.click(*point(page, 250, 75))
-    shows(page, "243")
+    view.shows("243")
     page.get_by_role("button", name="Reload").click()
-    shows(page, "0ff")
+    view.shows("0ff")
     assert len(seen(shop, "POST", "/paid")) == 2
 
-    page.get_by_label("Address", exact=True).fill("file:///etc/hostname")
-    page.keyboard.press("Enter")
+    view.go("file:///etc/hostname")
     expect(page.get_by_role("alert")).to_contain_text("Only web pages")
     page.keyboard.press("Escape")
     page.keyboard.press("Escape")
-    expect(page.get_by_label("Address", exact=True)).to_be_focused()
+    expect(view.address).to_be_focused()
 
     page.get_by_role("button", name="Close browser").click()
     expect(page.get_by_label("Live browser", exact=True)).to_be_hidden()
@@ -245,33 +192,24 @@ def test_reviews_appear_by_themselves_and_are_resolved_together(page, console):
     assert len(backgrounds) == 2
 
 
-@pytest.fixture
-def blog(shop, monkeypatch):
-    monkeypatch.setenv("PROFILELEASE_BROWSER", need("chromium-headless-shell"))
-    shop.routes["POST", "/ajax"] = lambda request: Response("ok")
-    stores.add("blog")
-    return shop
-
-
 def stored_rules():
     return [(rule["method"], rule["operation"], rule["author"]) for rule in report("rules", "list")]
 
 
-def test_marking_a_heartbeat_leaves_the_reply_on_its_url_in_doubt(blog, page, console):
-    with Crew() as crew:
-        worker = crew.worker().acquire("blog", task="reply-1").launch(blog)
-        worker.do("page.goto('/')")
-        worker.evaluate(post_fields("/ajax", action="draft"))
-        worker.do("lease.checkpoint('drafted')")
-        for script in (
-            "navigator.sendBeacon('/echo')",
-            BEAT,
-            post_fields("/ajax", action="reply"),
-            socket_says("hi"),
-        ):
-            worker.evaluate(script)
-        kill(worker.id)
-        incident = decided("blog")
+def test_marking_a_heartbeat_leaves_the_reply_on_its_url_in_doubt(blog, page, console, crew):
+    worker = crew.worker().acquire("blog", task="reply-1").launch(blog)
+    worker.do("page.goto('/')")
+    worker.evaluate(post_fields("/ajax", action="draft"))
+    worker.do("lease.checkpoint('drafted')")
+    for script in (
+        "navigator.sendBeacon('/echo')",
+        BEAT,
+        post_fields("/ajax", action="reply"),
+        socket_says("hi"),
+    ):
+        worker.evaluate(script)
+    kill(worker.id)
+    incident = decided("blog")
     sign_in(page, console, f"/incidents/{incident.id}")
     draft, beat, reply, socket = (
         page.locator(".timeline li", has_text=text)
