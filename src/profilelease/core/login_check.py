@@ -28,7 +28,7 @@ class Finding(NamedTuple):
     inferred: bool = False  # logged out, but with no sign of a login page: the site may only have changed
 
 
-class Sight(NamedTuple):
+class PageState(NamedTuple):
     """The check page at one moment."""
 
     found: bool = False  # it has the element
@@ -48,11 +48,11 @@ class Sight(NamedTuple):
 
 
 class Row(NamedTuple):
-    holds: Callable[[Sight], object]
+    holds: Callable[[PageState], object]
     status: LoginStatus
     reason: str
     inferred: bool = False
-    cause: Callable[[Sight], object] = lambda s: None
+    cause: Callable[[PageState], object] = lambda s: None
 
 
 def is_robot_test(headers: Mapping[str, str]) -> bool:
@@ -75,7 +75,7 @@ def shows(page_text: str, text: str) -> bool:
     return bool(re.search(before + re.escape(text) + after, page_text))
 
 
-def _is_refused(s: Sight) -> bool:
+def _is_refused(s: PageState) -> bool:
     """A 403 is as often a wall against robots, and a 404 a wrong address."""
     return (
         s.status is not None
@@ -85,13 +85,13 @@ def _is_refused(s: Sight) -> bool:
     )
 
 
-def _stays(s: Sight) -> bool:
+def _stays(s: PageState) -> bool:
     """An application may show its login form until a slow call has told it who is there."""
     waited_enough = s.waited_s >= TIMEOUT_S and not s.undecided
     return s.quiet_s >= LOGIN_PAGE_QUIET_S and (not s.loading or waited_enough)
 
 
-def _has_loaded(s: Sight) -> bool:
+def _has_loaded(s: PageState) -> bool:
     return not s.loading and s.quiet_s >= QUIET_S
 
 
@@ -118,10 +118,10 @@ TABLE = (
 )  # fmt: skip
 
 
-def judge(sight: Sight) -> Finding | None:
+def judge(page: PageState) -> Finding | None:
     """None while it is too early to tell."""
-    row = next((row for row in TABLE if row.holds(sight)), None)
+    row = next((row for row in TABLE if row.holds(page)), None)
     if row is None:
         return None
-    cause = row.cause(sight)
+    cause = row.cause(page)
     return Finding(row.status, f"{row.reason} ({cause})." if cause else f"{row.reason}.", row.inferred)

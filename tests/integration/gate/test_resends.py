@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from profilelease.guard.gate import resends, tunnel
 from profilelease.guard.gate.framing import HttpRequests, TlsRecords
-from profilelease.guard.gate.resends import Carrier, Passage, WritesInFlight
+from profilelease.guard.gate.resends import Carrier, Transit, WritesInFlight
 from tests.integration.gate.dropping_site import gated_browser
 from tests.support.gates import TIMEOUT_S
 from tests.support.needs import need
@@ -26,14 +26,14 @@ def test_a_dropped_payment_is_repeated_unless_it_is_protected(browser, site, how
     assert browser.pay(how) == "failed"
     assert browser.get("/") == ["ok"]
     assert (site.orders, browser.seen) == (1, ["sent", "failed"])
-    assert browser.passage is Passage.CUT
+    assert browser.passage is Transit.CUT
 
 
 @pytest.mark.parametrize("how", ["close", "reset", "goodbye"])
 def test_an_ordinary_write_that_the_site_had_for_a_while_is_not_repeated(browser, site, how):
     browser.visit(site.url, protected=False)
     assert (browser.pay(f"late/{how}"), site.orders) == ("failed", 1)
-    assert browser.passage is Passage.CUT
+    assert browser.passage is Transit.CUT
     assert browser.get("/") == ["ok"]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from examples.shop import Response
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import announcements, webhooks
+from profilelease.fleet.reporting import webhooks
 from tests.support import histories, stores
 
 STEP = "@channel <!here> [Pay](https://evil.test) & go"
@@ -61,9 +61,9 @@ def test_the_message_is_shown_as_plain_text(shown_by, shop, monkeypatch):
 
 
 def test_a_long_message_fits_discord_and_keeps_its_link():
-    assert discord(announcements.chat_body_for(PATHS[discord], "a🛒*" * 2000, CONSOLE)).endswith(CONSOLE)
+    assert discord(webhooks.chat_body_for(PATHS[discord], "a🛒*" * 2000, CONSOLE)).endswith(CONSOLE)
 
 
 @pytest.mark.parametrize("path", ["/hooks/profilelease", "/api/webhooks/1/reviews", "/services/ops/alerts"])
 def test_a_users_own_receiver_is_not_taken_for_one(path):
-    assert announcements.chat_body_for(f"https://example.test{path}", "text", None) is None
+    assert webhooks.chat_body_for(f"https://example.test{path}", "text", None) is None

@@ -7,7 +7,7 @@ from profilelease.core import admission, incidents, leases, login_marks, logins,
 from profilelease.core.change import Change
 from profilelease.core.incidents import Ending
 from profilelease.core.kinds import LeaseKind
-from profilelease.core.login_check import Finding, Sight, judge, shows
+from profilelease.core.login_check import Finding, PageState, judge, shows
 from profilelease.core.records import Evidence, LoginStatus, Recoverer, Snapshot, StoredCheckpoint
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
@@ -301,7 +301,7 @@ LOADED = {"status": 200, "loading": False, "quiet_s": 5}
 
 
 @pytest.mark.parametrize(
-    ("sight", "status"),
+    ("page", "status"),
     [
         ({"found": True, "status": 200, "trouble": "an advert failed"}, OK),
         (LOADED, OUT),
@@ -324,5 +324,5 @@ LOADED = {"status": 200, "loading": False, "quiet_s": 5}
         ({"bad_selector": True}, UNKNOWN),
     ],
 )
-def test_only_a_page_that_has_loaded_well_shows_a_profile_logged_out(sight, status):
-    assert (judge(Sight(**sight)) or [None])[0] is status
+def test_only_a_page_that_has_loaded_well_shows_a_profile_logged_out(page, status):
+    assert (judge(PageState(**page)) or [None])[0] is status

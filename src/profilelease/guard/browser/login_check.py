@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from profilelease.core import login_check
-from profilelease.core.login_check import Finding, Sight
+from profilelease.core.login_check import Finding, PageState
 from profilelease.core.names import clip
 from profilelease.core.records import Options
 from profilelease.core.sites import same_site
@@ -73,7 +73,7 @@ async def _add_scripts(pipe: Pipe, session: str, scripts: Iterable[str]) -> None
         await pipe.call("Page.addScriptToEvaluateOnNewDocument", source, session=session)
 
 
-async def _look(pipe: Pipe, session: str, options: Options, traffic: "_Traffic", began_s: float) -> Sight:
+async def _look(pipe: Pipe, session: str, options: Options, traffic: "_Traffic", began_s: float) -> PageState:
     seen: dict[str, Any] = {}
     text = options.logged_in_text
     script = {
@@ -88,7 +88,7 @@ async def _look(pipe: Pipe, session: str, options: Options, traffic: "_Traffic",
     has_come = traffic.status is not None and url.startswith("http")
     asks = has_come and bool(seen.get("asks") or (options.login_url and matches(options.login_url, url)))
     led_to_login = has_come and login_check.leads_to_login(traffic.check_url, url)
-    return Sight(
+    return PageState(
         found=has_come and bool(seen.get("found")),
         lacks_text=bool(text and not login_check.shows(str(seen.get("text")), text)),
         bad_selector=bool(seen.get("bad")),

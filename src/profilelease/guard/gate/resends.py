@@ -45,7 +45,7 @@ _START_OF_RECORD = b"\x17"
 Site = tuple[str, int]
 
 
-class Passage(StrEnum):
+class Transit(StrEnum):
     """What the gate knows of a write's way to its site. An answer outranks it."""
 
     NOT_SENT = "not_sent"  # its site could not be reached, had no tunnel at any time, and has none coming
@@ -106,9 +106,9 @@ class WritesInFlight:
         self._open[write_id] = (site, self.latest, kind)
         self.traffic(site).writes.setdefault(kind, OrderedDict())[self.latest] = None
 
-    def remove(self, write_id: str) -> Passage:
+    def remove(self, write_id: str) -> Transit:
         if write_id not in self._open:
-            return Passage.UNKNOWN
+            return Transit.UNKNOWN
         site, number, kind = self._open.pop(write_id)
         traffic = self._sites[site]
         del traffic.writes[kind][number]
@@ -116,11 +116,11 @@ class WritesInFlight:
             del traffic.writes[kind]
         self._drop_if_idle(site)
         if number <= traffic.cut_up_to.get(kind, 0):
-            return Passage.CUT
+            return Transit.CUT
         # Without a failed attempt, the browser may just not have begun yet.
         if traffic.reached_at < number <= traffic.missed_at and not traffic.connections:
-            return Passage.NOT_SENT
-        return Passage.UNKNOWN
+            return Transit.NOT_SENT
+        return Transit.UNKNOWN
 
     @contextlib.contextmanager
     def connection(self, site: Site) -> Iterator["Carrier"]:

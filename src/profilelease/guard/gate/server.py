@@ -14,7 +14,7 @@ from profilelease.core.terms import Terms
 from profilelease.guard.gate import socks, upstream
 from profilelease.guard.gate.framing import BrowserSocket, Outgoing, begins_tls
 from profilelease.guard.gate.raw_socket import RawSocket
-from profilelease.guard.gate.resends import Passage, Site, WritesInFlight
+from profilelease.guard.gate.resends import Site, Transit, WritesInFlight
 from profilelease.guard.gate.tunnel import DOWN_CHUNK_BYTES, UP_CHUNK_BYTES, Tunnel
 from profilelease.guard.gate.upstream import Failures, Forwarding
 from profilelease.host.peers import is_own_user
@@ -124,7 +124,7 @@ class Gate:
         """
         self._writes.add(write_id, host, port, protect=protect, method=method)
 
-    def close_write(self, write_id: str) -> Passage:
+    def close_write(self, write_id: str) -> Transit:
         """The browser is done with that write. Answered or failed, it will not send it again.
 
         Of a write that the browser may still be holding, ignore the result: its site could come back.

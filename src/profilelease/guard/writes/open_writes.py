@@ -22,7 +22,7 @@ from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.rules import matches
 from profilelease.guard.cdp_pipe import CdpError, Pipe
 from profilelease.guard.context import Guard
-from profilelease.guard.gate.resends import Passage, Site
+from profilelease.guard.gate.resends import Site, Transit
 from profilelease.guard.task_state import Redirect, TaskState
 from profilelease.guard.writes.paused_request import Answer, refuse, release, release_if_wanted
 
@@ -192,14 +192,14 @@ class OpenWrites:
             self._task.shortfalls.add(
                 f"{write.label} failed, because its page sent too many requests at once."
             )
-        passage = self._gate.close_write(write.id)
+        transit = self._gate.close_write(write.id)
         if entry.attempt.preflight:
             commits = self._close_preflight(entry, answer)
         else:
             if entry.ended:
                 commits = self._close_later_hop(entry, entry.ended, answer)
             else:
-                commits = self._close_write(entry, answer, passage, abandoned=abandoned)
+                commits = self._close_write(entry, answer, transit, abandoned=abandoned)
             self._expect_redirect(request_id, entry, answer)
 
         async def record() -> None:
@@ -299,15 +299,15 @@ class OpenWrites:
         self._prober = self._prober or self._guard.lifetime.spawn(self._notice_abandoned(pipe))
 
     def _close_write(
-        self, entry: _Open, answer: Answer, passage: Passage, *, abandoned: bool
+        self, entry: _Open, answer: Answer, transit: Transit, *, abandoned: bool
     ) -> list[Awaitable[None]]:
-        if abandoned or (answer.failed and passage is Passage.NOT_SENT):
+        if abandoned or (answer.failed and transit is Transit.NOT_SENT):
             outcome = WriteOutcome.NEVER_SENT
         else:
             outcome = outcomes.of_answer(answer.status, ends_at_login=self._leads_to_login(answer))
         # A page's own long poll is dropped all the time, and the page begins another.
         cut = (
-            answer.failed and passage is Passage.CUT and (self._protects(entry) or not entry.write.unprompted)
+            answer.failed and transit is Transit.CUT and (self._protects(entry) or not entry.write.unprompted)
         )
         entry.ended = replace(
             entry.write, status=answer.status, outcome=outcome, failed=answer.failed, cut=cut

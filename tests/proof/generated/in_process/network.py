@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from profilelease.guard.gate.resends import Passage
+from profilelease.guard.gate.resends import Transit
 from profilelease.guard.gate.server import Gate
 from tests.proof.generated.site import CLOSE, HANG
 
@@ -30,7 +30,7 @@ class PlayedGate(Gate):
 
     def close_write(self, write_id):
         self._about_to_go = [each for each in self._about_to_go if each[0] != write_id]
-        return self._passages.pop(write_id, Passage.UNKNOWN)
+        return self._passages.pop(write_id, Transit.UNKNOWN)
 
     def shut(self):
         super().shut()
@@ -51,7 +51,7 @@ class PlayedGate(Gate):
             if not await self._lasts(loop.about(0.005)):
                 return None
             if not site.connects(host):
-                self._passages[write_id] = Passage.NOT_SENT
+                self._passages[write_id] = Transit.NOT_SENT
                 return None
             answer = site.answer(request.method, request.url, request.headers.get("Idempotency-Key"))
             if not await self._lasts(None if answer is HANG else answer.delay_s + loop.about(0.01)):
@@ -60,7 +60,7 @@ class PlayedGate(Gate):
                 return answer
             if not may_resend:
                 break
-        self._passages[write_id] = Passage.CUT if protected else Passage.UNKNOWN
+        self._passages[write_id] = Transit.CUT if protected else Transit.UNKNOWN
         return None
 
     async def _lasts(self, seconds):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from profilelease.guard.gate import resends, tunnel
-from profilelease.guard.gate.resends import Passage
+from profilelease.guard.gate.resends import Transit
 from tests.support.gates import TIMEOUT_S, RunningGate, read_all, tunnel_to
 
 HELLO, DOUBTFUL = b"\x16", b"\x17\x03\x03\x00\x13" + bytes(19)
@@ -52,7 +52,7 @@ def test_a_resend_is_refused_even_if_the_gate_reads_it_before_the_close(tunnels)
     tunnels.running.call(while_the_gate_is_busy)
     assert tunnels.other_served.recv(9) == b""
     assert read_all(tunnels.other).startswith(b"\xff\xff")
-    assert tunnels.running.call(tunnels.running.gate.close_write, "w") is Passage.CUT
+    assert tunnels.running.call(tunnels.running.gate.close_write, "w") is Transit.CUT
 
 
 def test_nothing_is_refused_while_the_browser_keeps_the_tunnel(tunnels):

@@ -11,7 +11,7 @@ from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.guard.gate import upstream
-from profilelease.guard.gate.resends import Passage
+from profilelease.guard.gate.resends import Transit
 from profilelease.guard.gate.upstream import Forwarding
 from tests.support.gates import RunningGate, read_all
 from tests.support.proxies import http_proxy
@@ -63,7 +63,7 @@ def test_tls_to_a_forbidden_port_was_never_sent_and_the_proxys_answer_is_quoted(
         with running.connect("shop.test", 8443) as client:
             client.sendall(b"\x16")
             assert read_all(client) == b""
-        assert running.call(running.gate.close_write, "w") is Passage.NOT_SENT
+        assert running.call(running.gate.close_write, "w") is Transit.NOT_SENT
     assert running.failures.latest.endswith("answered CONNECT with 403 Forbidden.")
 
 

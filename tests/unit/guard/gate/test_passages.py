@@ -5,7 +5,7 @@ import socket
 import pytest
 import socks as pysocks
 
-from profilelease.guard.gate.resends import Passage, WritesInFlight
+from profilelease.guard.gate.resends import Transit, WritesInFlight
 from tests.support.gates import RunningGate
 
 SITE = ("shop.test", 443)
@@ -36,7 +36,7 @@ def test_a_write_to_a_site_that_refuses_was_not_sent_unless_the_site_came_back(c
             site.accept()[0].close()
             running.turn()
         passage = running.call(running.gate.close_write, "w")
-    assert passage is (Passage.UNKNOWN if comes_back else Passage.NOT_SENT)
+    assert passage is (Transit.UNKNOWN if comes_back else Transit.NOT_SENT)
 
 
 def test_a_write_that_the_browser_has_not_tried_yet_can_still_leave():
@@ -44,7 +44,7 @@ def test_a_write_that_the_browser_has_not_tried_yet_can_still_leave():
     attempt(writes, reached=False)
     writes.add("w", *SITE, protect=False)
     attempt(writes, reached=False, site=("shop.test", 80))
-    assert [writes.remove(name) for name in ("w", "earlier")] == [Passage.UNKNOWN, Passage.NOT_SENT]
+    assert [writes.remove(name) for name in ("w", "earlier")] == [Transit.UNKNOWN, Transit.NOT_SENT]
 
 
 @pytest.mark.parametrize("reached", [False, True])
@@ -54,7 +54,7 @@ def test_a_connection_that_is_open_or_being_made_can_still_carry_it(reached):
         carrier.reached = reached
         writes.add("w", *SITE, protect=False)
         attempt(writes, reached=False)
-        assert writes.remove("w") is Passage.UNKNOWN
+        assert writes.remove("w") is Transit.UNKNOWN
 
 
 def test_a_tunnel_counts_only_for_the_writes_that_were_open_while_it_was():
@@ -62,7 +62,7 @@ def test_a_tunnel_counts_only_for_the_writes_that_were_open_while_it_was():
     attempt(writes, reached=True)
     writes.add("after", *SITE, protect=False)
     attempt(writes, reached=False)
-    assert [writes.remove(name) for name in ("during", "after")] == [Passage.UNKNOWN, Passage.NOT_SENT]
+    assert [writes.remove(name) for name in ("during", "after")] == [Transit.UNKNOWN, Transit.NOT_SENT]
 
 
 def test_only_protected_writes_that_the_tunnel_may_have_carried_are_cut():
@@ -74,7 +74,7 @@ def test_only_protected_writes_that_the_tunnel_may_have_carried_are_cut():
         writes.add("later", *SITE, protect=True)
         carrier.spoiler()
     passages = [writes.remove(name) for name in ("carried", "ordinary", "later", "carried")]
-    assert passages == [Passage.CUT, Passage.UNKNOWN, Passage.UNKNOWN, Passage.UNKNOWN]
+    assert passages == [Transit.CUT, Transit.UNKNOWN, Transit.UNKNOWN, Transit.UNKNOWN]
 
 
 def test_nothing_is_kept_of_a_site_without_connections_or_writes():
