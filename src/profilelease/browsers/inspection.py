@@ -10,7 +10,7 @@ from pathlib import Path
 import apsw
 
 from profilelease.browsers import cookie_db, databases, last_use, layout, native_locks
-from profilelease.core.health import Condition, Diagnosis, Finding
+from profilelease.core.records import Condition, Diagnosis, Finding
 from profilelease.host import filesystems, process
 from profilelease.host.locks import flock_is_held
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from profilelease.cli.output import local_time, print_line, print_table
 from profilelease.core import hints, logins, timeline
-from profilelease.core.health import Condition
+from profilelease.core.records import Condition
 from profilelease.core.states import CAUSES, VERDICTS, State
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.offers import Offer, label

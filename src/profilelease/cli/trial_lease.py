@@ -13,10 +13,10 @@ from websockets.sync.client import connect
 from profilelease.browsers import chromium
 from profilelease.cdp import frames
 from profilelease.client.acquisition import acquire
-from profilelease.core.checks import Check, Result, run
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
+from profilelease.fleet.reporting.setup_checks import Check, Result, run
 from profilelease.host import machine, spawning
 from profilelease.settings import PREFIX, Settings
 

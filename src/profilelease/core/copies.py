@@ -10,8 +10,7 @@ from profilelease.core import hints
 from profilelease.core.change import Change, Situation
 from profilelease.core.cookies import Jar
 from profilelease.core.errors import Busy
-from profilelease.core.health import Condition
-from profilelease.core.records import Copy, Incident, Profile, Snapshot
+from profilelease.core.records import Condition, Copy, Incident, Profile, Snapshot
 
 
 class Receipt(Struct, frozen=True, order=True):

@@ -5,8 +5,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from profilelease.core.change import Change, Situation
-from profilelease.core.health import Condition
-from profilelease.core.records import Evidence, Incident, Status, Stop, Task
+from profilelease.core.records import Condition, Evidence, Incident, Status, Stop, Task
 from profilelease.core.states import Outcome
 from profilelease.core.writes.ledger import Risk, Write
 

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 from profilelease.core import incidents
 from profilelease.core.change import Situation
 from profilelease.core.copies import Here, Reach
-from profilelease.core.health import Condition, Finding
 from profilelease.core.processes import Liveness
-from profilelease.core.records import Evidence, Lease, Profile, Recoverer, Stop
+from profilelease.core.records import Condition, Evidence, Finding, Lease, Profile, Recoverer, Stop
 from profilelease.core.states import State
 
 

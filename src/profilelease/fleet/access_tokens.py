@@ -1,4 +1,4 @@
-"""Making, checking and revoking access to the console and the API."""
+"""Making, checking and revoking access to the console and the API: tokens, sign-in links and login links."""
 
 import hashlib
 import secrets
@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from profilelease.core.access import Role, Scope, Token
+from profilelease.core.access import LoginLink, Role, Scope, Token
 from profilelease.core.errors import InvalidInput
 from profilelease.core.names import check_name
 from profilelease.fleet.context import Fleet
@@ -18,6 +18,9 @@ COOKIE_LIFE_S = 12 * 3600
 LINK_LIFE_S = 3600
 OWNER = "owner"
 _NO_SECRET = "none-"  # in place of a digest: only a sign-in link leads to such a token
+
+UNUSED_LOGIN_LINK_LIFE_S = 30 * 60
+USED_LOGIN_LINK_LIFE_S = 15 * 60  # a phone may drop its connection while its owner fetches the second factor
 
 
 class TokenView(Struct, frozen=True):
@@ -125,3 +128,36 @@ def cookie_for_link(fleet: Fleet, code: str) -> str | None:
 
 def sign_out(fleet: Fleet, cookie: str) -> None:
     access.delete_pass(fleet.store, digest_of(cookie))
+
+
+def create_login_link(fleet: Fleet, name: str, maker: Token) -> tuple[str, float]:
+    """One profile's live browser for someone who has no access token. The profile's earlier link ends.
+
+    Returns the link's code, which is kept nowhere, and when it expires.
+    """
+    s, code = fleet.store.read(name), secrets.token_urlsafe()
+    access.put_login_link(fleet.store, s.profile, digest_of(code), maker, s.now + UNUSED_LOGIN_LINK_LIFE_S)
+    return code, s.now + UNUSED_LOGIN_LINK_LIFE_S
+
+
+def is_unused_login_link(fleet: Fleet, code: str) -> bool:
+    link = access.login_link(fleet.store, digest_of(code))
+    return link is not None and link.cookie_digest is None
+
+
+def use_login_link(fleet: Fleet, code: str) -> str | None:
+    """Returns the cookie without which the link is of no use from now on. Only the first caller gets one."""
+    if not is_unused_login_link(fleet, code):
+        return None  # a stranger's guess must not cost the store a commit
+    cookie = secrets.token_urlsafe()
+    access.use_login_link(fleet.store, digest_of(code), digest_of(cookie), USED_LOGIN_LINK_LIFE_S)
+    return cookie if held_login_link(fleet, code, cookie) else None
+
+
+def held_login_link(fleet: Fleet, code: str, cookie: str) -> LoginLink | None:
+    link = access.login_link(fleet.store, digest_of(code))
+    return link if link and link.cookie_digest == digest_of(cookie) else None
+
+
+def end_login_link(fleet: Fleet, code: str) -> None:
+    access.delete_login_link(fleet.store, digest_of(code))

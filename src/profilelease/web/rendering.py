@@ -20,7 +20,7 @@ from profilelease.core import errors, timeline
 from profilelease.core.names import printable
 from profilelease.core.states import CAUSES, VERDICTS
 from profilelease.fleet.approvals import UnknownApproval
-from profilelease.fleet.reopening import UnknownTask
+from profilelease.fleet.recovery.review import UnknownTask
 from profilelease.fleet.reporting.console_views import UnknownIncident
 from profilelease.fleet.reporting.views import EventView, is_awaited, moment, profile_path, task_path
 from profilelease.web import forms

@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from profilelease.client.hold import Hold
 from profilelease.core import hints
 from profilelease.core.errors import Busy, InvalidInput, LeaseLost
-from profilelease.core.kinds import MAX_CHECK_S, MAX_LIVE_BROWSER_S, LeaseKind
+from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
 from profilelease.core.records import Ruling
 from profilelease.core.writes.offers import Offer
 from profilelease.fleet.context import Fleet
@@ -22,7 +22,6 @@ from profilelease.fleet.rules import learning, offers
 from profilelease.protocol.calls import CheckLogin, Finding, UnansweredWrites
 
 MAX_VISITS = 8
-MAX_VISIT_S = MAX_LIVE_BROWSER_S
 ANSWER_WAIT_S = 30  # how long a browser that is closing waits for the site
 END_WAIT_S = 90
 

@@ -3,7 +3,7 @@
 import pytest
 
 from examples.shop import Response
-from profilelease.client.login_check import check_login
+from profilelease.logins.keeper import check_login
 from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, state
 from tests.support import stores
 from tests.support.tiers import BASIC

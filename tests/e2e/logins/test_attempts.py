@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("quick_browser")
 POOL = ("ann", "bob", "cat")
 SLOW_TO_START = """
 import sys, time
-if "profilelease.cli.login_command" in sys.orig_argv:
+if "profilelease.logins.command" in sys.orig_argv:
     time.sleep(3)
 """
 

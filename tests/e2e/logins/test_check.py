@@ -11,11 +11,11 @@ import pytest
 
 from examples.shop import Response
 from profilelease import Busy
-from profilelease.client.login_check import check_login
 from profilelease.core.logins import PAUSES_S
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease.waiting import TURN_S
 from profilelease.host.process import identify
+from profilelease.logins.keeper import check_login
 from profilelease.store import waiters
 from profilelease.store.rows import LOGIN_NOTICE
 from tests.support import stores
@@ -198,7 +198,7 @@ def test_a_stop_ends_the_command_and_its_lease_with_no_incident(tmp_path):
 def test_a_command_that_hangs_is_ended_and_counts_as_an_attempt():
     stores.add("ann")
     say_logged_out("ann")
-    impatient = "from profilelease.cli import login_command as c; c.MAX_LOGIN_COMMAND_S = 2; c.main()"
+    impatient = "from profilelease.logins import command as c; c.MAX_LOGIN_COMMAND_S = 2; c.main()"
     polite = ["sh", "-c", "trap 'exit 0' TERM; sleep 150 & wait"]
     told = subprocess.check_output([sys.executable, "-c", impatient, "ann", *polite], timeout=100)
 

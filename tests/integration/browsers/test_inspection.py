@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from profilelease.browsers import leveldb, native_locks
 from profilelease.browsers.inspection import inspect
 from profilelease.browsers.layout import lock_path
-from profilelease.core.health import Condition
+from profilelease.core.records import Condition
 from profilelease.host.locks import FileLock
 from tests.support.needs import need, need_root
 from tests.support.profiles import SECRET, Pages, chromium, fingerprint, firefox

@@ -6,7 +6,7 @@ import pytest
 
 from profilelease.browsers import native_locks
 from profilelease.browsers.inspection import inspect
-from profilelease.core.health import Condition
+from profilelease.core.records import Condition
 from tests.support.needs import need
 from tests.support.profiles import Pages, chromium
 from tests.support.tiers import SERVERS

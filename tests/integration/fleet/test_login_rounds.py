@@ -7,10 +7,10 @@ from profilelease.core import logins, registry
 from profilelease.core.change import Change
 from profilelease.core.login_check import Finding
 from profilelease.core.records import LoginStatus, Options
-from profilelease.fleet import login_rounds
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.login_rounds import Schedule, Selection
-from profilelease.fleet.login_turns import START_S, Turns
+from profilelease.logins import rounds
+from profilelease.logins.keeper import TURN_START_S, Turns
+from profilelease.logins.rounds import Schedule, Selection
 
 CHECKED = Options(check_url="https://shop.example/me", logged_in="#me")
 
@@ -31,7 +31,7 @@ def add(store, count):
 
 def test_checks_are_spread_out_and_each_comes_once_in_a_period(monkeypatch):
     now, every_s, times = 1000.0, 600, defaultdict(list)
-    monkeypatch.setattr(login_rounds, "uptime_s", lambda: now)
+    monkeypatch.setattr(rounds, "uptime_s", lambda: now)
     with Fleet(clock=lambda: now) as fleet:
         names = add(fleet.store, 1100)  # more than a page
         schedule = Schedule(Selection(fleet.store, (), None), every_s, repairs=False)
@@ -49,7 +49,7 @@ def test_checks_are_spread_out_and_each_comes_once_in_a_period(monkeypatch):
 
 def test_every_logged_out_profile_is_reached_long_before_its_period_ends(monkeypatch):
     now, reached = 1000.0, set()
-    monkeypatch.setattr(login_rounds, "uptime_s", lambda: now)
+    monkeypatch.setattr(rounds, "uptime_s", lambda: now)
     with Fleet(clock=lambda: now) as fleet:
         disabled, *names = add(fleet.store, 250)
         for name in (disabled, *names):
@@ -84,7 +84,7 @@ def test_without_a_login_page_only_one_is_due_until_the_check_passes_somewhere()
         turns = Turns(store, store.read(first).profile)
         assert [turns.take(store.read(name)) for name in (first, second)] == [None, first]
         assert due() == [first, asked]
-        now += START_S  # its process has died
+        now += TURN_START_S  # its process has died
         assert due() == names
 
         for _ in range(logins.MAX_ATTEMPTS):  # its password is wrong

@@ -6,7 +6,7 @@ from profilelease import AlreadyDone, InvalidInput, ProfileLeaseError
 from profilelease.core import leases, progress, registry, verdicts
 from profilelease.core.records import StoredCheckpoint
 from profilelease.core.states import Verdict
-from profilelease.fleet import reopening
+from profilelease.fleet.recovery import review
 from profilelease.store import queries
 from tests.support import stores
 from tests.unit.core.test_tasks import PAY, Play
@@ -24,7 +24,7 @@ class Reopener(Play):
         self.write(leases.release)
 
     def reopen(self, task="t", seen_attempts=None):
-        return reopening.reopen(self.fleet, task, "ann", "No order\x1b at the shop", seen_attempts)
+        return review.reopen(self.fleet, task, "ann", "No order\x1b at the shop", seen_attempts)
 
 
 @pytest.fixture

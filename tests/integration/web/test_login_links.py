@@ -6,7 +6,7 @@ from websockets.sync.client import connect
 
 from profilelease.core import registry
 from profilelease.core.access import Role
-from profilelease.fleet import access_tokens, login_links
+from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
 from profilelease.web.app import ROUTERS
 from tests.support import stores
@@ -71,14 +71,14 @@ def test_a_link_ends_with_its_time_its_makers_token_and_its_profile(ending):
         ann = maker(fleet)
         for name in ("a", "b"):
             stores.add(name)
-        (unused, _), (used, _) = (login_links.create(fleet, name, ann) for name in ("a", "b"))
-        cookie = login_links.use(fleet, used)
-        assert login_links.is_unused(fleet, unused)
-        assert login_links.held(fleet, used, cookie).profile == "b"
+        (unused, _), (used, _) = (access_tokens.create_login_link(fleet, name, ann) for name in ("a", "b"))
+        cookie = access_tokens.use_login_link(fleet, used)
+        assert access_tokens.is_unused_login_link(fleet, unused)
+        assert access_tokens.held_login_link(fleet, used, cookie).profile == "b"
         if ending == "time":
-            now[0] += login_links.USED_LIFE_S
-            assert login_links.held(fleet, used, cookie) is None
-            now[0] += login_links.UNUSED_LIFE_S - login_links.USED_LIFE_S
+            now[0] += access_tokens.USED_LOGIN_LINK_LIFE_S
+            assert access_tokens.held_login_link(fleet, used, cookie) is None
+            now[0] += access_tokens.UNUSED_LOGIN_LINK_LIFE_S - access_tokens.USED_LOGIN_LINK_LIFE_S
         elif ending == "token":
             access_tokens.revoke(fleet, "ann")
             maker(fleet)
@@ -86,5 +86,5 @@ def test_a_link_ends_with_its_time_its_makers_token_and_its_profile(ending):
             for name in ("a", "b"):
                 fleet.store.update(name, registry.remove)
                 stores.add(name)
-        assert login_links.use(fleet, unused) is None
-        assert login_links.held(fleet, used, cookie) is None
+        assert access_tokens.use_login_link(fleet, unused) is None
+        assert access_tokens.held_login_link(fleet, used, cookie) is None

@@ -7,10 +7,9 @@ import pytest
 from examples.shop import Response
 from profilelease.core import leases, login_marks, logins, registry, timeline
 from profilelease.core.change import Change
-from profilelease.core.health import Condition
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.login_check import Finding
-from profilelease.core.records import LoginStatus, Snapshot
+from profilelease.core.records import Condition, LoginStatus, Snapshot
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import webhooks
 from tests.support import histories, stores

@@ -22,10 +22,10 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
 import profilelease
-from profilelease.client.login_check import check_login
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
 from profilelease.fleet.recovery import review
+from profilelease.logins.keeper import check_login
 from profilelease.settings import Settings
 from tests.proof.generated.site import CLOSE, HANG, LOGIN_PAGE, ORDERS_PAGE
 from tests.proof.generated.trial import Trial

@@ -1,8 +1,7 @@
 import pytest
 
 from profilelease.core.decision import decide
-from profilelease.core.health import Condition
-from profilelease.core.records import Evidence, Stop
+from profilelease.core.records import Condition, Evidence, Stop
 from profilelease.core.writes.ledger import Risk, Write, WriteOutcome
 
 NO_DOUBT = "Nothing that the task sent is in doubt, and it has no progress to resume from."

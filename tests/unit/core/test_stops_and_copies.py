@@ -6,10 +6,10 @@ from msgspec.structs import replace
 from profilelease.core import copies, incidents, stops
 from profilelease.core.change import Situation
 from profilelease.core.copies import Here, Marker, Reach
-from profilelease.core.health import Condition
 from profilelease.core.kinds import Purpose
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import (
+    Condition,
     Copy,
     DirectoryLock,
     Evidence,

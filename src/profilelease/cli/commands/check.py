@@ -9,7 +9,7 @@ from profilelease.cli.group import PROFILE, WithOptionalProgram, cli, json_optio
 from profilelease.core.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from profilelease.cli.login_keeper import Result
+    from profilelease.logins.keeper import Result
 
 EXIT_UNTOLD, EXIT_LOGGED_OUT = 1, 77
 MIN_PERIOD_S = 1.0
@@ -29,12 +29,11 @@ def check(
 
     Exit: 0; 77 if one stays logged out; otherwise 1 if one could not be told.
     """
-    from profilelease.cli.login_keeper import LoginKeeper
-    from profilelease.cli.login_loop import Loop
     from profilelease.core.names import check_name
     from profilelease.core.terms import check_seconds
-    from profilelease.fleet.login_rounds import Schedule, Selection
     from profilelease.host import signals
+    from profilelease.logins.keeper import LoginKeeper
+    from profilelease.logins.rounds import Loop, Schedule, Selection
 
     if every is not None:
         check_seconds("--every", every, MIN_PERIOD_S)
@@ -55,7 +54,7 @@ def check(
             if every is None:
                 loop.once(selection)
             else:
-                loop.forever(Schedule(selection, every, repairs=bool(command)))
+                loop.forever(Schedule(selection, every, repairs=bool(command)), tell)
     except KeyboardInterrupt:
         report.code = 0 if every else report.code or EXIT_UNTOLD
     finally:

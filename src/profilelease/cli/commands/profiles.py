@@ -180,8 +180,8 @@ def set_options(name: str, as_json: bool, **options: Any) -> None:
 
 
 def _try_check(fleet: Any, name: str) -> None:
-    from profilelease.cli.login_keeper import LoginKeeper
     from profilelease.core.login_schedule import is_worth_a_check
+    from profilelease.logins.keeper import LoginKeeper
 
     profile = fleet.store.read(name).profile
     if is_worth_a_check(profile):

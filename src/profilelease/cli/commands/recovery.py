@@ -135,16 +135,16 @@ def reopen(task: str, note: str, as_json: bool) -> None:
     asked first.
     """
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet import reopening
+    from profilelease.fleet.recovery import review
 
     fleet = open_fleet()
-    found, refusal = reopening.preview(fleet, task)
+    found, refusal = review.preview_reopening(fleet, task)
     if refusal:
         raise refusal
     tell(found.warning)
     if sys.stdin.isatty() and not as_json:
         click.confirm("Reopen it?", abort=True, err=True)
-    done = reopening.reopen(fleet, task, user_name(), note, found.task.attempts)
+    done = review.reopen(fleet, task, user_name(), note, found.task.attempts)
     if as_json:
         return print_json(done)
     return print_line(

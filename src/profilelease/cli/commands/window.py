@@ -70,8 +70,8 @@ def _wait_for_site(held: Hold) -> None:
 
 
 def _check_login(name: str) -> None:
-    from profilelease.cli.login_keeper import LoginKeeper
     from profilelease.core.login_schedule import is_worth_a_check
+    from profilelease.logins.keeper import LoginKeeper
 
     fleet = open_fleet()
     profile = fleet.store.read(name).profile

@@ -12,8 +12,7 @@ from profilelease.core.admission import LeaseRequest
 from profilelease.core.cookies import Jar
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
-from profilelease.core.health import Condition
-from profilelease.core.records import DirectoryLock, Profile
+from profilelease.core.records import Condition, DirectoryLock, Profile
 from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.copies import failover, local_copies

@@ -19,9 +19,8 @@ from profilelease.browsers.inspection import inspect, possible_holders
 from profilelease.browsers.layout import OWN_FOLDER
 from profilelease.core import copies, hints, leases, logins, retention
 from profilelease.core.errors import Busy, InvalidInput, StoreUnavailable
-from profilelease.core.health import Condition
 from profilelease.core.names import clip
-from profilelease.core.records import Profile, Snapshot
+from profilelease.core.records import Condition, Profile, Snapshot
 from profilelease.core.states import State
 from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet

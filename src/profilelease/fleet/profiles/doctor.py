@@ -15,9 +15,8 @@ from profilelease.core import hints, incidents, leases
 from profilelease.core.change import Situation
 from profilelease.core.copies import Marker
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
-from profilelease.core.health import Condition, Diagnosis, Finding
 from profilelease.core.processes import Liveness
-from profilelease.core.records import Profile
+from profilelease.core.records import Condition, Diagnosis, Finding, Profile
 from profilelease.core.states import State
 from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet

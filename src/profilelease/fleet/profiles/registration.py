@@ -15,10 +15,9 @@ from profilelease.core import identity, leases, login_options, logins, registry
 from profilelease.core.change import Change
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
-from profilelease.core.health import Condition
 from profilelease.core.names import check_name, printable
 from profilelease.core.parsers.proxy import parse_proxy
-from profilelease.core.records import Copy, Options
+from profilelease.core.records import Condition, Copy, Options
 from profilelease.core.terms import Approve, check_seconds
 from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet

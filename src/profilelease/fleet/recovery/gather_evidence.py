@@ -11,9 +11,8 @@ from profilelease.browsers import layout, native_locks
 from profilelease.core import copies, leases, stops
 from profilelease.core.copies import Here, Reach
 from profilelease.core.errors import InvalidInput, StoreUnavailable
-from profilelease.core.health import Condition, Finding
 from profilelease.core.processes import Liveness, ProcessId
-from profilelease.core.records import Evidence, Lease, Stop
+from profilelease.core.records import Condition, Evidence, Finding, Lease, Stop
 from profilelease.core.states import Cause
 from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet

@@ -1,20 +1,21 @@
-"""A person's verdict."""
+"""A person's verdict, and the undoing of a wrong `done` or `cancel`."""
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from profilelease.browsers import native_locks
 from profilelease.browsers.layout import lock_path
 from profilelease.core import copies, hints, verdicts
 from profilelease.core.change import Situation
-from profilelease.core.errors import ProfileLeaseError
-from profilelease.core.health import Condition, Diagnosis
-from profilelease.core.names import clip
-from profilelease.core.records import Incident, Ruling
+from profilelease.core.errors import InvalidInput, ProfileLeaseError
+from profilelease.core.names import check_name, clip
+from profilelease.core.records import Condition, Diagnosis, Incident, Ruling, Task
 from profilelease.core.states import State
 from profilelease.fleet import screenshot_files
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.holding.holder import LOCK_WAIT_S
 from profilelease.fleet.recovery import lapsed_leases
+from profilelease.fleet.reporting.views import TaskView, task_view
 from profilelease.host.locks import FileLock
 
 
@@ -69,3 +70,44 @@ def _check_directory(fleet: Fleet, s: Situation, incident: Incident) -> None:
 
 def _has(diagnosis: Diagnosis, code: str) -> bool:
     return any(finding.code == code for finding in diagnosis.findings)
+
+
+class UnknownTask(InvalidInput):
+    pass
+
+
+class Reopening(Struct, frozen=True, kw_only=True):
+    profile: str
+    task: TaskView  # as it was before
+    warning: str  # what will run again
+
+
+def preview_reopening(fleet: Fleet, task_id: str) -> tuple[Reopening, ProfileLeaseError | None]:
+    """What reopening the task would do, and why it cannot be done now, if it cannot."""
+    task = _find_task(fleet, task_id)
+    return _described(task), verdicts.why_not_reopen(fleet.store.read(task.profile, or_blank=True), task)
+
+
+def reopen(fleet: Fleet, task_id: str, by: str, note: str, seen_attempts: int | None = None) -> Reopening:
+    """`seen_attempts` is from the preview that the person acts on."""
+    found, refusal = preview_reopening(fleet, task_id)
+    if refusal:
+        raise refusal
+    # A task changes only in a commit of its profile, so that one's compare-and-swap covers both.
+    before = fleet.store.update(
+        found.profile,
+        lambda s: verdicts.reopen(s, _find_task(fleet, task_id), clip(by), clip(note), seen_attempts),
+    ).before.task
+    assert before
+    return _described(before)
+
+
+def _find_task(fleet: Fleet, task_id: str) -> Task:
+    task = fleet.store.task(task_id := check_name("task id", task_id))
+    if not (task and task.named):
+        raise UnknownTask(f"There is no task '{task_id}'. Check its id: `profilelease log NAME` has them.")
+    return task
+
+
+def _described(task: Task) -> Reopening:
+    return Reopening(profile=task.profile, task=task_view(task), warning=verdicts.what_runs_again(task))

@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from profilelease.core import leases, logins
 from profilelease.core.change import Situation
-from profilelease.core.health import Condition, Finding
 from profilelease.core.kinds import Purpose
 from profilelease.core.records import (
+    Condition,
     Event,
+    Finding,
     Incident,
     Lease,
     LoginStatus,

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING
 from profilelease.browsers.inspection import inspect
 from profilelease.core import copies, hints, leases, retention
 from profilelease.core.errors import BrowserUnavailable, InvalidInput, StoreUnavailable
-from profilelease.core.health import Condition
 from profilelease.core.names import clip
-from profilelease.core.records import Profile, Snapshot
+from profilelease.core.records import Condition, Profile, Snapshot
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.holding.holder import Holder, Progress
 from profilelease.fleet.snapshots import trail_retention

@@ -17,10 +17,11 @@ from profilelease.core.writes.fields import Field
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.offers import Offer
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet import approvals, reopening
+from profilelease.fleet import approvals
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.profiles import registration
+from profilelease.fleet.recovery import review
 from profilelease.fleet.reporting import console_views, views
 from profilelease.fleet.reporting.views import ApprovalView
 from profilelease.fleet.rules import editing, learning, offers
@@ -160,12 +161,12 @@ def enable_profile(me: Admin, fleet: TheFleet, name: Name) -> Response:
     return get_profile(fleet, name)
 
 
-@router.post("/tasks/{task}/reopen", **described(reopening.Reopening, Reopen))
+@router.post("/tasks/{task}/reopen", **described(review.Reopening, Reopen))
 def reopen_task(
     me: Reviewer, fleet: TheFleet, task: TaskId, body: Annotated[Reopen, Depends(body_of(Reopen))]
 ) -> Response:
     """Role: reviewer. A task that is done or cancelled starts over, so a finished payment is made again."""
-    return as_json(reopening.reopen(fleet, task, me.name, body.note, body.attempts))
+    return as_json(review.reopen(fleet, task, me.name, body.note, body.attempts))
 
 
 @router.get("/reviews", **described(console_views.IncidentPage))

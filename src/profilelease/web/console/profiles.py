@@ -9,8 +9,9 @@ from starlette.responses import Response
 from profilelease.core.records import LoginStatus
 from profilelease.core.states import State
 from profilelease.core.timeline import LOGIN_WORDS
-from profilelease.fleet import approvals, reopening
+from profilelease.fleet import approvals
 from profilelease.fleet.profiles import registration
+from profilelease.fleet.recovery import review
 from profilelease.fleet.reporting import console_views, views
 from profilelease.store import console_queries
 from profilelease.store.console_queries import Group
@@ -129,7 +130,7 @@ async def restore(
 
 @router.get("/tasks/{task}")
 def task_page(request: Request, fleet: TheFleet, task: TaskId) -> Response:
-    found, refusal = reopening.preview(fleet, task)
+    found, refusal = review.preview_reopening(fleet, task)
     return page(request, "task", found=found, refusal=refusal)
 
 
@@ -142,5 +143,5 @@ def reopen(
     attempts: Annotated[int, Form()],
     note: Text = "",
 ) -> Response:
-    done = reopening.reopen(fleet, task, me.name, note, attempts)
+    done = review.reopen(fleet, task, me.name, note, attempts)
     return redirect(request, Result(f"Reopened. {done.warning}"))

@@ -13,7 +13,7 @@ from starlette.websockets import WebSocket
 from profilelease.core.access import LoginLink, Token
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.records import LoginStatus
-from profilelease.fleet import login_links
+from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting.views import moment
 from profilelease.web import rendering
@@ -32,12 +32,12 @@ class NewLoginLink(Struct, frozen=True):
 
 
 def create(connection: HTTPConnection, fleet: Fleet, name: str, maker: Token) -> NewLoginLink:
-    code, expires_at = login_links.create(fleet, name, maker)
+    code, expires_at = access_tokens.create_login_link(fleet, name, maker)
     return NewLoginLink(connection.app.state.url + LINK_PREFIX + code, moment(expires_at))
 
 
 def _held(connection: HTTPConnection, fleet: Fleet, code: str) -> LoginLink | None:
-    return login_links.held(fleet, code, connection.cookies.get(COOKIE, ""))
+    return access_tokens.held_login_link(fleet, code, connection.cookies.get(COOKIE, ""))
 
 
 def _over(request: Request) -> Response:
@@ -47,8 +47,10 @@ def _over(request: Request) -> Response:
 @router.get("")
 def link_page(request: Request, fleet: TheFleet, code: str) -> Response:
     """It changes nothing, and names nothing until it is used: chat services fetch a link to show a preview."""
-    if login_links.is_unused(fleet, code):
-        return rendering.page(request, "link", stage="unused", minutes=login_links.USED_LIFE_S // 60)
+    if access_tokens.is_unused_login_link(fleet, code):
+        return rendering.page(
+            request, "link", stage="unused", minutes=access_tokens.USED_LOGIN_LINK_LIFE_S // 60
+        )
     if (link := _held(request, fleet, code)) is None:
         return _over(request)
     options = fleet.store.read(link.profile).profile.options
@@ -65,11 +67,11 @@ def link_page(request: Request, fleet: TheFleet, code: str) -> Response:
 @router.post("")
 def use_link(request: Request, fleet: TheFleet, code: str) -> Response:
     response = RedirectResponse(LINK_PREFIX + code, 303)
-    if cookie := login_links.use(fleet, code):
+    if cookie := access_tokens.use_login_link(fleet, code):
         response.set_cookie(
             COOKIE,
             cookie,
-            login_links.USED_LIFE_S,
+            access_tokens.USED_LOGIN_LINK_LIFE_S,
             path=LINK_PREFIX + code,
             secure=is_secure(request),
             httponly=True,
@@ -94,5 +96,5 @@ async def link_browser(viewer: WebSocket, fleet: TheFleet, visits: TheVisits, co
         return await viewer.close()
     guest = visiting.Guest(f"a login link from {link.maker}", held, outsider=True)
     if await visiting.serve(viewer, fleet, visits, link.profile, guest) == LoginStatus.OK:
-        await run_in_threadpool(login_links.end, fleet, code)
+        await run_in_threadpool(access_tokens.end_login_link, fleet, code)
     return None

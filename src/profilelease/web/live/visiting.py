@@ -14,6 +14,7 @@ from websockets.asyncio.client import ClientConnection
 
 from profilelease.cdp.connection import LAUNCH_TIMEOUT_S, Connection, open_socket
 from profilelease.core.errors import ProfileLeaseError
+from profilelease.core.kinds import MAX_LIVE_BROWSER_S
 from profilelease.core.records import LoginStatus
 from profilelease.core.writes.requests import redact
 from profilelease.fleet.context import Fleet
@@ -22,7 +23,7 @@ from profilelease.web.context import Name, Reviewer, TheFleet, TheVisits
 from profilelease.web.live import gestures
 from profilelease.web.live.controls import ControlledScreen
 from profilelease.web.live.viewer import Viewer, first_of, running
-from profilelease.web.visits import ANSWER_WAIT_S, MAX_VISIT_S, Visit, Visits
+from profilelease.web.visits import ANSWER_WAIT_S, Visit, Visits
 
 IDLE_S = 15 * 60
 ASK_AGAIN_S = 0.25
@@ -140,8 +141,8 @@ async def _take_gestures(viewer: Viewer, screen: ControlledScreen, visit: Visit)
 
 
 async def _keep_checking(viewer: Viewer, guest: Guest, visit: Visit) -> None:
-    if await viewer.admitted(guest.is_admitted, MAX_VISIT_S):
-        visit.stop(f"The browser was closed after {MAX_VISIT_S // 3600} hours.")
+    if await viewer.admitted(guest.is_admitted, MAX_LIVE_BROWSER_S):
+        visit.stop(f"The browser was closed after {MAX_LIVE_BROWSER_S // 3600} hours.")
     else:
         why = "The link has ended" if guest.outsider else "You are signed out"
         visit.stop(f"{why}, so the browser was closed.")

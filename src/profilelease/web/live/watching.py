@@ -14,7 +14,7 @@ from starlette.websockets import WebSocket
 from profilelease.cdp.connection import MAX_READ_BYTES, Connection
 from profilelease.core import messages
 from profilelease.core.errors import Busy, ProfileLeaseError
-from profilelease.core.records import Lease, Purpose
+from profilelease.core.records import Lease
 from profilelease.fleet import guard_registry
 from profilelease.fleet.context import Fleet
 from profilelease.guard.addresses import view_address
@@ -32,10 +32,6 @@ GUARD_TIMEOUT_S = 5
 LOOK_AGAIN_S = 0.5
 
 _FRAMES = {"format": "jpeg", "quality": 70, "maxWidth": 1600, "maxHeight": 1600}
-_UNWATCHABLE = {
-    Purpose.VISIT: "A person is using this browser, and may be typing a password. That cannot be watched.",
-    Purpose.MAINTENANCE: "This lease is for work on the profile's files, and has no browser.",
-}
 
 router = APIRouter()
 
@@ -143,8 +139,12 @@ class _Watch:
         return (await run_in_threadpool(self._fleet.store.read, self._name)).profile.lease
 
     def _check(self, lease: Lease) -> None:
-        if refusal := _UNWATCHABLE.get(lease.purpose):
-            raise Busy(refusal)
+        if lease.policy.by_person:
+            raise Busy(
+                "A person is using this browser, and may be typing a password. That cannot be watched."
+            )
+        if not lease.policy.browser:
+            raise Busy("This lease is for work on the profile's files, and has no browser.")
         if lease.owner.host != self._fleet.host:
             raise Busy(
                 f"This lease runs on another host: {lease.owner.label} has it. "

@@ -1,24 +1,84 @@
-"""What `check` does for one profile: check it, log it in if it is logged out, and check it again."""
+"""What is done for one profile: check it, log it in if it is logged out, and check it again."""
 
+import hashlib
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from profilelease.cli.login_command import LoginCommand
-from profilelease.client.login_check import check_login
+from profilelease.client.hold import Hold
 from profilelease.core import hints, logins
 from profilelease.core.change import Situation
-from profilelease.core.errors import Busy, NeedsLogin, ProfileLeaseError
-from profilelease.core.login_schedule import is_just_confirmed
+from profilelease.core.errors import Busy, LeaseLost, NeedsLogin, ProfileLeaseError
+from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
+from profilelease.core.login_schedule import is_just_confirmed, may_be_redesign, shared_check
 from profilelease.core.records import LoginStatus, Profile
 from profilelease.core.terms import MAX_SPAN_S
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import prepare
-from profilelease.fleet.login_turns import Turns
+from profilelease.logins.command import LoginCommand
+from profilelease.protocol.calls import CheckLogin, Finding
+from profilelease.store.store import Store
 
+TURN_START_S = 60.0  # a turn lapses if no attempt begins
 BRIEF_WAIT_S = 5.0
+
+
+class Turns:
+    """Which of the profiles that share one check may spend attempts, while a redesign may be all that is wrong.
+
+    One goes first. The others follow once their check has passed on any profile. The store's facts hold this for
+    all hosts.
+    """
+
+    def __init__(self, store: Store, profile: Profile) -> None:
+        self._store, self._check = store, shared_check(profile)
+        self.key = hashlib.sha256(self._check.encode()).hexdigest()[:24]
+        self._first, self._passed = f"logs_in_first {self.key}", f"check_passed {self.key}"
+
+    def applies_to(self, profile: Profile) -> bool:
+        return profile.login.inferred and may_be_redesign(profile, float(self._store.fact(self._passed) or 0))
+
+    def ahead_of(self, profile: Profile) -> str | None:
+        """The profile for whose attempts this one has to wait."""
+        first = self._whose(self._store.fact(self._first)) if self.applies_to(profile) else None
+        return None if first == profile.name else first
+
+    def take(self, s: Situation) -> str | None:
+        """Returns who has the turn instead."""
+        turn = self._store.fact(self._first)
+        if not (first := self._whose(turn)):
+            first = self._store.replace_fact(self._first, turn, f"{s.now} {s.profile.name}").partition(" ")[2]
+        return None if first == s.profile.name else first
+
+    def note_pass(self) -> None:
+        if self._store.fact(self._first):
+            self._store.replace_fact(self._passed, self._store.fact(self._passed), str(self._store.now()))
+
+    def _whose(self, turn: str | None) -> str | None:
+        if turn is None:
+            return None
+        taken_at, _, name = turn.partition(" ")
+        s = self._store.read(name, or_blank=True)
+        is_used = s.profile.login.attempts or s.now - float(taken_at) < TURN_START_S
+        return (
+            name
+            if is_used and shared_check(s.profile) == self._check and self.applies_to(s.profile)
+            else None
+        )
+
+
+def check_login(name: str, *, fresh_s: float = 0.0, wait_s: float = 0.0) -> Finding:
+    """Load the check page of a profile that has one, and record what it shows.
+
+    Raises `Busy` if the profile is in use, rests, has a task waiting, or was checked within `fresh_s`.
+    """
+    with Hold(LeaseKind.CHECK, name, "check", fresh=fresh_s, wait=wait_s) as held:
+        found = held.ask(CheckLogin(), MAX_CHECK_S)
+    if found is None:
+        raise LeaseLost(f"The check of '{name}' was cut short. {held.notice or 'Try again.'}", profile=name)
+    return found
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -35,7 +95,7 @@ class Result(Struct, frozen=True, kw_only=True):
         return f"{self.profile}: {status}. {self.reason}"
 
 
-class Untold(Result, frozen=True):
+class Obstructed(Result, frozen=True):
     """Something was in the way, and to try again at once would be of no use."""
 
 
@@ -64,7 +124,7 @@ class LoginKeeper:
                 return self._recorded(seen.name)
             return self._check_and_repair(s, BRIEF_WAIT_S)
         except (ProfileLeaseError, OSError) as error:
-            return _untold(seen, str(error))
+            return _obstructed(seen, str(error))
 
     def if_due(self, name: str, is_due: Callable[[Situation], bool]) -> Result | None:
         """None if it is not due any more, is in use, or can be used only on another host."""
@@ -81,7 +141,7 @@ class LoginKeeper:
         except Busy:
             return None
         except (ProfileLeaseError, OSError) as error:
-            return _untold(seen, str(error))
+            return _obstructed(seen, str(error))
 
     def _check_and_repair(self, s: Situation, wait_s: float) -> Result:
         profile, name = s.profile, s.profile.name
@@ -91,11 +151,11 @@ class LoginKeeper:
             result = self._recorded(name)
         else:
             advice = hints.command("set", name, "--check-url URL --logged-in CSS")
-            return _untold(profile, f"It has no check. Next: {advice}")
+            return _obstructed(profile, f"It has no check. Next: {advice}")
         if result is None:
             return self._recorded(name)
         if result.status is LoginStatus.UNKNOWN:  # no password goes to a site in trouble
-            return _untold(profile, result.reason)
+            return _obstructed(profile, result.reason)
         if result.status is LoginStatus.LOGGED_OUT and self._command:
             return self._repair_in_turn(name)
         return result
@@ -126,7 +186,7 @@ class LoginKeeper:
                         return self._recorded(name, [_after(first)]) if first else self._repair(name)
             return self._repair(name)
         except ProfileLeaseError as error:
-            return Untold(profile=name, status=LoginStatus.LOGGED_OUT, reason=str(error))
+            return Obstructed(profile=name, status=LoginStatus.LOGGED_OUT, reason=str(error))
 
     def _repair(self, name: str) -> Result:
         store, notes = self._fleet.store, list[str | None]()
@@ -167,7 +227,7 @@ def _after(first: str) -> str:
     return f"No login page was seen, so the site may have changed. Only '{first}' is tried, until the check passes."
 
 
-def _untold(profile: Profile, reason: str) -> Result:
+def _obstructed(profile: Profile, reason: str) -> Result:
     """Only a good login ends being logged out."""
     status = LoginStatus.LOGGED_OUT if profile.login.logged_out else LoginStatus.UNKNOWN
-    return Untold(profile=profile.name, status=status, reason=reason)
+    return Obstructed(profile=profile.name, status=status, reason=reason)

@@ -1,14 +1,17 @@
-"""Which profiles `check` takes up, and when. What has been checked is known from the store alone."""
+"""Which profiles `check` takes up and when, a few at a time. What has been checked is known from the store alone."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from profilelease.core.change import Situation
-from profilelease.core.errors import UnknownProfile
+from profilelease.core.errors import StoreUnavailable, UnknownProfile
 from profilelease.core.login_schedule import is_check_due, is_repair_due
 from profilelease.core.records import Profile
-from profilelease.fleet.login_turns import Turns
+from profilelease.host import signals
 from profilelease.host.clock import uptime_s
+from profilelease.logins.keeper import LoginKeeper, Obstructed, Result, Turns
 from profilelease.store import console_queries, queries
 from profilelease.store.store import Store
 
@@ -18,6 +21,10 @@ MAX_SPACING_S = 10.0  # a few profiles need no hour between them
 LOGOUTS_EVERY_S = 1.0
 LOGOUTS_AT_ONCE = 100
 _START = (0.0, "")
+
+MAX_AT_ONCE = 4
+TICK_S = 0.1
+RETRY_S = 30.0  # after a site, a proxy or the store was in trouble
 
 
 class Selection:
@@ -99,3 +106,61 @@ class Schedule:
             if is_check_due(s, self._every_s):
                 yield s
         self._count = count
+
+
+class Loop:
+    """Leaving its `with` block ends the work that is under way, and reports it."""
+
+    def __init__(self, keeper: LoginKeeper, report: Callable[[Result], None]) -> None:
+        self._keeper, self._report = keeper, report
+        self._threads = ThreadPoolExecutor(MAX_AT_ONCE)
+        self._running: dict[Future[Result | None], str] = {}
+        self._left_alone: dict[str, float] = {}  # until when
+
+    def __enter__(self) -> "Loop":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        signals.disregard_requests_to_end()
+        self._keeper.stop()
+        self._threads.shutdown()
+        self._collect()
+
+    def once(self, selection: Selection) -> None:
+        for s in selection:
+            self._wait_for_room()
+            self._running[self._threads.submit(self._keeper.now, s.profile)] = s.profile.name
+        while self._running:
+            self._collect()
+
+    def forever(self, schedule: Schedule, tell: Callable[[str], None]) -> None:
+        while True:
+            self._wait_for_room()
+            try:
+                name = schedule.next()
+            except StoreUnavailable as error:
+                tell(str(error))
+                time.sleep(RETRY_S)
+                continue
+            if name is None:
+                time.sleep(TICK_S)
+            elif name not in self._running.values() and not self._is_left_alone(name):
+                self._running[self._threads.submit(self._keeper.if_due, name, schedule.is_due)] = name
+
+    def _wait_for_room(self) -> None:
+        self._collect(None if len(self._running) >= MAX_AT_ONCE else 0)
+
+    def _collect(self, timeout_s: float | None = None) -> None:
+        for future in wait(self._running, timeout_s, FIRST_COMPLETED).done:
+            name, result = self._running.pop(future), future.result()
+            if result:
+                self._report(result)
+                if isinstance(result, Obstructed):
+                    self._forget_expired()
+                    self._left_alone[name] = uptime_s() + RETRY_S
+
+    def _is_left_alone(self, name: str) -> bool:
+        return uptime_s() < self._left_alone.get(name, 0.0)
+
+    def _forget_expired(self) -> None:
+        self._left_alone = {name: at for name, at in self._left_alone.items() if self._is_left_alone(name)}

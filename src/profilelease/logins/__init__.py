@@ -1,0 +1,1 @@
+"""Keeping profiles logged in. It holds leases as a worker does, so it stands above the client."""
