@@ -18,8 +18,8 @@ from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput, ProfileLeaseError, StoreUnavailable
 from profilelease.core.names import clip
 from profilelease.core.records import Profile, Snapshot
+from profilelease.fleet import local_copies
 from profilelease.fleet.context import Fleet, slug
-from profilelease.fleet.copies import local_copies
 from profilelease.fleet.holding.holder import LOCK_WAIT_S
 from profilelease.fleet.lease import maintenance, prepare
 from profilelease.fleet.recovery import lapsed_leases

@@ -17,8 +17,7 @@ from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.processes import ProcessId
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet import guard_registry
-from profilelease.fleet.copies import local_copies
+from profilelease.fleet import guard_registry, local_copies
 from profilelease.fleet.holding.holder import Holder
 from profilelease.fleet.lease.switching import Switch
 from profilelease.guard.addresses import Addresses

@@ -6,7 +6,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from profilelease.core.records import Lease, Purpose
+from profilelease.core.records import Lease
 from profilelease.core.writes.duplicates import Attempt, Moment, Unanswered
 from profilelease.core.writes.ledger import Step, Write
 from profilelease.core.writes.outcomes import OwnWrites
@@ -102,7 +102,7 @@ class TaskState:
         self.blinded_by: Write | None = None  # a write that was refused while the task verified
 
         self.own = OwnWrites()
-        self.unanswered = Unanswered(for_task=lease.purpose is Purpose.TASK)
+        self.unanswered = Unanswered(for_task=lease.policy.has_task)
         self.awaited: dict[asyncio.Event, None] = {}  # the ends of the writes that a mark would wait for
         self.redirects: OrderedDict[str, Redirect] = OrderedDict()  # by the id of the request
         self.signs: dict[

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
+from profilelease.fleet import local_copies
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import local_copies
 from profilelease.fleet.reporting.setup_checks import SetupChecks
 from profilelease.settings import Settings
 from profilelease.store.postgres import PostgreSQL

@@ -140,15 +140,14 @@ def catch_up(names: tuple[str, ...], note: str, as_json: bool) -> None:
     first. Run this on the host that used the profile last, so that its files are the ones to go on with.
     """
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet import rounds
-    from profilelease.fleet.copies import failover
+    from profilelease.fleet import local_copies, rounds
 
     fleet, results = open_fleet(), []
     for name in names:
         fleet.store.read(name)  # a mistyped name changes nothing
     for name in dict.fromkeys(names):
         rounds.make_round(fleet, name)  # the store may have forgotten the end of a lease, too
-        results.append(result := failover.catch_up(fleet, name, user_name(), note))
+        results.append(result := local_copies.catch_up(fleet, name, user_name(), note))
         for report in rounds.make_round(fleet, name).values():
             if report.waiting:
                 tell(f"{name}: {report.waiting}")

@@ -13,9 +13,8 @@ from profilelease.core.copies import Receipt
 from profilelease.core.phases import Phase
 from profilelease.core.states import State
 from profilelease.core.terms import Terms
-from profilelease.fleet import screenshot_files
+from profilelease.fleet import local_copies, screenshot_files
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import local_copies
 from profilelease.fleet.holding.heartbeat import Heartbeat
 from profilelease.host import clock
 from profilelease.host.clock import uptime_s

@@ -13,9 +13,8 @@ from profilelease.core.cookies import Jar
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
 from profilelease.core.records import Condition, DirectoryLock, Profile
-from profilelease.fleet import directory_marker
+from profilelease.fleet import directory_marker, local_copies
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import failover, local_copies
 from profilelease.fleet.holding.holder import LOCK_WAIT_S, Holder
 from profilelease.fleet.snapshots import taking
 from profilelease.host import process
@@ -39,7 +38,7 @@ def check_reachable(fleet: Fleet, profile: Profile) -> None:
     directory_marker.check_usable(directory)
     if fleet.roams(profile):
         local_copies.check_storage(fleet)
-    failover.check(fleet, profile, marker)
+    local_copies.check_none_forgotten(fleet, profile, marker)
     if directory.is_dir() and (pid := native_locks.holder(directory)) is not None:
         raise Busy(
             f"Profile '{name}' is open in {process.describe(pid)}, outside any lease. Close that browser.",
@@ -160,7 +159,7 @@ def _finish_restore(directory: Path) -> None:
 def _fetch(fleet: Fleet, holder: Holder, marker: Marker | None) -> None:
     name, snapshot = holder.name, holder.profile.snapshot
     if local_copies.unpublished_path(fleet, name).exists() or (
-        marker and failover.is_forgotten(fleet, name, marker.receipt)
+        marker and local_copies.is_forgotten(fleet, name, marker.receipt)
     ):
         keep_aside(fleet, holder)
     if snapshot:

@@ -22,9 +22,8 @@ from profilelease.core.errors import Busy, InvalidInput, StoreUnavailable
 from profilelease.core.names import clip
 from profilelease.core.records import Condition, Profile, Snapshot
 from profilelease.core.states import State
-from profilelease.fleet import directory_marker
+from profilelease.fleet import directory_marker, local_copies
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import failover, local_copies
 from profilelease.fleet.holding.holder import Holder, Progress
 from profilelease.fleet.lease import maintenance, prepare
 from profilelease.fleet.snapshots import taking
@@ -88,7 +87,9 @@ def _find(fleet: Fleet, name: str, snapshot_id: str) -> tuple[Snapshot, bool]:
 
 def _check_place(fleet: Fleet, profile: Profile) -> None:
     if fleet.roams(profile):  # any host will do, wherever its newest files are
-        failover.check(fleet, profile, directory_marker.read_marker(fleet.directory(profile)))
+        local_copies.check_none_forgotten(
+            fleet, profile, directory_marker.read_marker(fleet.directory(profile))
+        )
     else:
         prepare.check_reachable(fleet, profile)
 

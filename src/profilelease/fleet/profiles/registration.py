@@ -19,9 +19,8 @@ from profilelease.core.names import check_name, printable
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.core.records import Condition, Copy, Options
 from profilelease.core.terms import Approve, check_seconds
-from profilelease.fleet import directory_marker
+from profilelease.fleet import directory_marker, local_copies
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import local_copies
 from profilelease.fleet.holding.holder import LOCK_WAIT_S, Progress
 from profilelease.fleet.lease import maintenance
 from profilelease.fleet.snapshots import taking

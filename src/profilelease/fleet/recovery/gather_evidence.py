@@ -14,9 +14,8 @@ from profilelease.core.errors import InvalidInput, StoreUnavailable
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import Condition, Evidence, Finding, Lease, Stop
 from profilelease.core.states import Cause
-from profilelease.fleet import directory_marker
+from profilelease.fleet import directory_marker, local_copies
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.copies import local_copies
 from profilelease.fleet.holding.holder import Holder
 from profilelease.fleet.snapshots import taking
 from profilelease.host import clock, filesystems, process

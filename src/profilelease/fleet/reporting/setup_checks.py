@@ -14,8 +14,7 @@ from profilelease.backups.storage import open_blobs
 from profilelease.browsers.builds import find_browser, identify_build
 from profilelease.browsers.inspection import MIN_FREE_BYTES
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
-from profilelease.fleet import context
-from profilelease.fleet.copies import local_copies
+from profilelease.fleet import context, local_copies
 from profilelease.fleet.reporting import webhooks
 from profilelease.host import filesystems, machine, process
 from profilelease.settings import Settings
