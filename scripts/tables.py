@@ -1,12 +1,15 @@
 """Rewrites the docs' tables from the rules in `core/`: python scripts/tables.py"""
 
+import json
 import re
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 from profilelease.core import decision, kinds, login_check, phases, states
 from profilelease.core.terms import Terms
 from profilelease.core.writes import classes, operations, outcomes, requests, telemetry
 from profilelease.protocol import calls, wire
+from profilelease.protocol.options import LeaseOptions
 
 ROOT = Path(__file__).parent.parent
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
@@ -39,6 +42,15 @@ def outcome(key, row):
         f"  - *In a sensitive step:* {row.in_a_sensitive_step}\n"
         f"  - *Anywhere else:* {row.anywhere_else}"
     )
+
+
+def option(name, field):
+    span = field.check
+    limited = isinstance(span, wire.Seconds) and span.most != wire.MAX_SPAN_S
+    more = f" It may be from {span.least:g} to {span.most:,g}." if limited else ""
+    if get_origin(field.kind) is Literal:
+        more = f" Give {' or '.join(f'`{json.dumps(each)}`' for each in get_args(field.kind))}."
+    return f"`{name}`", f"`{field.default!r}`", field.about + more
 
 
 def kinds_of_lease():
@@ -76,6 +88,9 @@ def tables():
     decisions = [(row.summary, row.outcome) for row in decision.TABLE]
     decisions.append((f"Otherwise: {decision.OTHERWISE}", states.Outcome.AVAILABLE))
     return {
+        "options": table(
+            ["Argument", "Default", "Meaning"], [option(*each) for each in wire.fields(LeaseOptions).items()]
+        ),
         "transitions": table(
             ["From", "Event", "To", "When"],
             [(f"`{t.source}`", f"`{t.event}`", f"`{t.target}`", t.when) for t in states.TRANSITIONS],

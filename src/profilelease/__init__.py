@@ -18,7 +18,7 @@ from profilelease.core.errors import (
 )
 
 if TYPE_CHECKING:
-    from profilelease.client.acquisition import acquire
+    from profilelease.client.api import acquire
     from profilelease.client.lease import Lease, current
     from profilelease.protocol.results import Checkpoint
 else:
@@ -26,7 +26,7 @@ else:
     _LAZY = {
         "Checkpoint": "protocol.results",
         "Lease": "client.lease",
-        "acquire": "client.acquisition",
+        "acquire": "client.api",
         "current": "client.lease",
     }
 

@@ -2,14 +2,15 @@
 
 import contextlib
 
-from profilelease.client.acquisition import Acquisition
+from profilelease.client.local import LocalTransport
+from profilelease.protocol.options import LeaseOptions
 
 
 @contextlib.contextmanager
-def outsiders_lease(name="shop-1", **terms):
-    acquisition = Acquisition(profile=name, outsider=True, **terms)
-    lease = acquisition.begin()
+def outsiders_lease(name="shop-1", **options):
+    transport = LocalTransport(LeaseOptions(name, **options), outsider=True)
+    lease = transport.begin()
     try:
         yield lease
     finally:
-        acquisition.end()
+        transport.end()

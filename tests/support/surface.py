@@ -8,22 +8,10 @@ import profilelease
 import profilelease.aio
 from profilelease.cli import commands
 from profilelease.cli.group import cli
+from profilelease.protocol.results import Grant
 from profilelease.web.app import create_app
 
-GRANTED = dict.fromkeys(
-    [
-        "profile",
-        "task",
-        "token",
-        "attempt",
-        "resume",
-        "cdp_url",
-        "debugger_address",
-        "executable_path",
-        "user_data_dir",
-        "proxy_url",
-    ]
-)
+GRANTED = Grant(**dict.fromkeys(Grant._fields, "some"))._replace(patience_s=0)
 
 
 def command_line():
@@ -50,16 +38,7 @@ def python():
                 default = "" if each.default is each.empty else f"={each.default!r}"
                 yield f"{path}({'*' if each.kind is each.KEYWORD_ONLY else place}: {name}{default})"
 
-    told = {
-        "profile": "",
-        "token": 1,
-        "attempt": 1,
-        "finished": [],
-        "doubt": None,
-        "control": "",
-        "patience_s": 0,
-    }
-    lease = profilelease.Lease(GRANTED | told)
+    lease = profilelease.Lease(GRANTED)
     yield from (f"profilelease.Lease.{name}" for name in vars(lease) if not name.startswith("_"))
     for module in (profilelease, profilelease.aio):
         for name in module.__all__:

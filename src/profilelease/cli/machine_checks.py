@@ -42,7 +42,7 @@ def _proxy() -> Result:
 
 def _server() -> Result:
     """Asks for a lease on nothing. The server looks at the token before it refuses that."""
-    from profilelease.client.remote.http import Requester, check_server
+    from profilelease.client.http import Requester, check_server
 
     server, token = (
         check_server(os.environ[SERVER_VARIABLE]),

@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 
 from profilelease.browsers import chromium
 from profilelease.cdp import frames
-from profilelease.client.acquisition import acquire
+from profilelease.client.api import acquire
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration

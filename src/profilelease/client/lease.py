@@ -1,21 +1,26 @@
 """`Lease`, which a worker holds, and beside it the same for asyncio."""
 
 import contextlib
+import json
 import logging
+import math
 import os
+import socket
 import threading
+import time
 import unicodedata
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from profilelease.client.guard_process import encode, receive
 from profilelease.core import hints
 from profilelease.core.errors import InvalidInput, LeaseLost, ProfileLeaseError
-from profilelease.core.messages import Message
 from profilelease.host.sockets import connect_locally
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import Call, R
-from profilelease.protocol.results import Checkpoint, Denial, Doubt, Summary
+from profilelease.protocol.results import Checkpoint, Denial, Doubt, Grant, Summary
+from profilelease.protocol.wire import Message
+
+LaunchOptions = Callable[[], dict[str, Any]]
 
 GUARD_VARIABLE = "PROFILELEASE_GUARD"
 MAX_MARKS_AT_ONCE = 16
@@ -34,14 +39,13 @@ class LeaseDetails:
     user_data_dir: str
     proxy_url: str
 
-    def __init__(self, granted: Message) -> None:
-        told = wire.load(Summary, granted, reply=True)
+    def __init__(self, told: Grant, launch_options: LaunchOptions | None) -> None:
         self.profile: str = told.profile
         self.token: int = told.token
         self._take_on(told)
         self.doubt: Doubt | None = told.doubt
-        self._launch_options: Callable[[], dict[str, Any]] | None = granted.get("launch_options")
-        vars(self).update({name: granted[name] for name in _ADDRESSES if name in granted})
+        self._launch_options = launch_options
+        vars(self).update({name: address for name in _ADDRESSES if (address := getattr(told, name))})
 
     if not TYPE_CHECKING:  # a misspelled name must stay an error there
 
@@ -53,7 +57,7 @@ class LeaseDetails:
                 )
             return super().__getattribute__(name)
 
-    def _take_on(self, told: Summary) -> None:
+    def _take_on(self, told: Summary | Grant) -> None:
         self.task: str | None = told.task
         self.attempt: int = told.attempt
         self.resume: Checkpoint | None = told.resume
@@ -76,11 +80,16 @@ class LeaseDetails:
 class Lease(LeaseDetails):
     """One profile, for one task at a time. Its methods may be called from any thread or forked child."""
 
-    def __init__(self, granted: Message, explain_loss: Callable[[str], str] | None = None) -> None:
-        super().__init__(granted)
+    def __init__(
+        self,
+        granted: Grant,
+        explain_loss: Callable[[str], str] | None = None,
+        launch_options: LaunchOptions | None = None,
+    ) -> None:
+        super().__init__(granted, launch_options)
         self._granted = granted
-        self._control: str = granted["control"]
-        self._patience_s: float = granted["patience_s"] + _MARK_MARGIN_S
+        self._control = granted.control
+        self._patience_s = granted.patience_s + _MARK_MARGIN_S
         self._explain_loss = explain_loss
         self._turns: dict[int, threading.Semaphore] = {}  # by process, as a fork copies a held one
 
@@ -199,7 +208,7 @@ class AsyncLease(LeaseDetails):
     def __init__(self, lease: Lease) -> None:
         from profilelease.client import threads  # a blocking worker need not load asyncio
 
-        super().__init__(lease._granted)
+        super().__init__(lease._granted, lease._launch_options)
         self._lease, self._in_thread, self._leaving = lease, threads.call, threads.leaving
 
     async def checkpoint(self, name: str, data: Any = None) -> None:
@@ -293,14 +302,29 @@ class AsyncLease(LeaseDetails):
 def send(control: str, call: Call[Any], timeout_s: float | None) -> Message | None:
     """The guard's reply as it came, with its warnings. None if the guard is gone or ending."""
     if control.startswith("http"):
-        from profilelease.client.remote import marks
+        from profilelease.client import http
 
-        return marks.send(control, call, timeout_s or _MARK_MARGIN_S)
+        return http.send(control, call, timeout_s or _MARK_MARGIN_S)
     address, secret = control.rsplit(" ", 1)
-    line = encode({"secret": secret, "method": call.method, "params": call.params()})
+    line = wire.encode_request({"secret": secret, "method": call.method, "params": call.params()})
     with contextlib.suppress(OSError), connect_locally(address, _MARK_MARGIN_S) as connection:
         connection.sendall(line)
         return receive(connection, timeout_s)
+    return None
+
+
+def receive(connection: socket.socket, silence_s: float | None, total_s: float = math.inf) -> Message | None:
+    """The next message. None if the other side has gone, says nothing for `silence_s`, or takes `total_s`."""
+    connection.settimeout(silence_s)
+    line, deadline_s = b"", time.monotonic() + total_s
+    with contextlib.suppress(OSError):
+        while len(line) <= wire.MAX_LINE_BYTES and (come := connection.recv(1 << 20, socket.MSG_PEEK)):
+            # Up to the line's end only: a reader that was frozen may find the next message behind it.
+            line = (line + connection.recv(come.find(b"\n") + 1 or len(come))).lstrip()
+            if b"\n" in line:
+                return wire.raise_if_failed(json.loads(line))
+            if time.monotonic() > deadline_s and not line:
+                break
     return None
 
 
@@ -313,4 +337,4 @@ def current() -> Lease:
     if granted is None:
         name = os.environ.get("PROFILELEASE_PROFILE", "NAME")
         raise LeaseLost(f"The lease on '{name}' is over. {hints.see(name)}", profile=name)
-    return Lease(granted)
+    return Lease(wire.load(Grant, granted, reply=True))

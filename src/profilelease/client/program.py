@@ -5,7 +5,8 @@ import os
 import sys
 
 from profilelease.client.lease import GUARD_VARIABLE, Lease
-from profilelease.protocol.wire import Message
+from profilelease.protocol import wire
+from profilelease.protocol.results import Doubt
 from profilelease.settings import ACCESS_TOKEN_VARIABLE, PREFIX
 
 MAX_DOUBTED_WRITES = 20  # a variable's size is limited; getLease has them all
@@ -22,7 +23,7 @@ def environment(lease: Lease) -> dict[str, str]:
         "TASK": lease.task or "",
         "TOKEN": str(lease.token),
         "RESUME": json.dumps(lease.resume._asdict()) if lease.resume else "",
-        "DOUBT": _doubt(lease._granted["doubt"]) if lease.doubt else "",
+        "DOUBT": _doubt(lease.doubt) if lease.doubt else "",
     }
     if len(given["RESUME"]) > 100_000:  # Linux refuses to start a program with a variable of over 128 KiB
         print(
@@ -36,5 +37,5 @@ def environment(lease: Lease) -> dict[str, str]:
     return kept | ours | {GUARD_VARIABLE: lease._control, "PLAYWRIGHT_MCP_CDP_ENDPOINT": lease.cdp_url}
 
 
-def _doubt(told: Message) -> str:
-    return json.dumps(told | {"writes": told["writes"][-MAX_DOUBTED_WRITES:]})
+def _doubt(doubt: Doubt) -> str:
+    return json.dumps(wire.dump(doubt._replace(writes=doubt.writes[-MAX_DOUBTED_WRITES:])))

@@ -19,6 +19,7 @@ from profilelease.core.records import (
 )
 from profilelease.core.states import State
 from profilelease.core.terms import Terms
+from profilelease.protocol.options import DEFAULTS, LeaseOptions
 from profilelease.protocol.results import Checkpoint
 
 
@@ -30,6 +31,7 @@ class LeaseRequest(Struct, frozen=True, kw_only=True):
     kind: LeaseKind = LeaseKind.TASK
     task: str | None = None
     terms: Terms = Terms()
+    options: LeaseOptions = DEFAULTS
     fresh_s: float = 0.0  # a check is refused if there was one this recently, on any host
     scope: Scope | None = None  # of a remote worker's token
     max_browsers: int | None = None  # of the server that asks for it

@@ -5,28 +5,25 @@ import time
 
 from profilelease.core import incidents, leases
 from profilelease.core.errors import LeaseLost
-from profilelease.core.messages import Message
 from profilelease.core.records import Incident
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.recovery import lapsed_leases
 from profilelease.host.clock import uptime_s
+from profilelease.protocol.options import Recover
+from profilelease.protocol.results import Result
 from profilelease.store import queries
 
 WAIT_S = 30.0
 _POLL_S = 0.05
 
 
-def result(incident: Incident | None, *, done: bool) -> Message:
-    """How a lease ended, as its client is told."""
-    return {
-        "done": done,
-        "outcome": incident and incident.outcome,
-        "summary": incident and incidents.summary(incident),
-    }
+def result(incident: Incident | None, *, done: bool) -> Result:
+    return Result(done, incident.outcome, incidents.summary(incident)) if incident else Result(done)
 
 
-def recover_for_worker(fleet: Fleet, request: Message) -> Message:
-    name, token, deadline_s = request["profile"], request["token"], uptime_s() + WAIT_S
+def recover_for_worker(fleet: Fleet, request: Recover) -> Result:
+    name, token, late_mark, unresolved = request
+    deadline_s = uptime_s() + WAIT_S
 
     def over() -> bool:
         lease = fleet.store.read(name).profile.lease
@@ -37,8 +34,8 @@ def recover_for_worker(fleet: Fleet, request: Message) -> Message:
             time.sleep(_POLL_S)
     incident = queries.incident_of_lease(fleet.store, name, token)
     # With no incident, the lease was released: only the guard's reply was lost.
-    done = incident.evidence.done if incident else over() and not request["unresolved"]
-    if request["write"] and not (done and request["write"] == "finish"):
+    done = incident.evidence.done if incident else over() and not unresolved
+    if late_mark and not (done and late_mark == "finish"):
         with contextlib.suppress(LeaseLost):
-            fleet.store.update(name, lambda s: leases.refuse_if_stale(s, token, request["write"]))
+            fleet.store.update(name, lambda s: leases.refuse_if_stale(s, token, late_mark))
     return result(incident, done=done)

@@ -5,11 +5,10 @@ import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from profilelease.browsers import firefox
 from profilelease.browsers.builds import Build
-from profilelease.core import leases, messages
+from profilelease.core import leases
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import StoreUnavailable
 from profilelease.core.names import clip
@@ -25,16 +24,10 @@ from profilelease.guard.addresses import Addresses
 from profilelease.guard.control.details import details
 from profilelease.guard.control.parent_socket import ParentSocket
 from profilelease.guard.deadline import Deadline
+from profilelease.protocol import wire
 from profilelease.store import rules
 
 MAX_LOG_BYTES = 1 << 20
-
-
-class Wanted(NamedTuple):
-    name: str | None
-    tag: str | None
-    wait_s: float | None
-    headless: bool
 
 
 class Phases:
@@ -46,19 +39,20 @@ class Phases:
         self._rules: list[Rule] = []
         fleet.on_progress = self._deadline.progress
 
-    def run(self, wanted: Wanted) -> None:
+    def run(self) -> None:
+        wanted = self._request.options
         try:
             self._wait()
             self._addresses = addresses = self._bind_addresses()
-            search = acquiring.Search(self._fleet, self._request, wanted.name, wanted.tag, self._check)
-            holder = search.run(wanted.wait_s, given_up=self._wait)
+            search = acquiring.Search(self._fleet, self._request, wanted.profile, wanted.tag, self._check)
+            holder = search.run(wanted.wait, given_up=self._wait)
             self._deadline.enter(Phase.WORKING)
             self._parent.reply(details(holder, addresses))
             _log_to(self._fleet.home / "guard.log")
             import uvloop  # loaded, like all below, while the worker starts its own tools
 
             # Not `uvloop.run`: that would wait for threads that hang on the store.
-            uvloop.new_event_loop().run_until_complete(self._work_and_end(holder, addresses, wanted))
+            uvloop.new_event_loop().run_until_complete(self._work_and_end(holder, addresses))
         finally:
             guard_registry.forget(self._fleet.home, self._request.id)
 
@@ -111,7 +105,7 @@ class Phases:
         finally:
             self._wait()  # after a refusal the search goes on, and may have to recover a lease
 
-    async def _work_and_end(self, holder: Holder, addresses: Addresses, wanted: Wanted) -> None:
+    async def _work_and_end(self, holder: Holder, addresses: Addresses) -> None:
         from profilelease.guard.supervisor import Supervisor
 
         supervisor = Supervisor(
@@ -120,8 +114,8 @@ class Phases:
             self._parent,
             self._build,
             self._rules,
-            headless=wanted.headless,
-            tag=wanted.tag,
+            headless=holder.asked.headless,
+            tag=holder.asked.tag,
         )
         deadline, shutdown = self._deadline, supervisor.shutdown
 
@@ -142,7 +136,7 @@ class Phases:
                 holder.heartbeat.stop()
                 holder.commit(leases.withdraw, clip(str(error)))
         finally:
-            self._parent.reply(messages.failure(error))
+            self._parent.reply(wire.failure(error))
 
     def _bind_addresses(self) -> Addresses:
         home, lease_id = self._fleet.home, self._request.id

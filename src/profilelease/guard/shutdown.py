@@ -5,10 +5,9 @@ import contextlib
 from collections.abc import Callable
 
 from profilelease.browsers import native_locks
-from profilelease.core import incidents, leases, messages, progress, verdicts
+from profilelease.core import incidents, leases, progress, verdicts
 from profilelease.core.errors import LeaseLost, ProfileLeaseError, StoreUnavailable
 from profilelease.core.incidents import Ending
-from profilelease.core.messages import Message
 from profilelease.core.records import Incident, Status
 from profilelease.core.states import Cause
 from profilelease.fleet.context import Fleet
@@ -22,6 +21,8 @@ from profilelease.guard.store_writer import why_lost
 from profilelease.guard.tasks import spawn
 from profilelease.host import filesystems
 from profilelease.host.clock import uptime_s
+from profilelease.protocol import wire
+from profilelease.protocol.results import Result
 from profilelease.store import queries
 
 COUNTS_S = 0.5  # the last counts of excused writes must not hold up a recovery
@@ -32,7 +33,7 @@ KEEP_TRYING_S = 540.0  # how long the guard then goes on by itself
 class Shutdown:
     """`close` and `release` return why the lease has to be recovered after all, if it has."""
 
-    def __init__(self, guard: Guard, browser: Browser, tell: Callable[[Message], None]) -> None:
+    def __init__(self, guard: Guard, browser: Browser, tell: Callable[[Result], None]) -> None:
         self._guard, self._holder, self._browser, self._tell = guard, guard.holder, browser, tell
         self._unresolved: ProfileLeaseError | None = None  # the task came to verify, and did not
         self._incomplete = False  # the worker ended normally, although its work cannot be whole
@@ -75,7 +76,7 @@ class Shutdown:
         holder.unlock()
         in_time, _ = await asyncio.wait([revoking], timeout=max(began_s + FIRST_TRY_S - uptime_s(), 0))
         if not in_time:
-            self._tell({**result(None, done=done), "unreachable": True})
+            self._tell(Result(done, unreachable=True))
         incident: Incident | None = None
         with contextlib.suppress(StoreUnavailable):
             if recoverer := await revoking:
@@ -84,7 +85,9 @@ class Shutdown:
                 incident = (await asyncio.to_thread(lapsed_leases.finish, recoverer, flag=flag)).decided
         if in_time:
             refusal = incidents.not_done(holder.name, ending.detail, incident) if self._incomplete else None
-            self._tell({**result(incident, done=done), "refusal": refusal and messages.failure(refusal)})
+            self._tell(
+                result(incident, done=done)._replace(refusal=wire.failure_of(refusal) if refusal else None)
+            )
 
     def find_incomplete(self) -> str | None:
         """The worker says that its task is done. Returns why that cannot be so, and remembers to tell it."""
@@ -137,8 +140,8 @@ class Shutdown:
         return taking.take_if_possible(self._holder, "after a lease", clean=True)
 
     def _tell_released(self, warning: str | None) -> None:
-        refusal = self._unresolved and messages.failure(self._unresolved)
-        self._tell({**result(None, done=not refusal), "warning": warning, "refusal": refusal})
+        refusal = wire.failure_of(self._unresolved) if self._unresolved else None
+        self._tell(Result(done=not refusal, refusal=refusal, snapshot_problem=warning))
 
     def _ending(self, cause: Cause, detail: str = "") -> Ending:
         return Ending(cause, detail, self._browser.is_open)

@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 
 from profilelease.browsers import native_locks
 from profilelease.browsers.builds import Build
-from profilelease.core import leases, messages
+from profilelease.core import leases
 from profilelease.core.errors import LeaseLost, StoreUnavailable
 from profilelease.core.incidents import Ending
-from profilelease.core.messages import Message
 from profilelease.core.names import clip
 from profilelease.core.parsers.machine_proxies import machine_proxies
 from profilelease.core.processes import ProcessId
@@ -40,6 +39,9 @@ from profilelease.guard.tasks import Lifetime, readable, spawn
 from profilelease.guard.writes.recorder import Recorder
 from profilelease.host import process, signals
 from profilelease.host.clock import uptime_s
+from profilelease.protocol import wire
+from profilelease.protocol.options import End
+from profilelease.protocol.results import Result
 
 TICK_S = 0.25
 HEAD_START_S = 1.0
@@ -129,17 +131,16 @@ class Supervisor:
                 await self._notice_own_browser()
         return ending
 
-    def _tell(self, result: Message) -> None:
+    def _tell(self, result: Result) -> None:
         guard_registry.forget(self._fleet.home, self._holder.lease.id)
         self._parent.reply(
-            {
-                **result,
-                "asked": self._asked,
-                "used": self._browser.used or self._guard.gate.used,
-                "proxy_error": (latest := self._guard.task.unreachable.latest)
+            result._replace(
+                asked=self._asked,
+                used=self._browser.used or self._guard.gate.used,
+                proxy_error=(latest := self._guard.task.unreachable.latest)
                 and self._guard.for_worker(latest),
-                "warnings": self._guard.warnings.take(),
-            }
+                warnings=tuple(self._guard.warnings.take()),
+            )
         )
 
     def _put_spare_jar(self, sequence: int, sealed: bytes) -> None:
@@ -207,13 +208,13 @@ class Supervisor:
         """Success is only this explicit word, on a socket that the acquiring process alone uses."""
         await readable(self._parent.socket.fileno())
         try:
-            word = json.loads(self._parent.socket.recv(messages.MAX_LINE_BYTES))
+            word = wire.load(End, json.loads(self._parent.socket.recv(wire.MAX_LINE_BYTES)))
         except (OSError, ValueError):
             return self.lifetime.cut_short(Cause.WORKER_CRASHED)
         if self.lifetime.is_working:
             self._asked = True
-            if word["cause"]:
-                self.lifetime.cut_short(Cause(word["cause"]), clip(word["detail"]))
+            if word.cause:
+                self.lifetime.cut_short(Cause(word.cause), clip(word.detail))
             elif self._calls.changing_task:  # its word must not finish a task that it has not seen begin
                 self.lifetime.cut_short(Cause.TASK_FAILED, "the worker left while next_task was under way")
             else:

@@ -14,11 +14,11 @@ from profilelease.core.errors import Busy, LeaseLost, NeedsLogin, ProfileLeaseEr
 from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
 from profilelease.core.login_schedule import is_just_confirmed, may_be_redesign, shared_check
 from profilelease.core.records import LoginStatus, Profile
-from profilelease.core.terms import MAX_SPAN_S
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import prepare
 from profilelease.logins.command import LoginCommand
 from profilelease.protocol.calls import CheckLogin, Finding
+from profilelease.protocol.wire import MAX_SPAN_S
 from profilelease.store.store import Store
 
 TURN_START_S = 60.0  # a turn lapses if no attempt begins
@@ -74,7 +74,7 @@ def check_login(name: str, *, fresh_s: float = 0.0, wait_s: float = 0.0) -> Find
 
     Raises `Busy` if the profile is in use, rests, has a task waiting, or was checked within `fresh_s`.
     """
-    with Hold(LeaseKind.CHECK, name, "check", fresh=fresh_s, wait=wait_s) as held:
+    with Hold(LeaseKind.CHECK, name, "check", fresh_s=fresh_s, wait=wait_s) as held:
         found = held.ask(CheckLogin(), MAX_CHECK_S)
     if found is None:
         raise LeaseLost(f"The check of '{name}' was cut short. {held.notice or 'Try again.'}", profile=name)

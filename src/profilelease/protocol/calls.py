@@ -233,7 +233,7 @@ class RemoveFile(Call[None], by=By.OUTSIDER, about_task=False):
 # Our own
 
 
-class Describe(Call[Message], by=By.HOST):
+class Describe(Call[results.Grant], by=By.HOST):
     """The grant, for a process that `run` has started."""
 
 

@@ -48,3 +48,50 @@ class Summary(NamedTuple):
     resume: Checkpoint | None
     finished: tuple[str, ...]
     doubt: Doubt | None
+
+
+class Grant(NamedTuple):
+    """All that a `Lease` is made from: a `Summary`, and the ways to reach the guard and the browser."""
+
+    profile: str
+    task: str | None
+    token: int
+    attempt: int
+    resume: Checkpoint | None
+    finished: tuple[str, ...]
+    doubt: Doubt | None
+    control: str  # where marks go
+    patience_s: float  # how long the lease can outlast silence
+    cdp_url: str
+    debugger_address: str | None = None  # a server's lease lacks these
+    executable_path: str | None = None
+    user_data_dir: str | None = None
+    proxy_url: str | None = None
+
+
+class Failure(NamedTuple):
+    """An error on its way. The fields are those of `ProfileLeaseError`."""
+
+    error: str
+    message: str
+    retryable: bool = True
+    profile: str | None = None
+    task: str | None = None
+    checkpoint: Any = None  # its name and its data, as a pair
+    for_token: str | None = None
+
+
+class Result(NamedTuple):
+    """How a lease ended. One with no field set says that nothing is known."""
+
+    done: bool = False
+    outcome: str | None = None  # of its incident, if it has one that is decided
+    summary: str | None = None  # the same in words
+    refusal: Failure | None = None  # why the task is not done, although its worker said so
+    warnings: tuple[str, ...] = ()
+    proxy_error: str | None = None
+    asked: bool | None = None  # the worker ended the lease, before anything else did
+    used: bool | None = None  # the browser or the gate was
+    # These stay on the guard's host.
+    snapshot_problem: str | None = None
+    unreachable: bool = False  # the store did not answer, and the guard goes on trying

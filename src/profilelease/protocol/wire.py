@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args
 from profilelease.core import errors
 from profilelease.core.errors import AlreadyDone, InvalidInput, ProfileLeaseError
 from profilelease.core.names import printable
-from profilelease.protocol.results import Checkpoint
+from profilelease.protocol.results import Checkpoint, Failure
 
 Message = dict[str, Any]
 Record = tuple[Any, ...]
@@ -128,28 +128,43 @@ def encode(message: Message | Record) -> bytes:
     return json.dumps(dump(message) if isinstance(message, tuple) else message).encode() + b"\n"
 
 
+def encode_request(message: Message | Record) -> bytes:
+    """It may hold whatever a user has passed."""
+    try:
+        line = encode(message)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidInput(f"That is not JSON: {error}. Pass text, numbers, lists and dicts only.") from None
+    if len(line) > MAX_LINE_BYTES:
+        raise InvalidInput(
+            "That is too much data: a checkpoint may hold 1 MB. Store it elsewhere and keep its key."
+        )
+    return line
+
+
 def error_name(error: ProfileLeaseError) -> str:
     """The nearest public class."""
     return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
 
 
+def failure_of(error: ProfileLeaseError) -> Failure:
+    checkpoint = getattr(error, "checkpoint", None)
+    name = error_name(error)
+    return Failure(name, str(error), error.retryable, error.profile, error.task, checkpoint, error.for_token)
+
+
+def error_of(told: Failure) -> ProfileLeaseError:
+    error: ProfileLeaseError = getattr(errors, told.error)(told.message, profile=told.profile, task=told.task)
+    error.for_token = told.for_token
+    if isinstance(error, AlreadyDone) and told.checkpoint:
+        error.checkpoint = Checkpoint(*told.checkpoint)
+    return error
+
+
 def failure(error: ProfileLeaseError) -> Message:
-    return {
-        "error": error_name(error),
-        "message": str(error),
-        "retryable": error.retryable,
-        "profile": error.profile,
-        "task": error.task,
-        "checkpoint": getattr(error, "checkpoint", None),
-        "for_token": error.for_token,
-    }
+    return dump(failure_of(error))
 
 
 def raise_if_failed(reply: Message) -> Message:
-    if "error" not in reply:
-        return reply
-    error = getattr(errors, reply["error"])(reply["message"], profile=reply["profile"], task=reply["task"])
-    error.for_token = reply.get("for_token")
-    if isinstance(error, AlreadyDone) and reply["checkpoint"]:
-        error.checkpoint = Checkpoint(*reply["checkpoint"])
-    raise error
+    if "error" in reply:
+        raise error_of(load(Failure, reply, reply=True))
+    return reply

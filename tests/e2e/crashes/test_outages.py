@@ -7,9 +7,10 @@ import apsw
 import pytest
 
 import profilelease
-from profilelease.client.acquisition import Acquisition
+from profilelease.client.local import LocalTransport
 from profilelease.host.locks import is_holding
 from profilelease.host.process import is_alive
+from profilelease.protocol.options import LeaseOptions
 from tests.support import stores
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
@@ -108,12 +109,12 @@ def test_a_worker_that_never_reads_a_large_grant_loses_the_lease():
         raise KeyError
     earlier = stored("shop-1").incident
 
-    frozen = Acquisition(profile="shop-1", task="order-1", ttl=2, grace=1)
+    frozen = LocalTransport(LeaseOptions("shop-1", task="order-1", ttl=2, grace=1))
     try:
         until(lambda: stored("shop-1").incident != earlier and stored("shop-1").state == "resume_pending")
         with pytest.raises(profilelease.StoreUnavailable, match="Try again"):
             frozen.begin()
     finally:
-        frozen.guard.close()
+        frozen.close()
     with profilelease.acquire("shop-1", task="order-1") as lease:
         assert len(lease.resume.data) == 900_000

@@ -6,9 +6,10 @@ import time
 import pytest
 
 from examples.shop import Response
-from profilelease.client.acquisition import Acquisition
+from profilelease.client.local import LocalTransport
 from profilelease.core.login_check import QUIET_S
 from profilelease.protocol.calls import CheckLogin
+from profilelease.protocol.options import LeaseOptions
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.scripts import post
@@ -20,9 +21,9 @@ pytestmark = pytest.mark.usefixtures("quick_browser")
 
 def check(url, selector="#account"):
     stores.configure("shop-1", check_url=url, logged_in=selector)
-    acquisition = Acquisition(profile="shop-1", kind="check")
-    found = acquisition.begin()._ask(CheckLogin(), 100)
-    assert acquisition.end()["done"]
+    transport = LocalTransport(LeaseOptions("shop-1"), kind="check")
+    found = transport.begin()._ask(CheckLogin(), 100)
+    assert transport.end().done
     return found.status, found.reason
 
 

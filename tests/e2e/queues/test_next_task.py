@@ -11,6 +11,7 @@ import profilelease
 from profilelease import AlreadyDone, Busy, InvalidInput, NeedsLogin, NeedsReview, aio
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.reporting import console_views
+from profilelease.protocol.results import Grant
 from tests.e2e.approvals.pages import FETCH
 from tests.support import approvals, stores
 from tests.support.commands import PROFILELEASE, cli
@@ -231,7 +232,7 @@ def test_a_lease_that_resumed_a_task_ends_free_and_each_task_has_its_own_time(po
 
 def test_a_mark_that_races_with_the_change_of_task_is_refused(begin, worker, shop):
     begin()
-    other = profilelease.Lease(worker.do("lease._granted"))
+    other = profilelease.Lease(Grant(*worker.do("list(lease._granted)")))
     with shop.holding("POST", "/echo") as slow, ThreadPoolExecutor() as threads:
         worker.evaluate(f"void {post('/echo')}")
         assert slow.arrived.wait(30)
@@ -243,7 +244,7 @@ def test_a_mark_that_races_with_the_change_of_task_is_refused(begin, worker, sho
 
 def test_a_worker_that_leaves_meanwhile_does_not_finish_a_task_that_it_never_ran(begin, worker, shop):
     begin()
-    other = profilelease.Lease(worker.do("lease._granted"))
+    other = profilelease.Lease(Grant(*worker.do("list(lease._granted)")))
     with shop.holding("POST", "/echo") as slow, ThreadPoolExecutor() as threads:
         worker.evaluate(f"void {post('/echo')}")
         assert slow.arrived.wait(30)

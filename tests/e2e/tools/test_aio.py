@@ -11,7 +11,7 @@ import pytest
 
 import profilelease
 from profilelease import aio
-from profilelease.client.local_queue import MAX_WAITING_GUARDS
+from profilelease.client.threads import MAX_WAITING_GUARDS
 from tests.support.commands import cli, report
 from tests.support.tiers import BASIC
 from tests.support.tools import add

@@ -3,7 +3,7 @@
 import pytest
 
 import profilelease
-from profilelease.client.remote.http import check_server
+from profilelease.client.http import check_server
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import asyncio
 
-from profilelease.web.leases.replies import MAX_KEPT_BYTES, MAX_KEYS, Replies
+from profilelease.web.leases.remote_lease import MAX_KEPT_BYTES, MAX_KEYS, Replies
 
 
 def counting(reply):

@@ -30,13 +30,13 @@ def check(
     Exit: 0; 77 if one stays logged out; otherwise 1 if one could not be told.
     """
     from profilelease.core.names import check_name
-    from profilelease.core.terms import check_seconds
     from profilelease.host import signals
     from profilelease.logins.keeper import LoginKeeper
     from profilelease.logins.rounds import Loop, Schedule, Selection
+    from profilelease.protocol.wire import Seconds
 
     if every is not None:
-        check_seconds("--every", every, MIN_PERIOD_S)
+        Seconds(MIN_PERIOD_S)("--every", every)
     fleet = open_fleet()
     _ = fleet.key  # a wrong one is no profile's fault
     selection = Selection(fleet.store, names, None if tag is None else check_name("tag", tag))

@@ -1,51 +1,51 @@
 """`run`: any program under a lease."""
 
 import os
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, Literal, get_args, get_origin
 
 import click
 
 from profilelease.cli.group import EXIT_LEASE_LOST, PROFILE, WithProgram, cli, tell
-from profilelease.client.acquisition import DEFAULTS, start
-from profilelease.client.base_acquisition import BaseAcquisition
+from profilelease.client.api import start
 from profilelease.client.program import environment
+from profilelease.client.transport import Transport
 from profilelease.core.errors import AlreadyDone
-from profilelease.core.messages import Message, raise_if_failed
+from profilelease.protocol import wire
+from profilelease.protocol.options import LeaseOptions
+from profilelease.protocol.results import Result
+
+_OTHER_SPELLINGS = {"headless": [" /--headed"]}
 
 
 def _seconds(text: str) -> float | None:
     return None if text.lower() == "none" else float(text)
 
 
-def _timing(flag: str, text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    default = DEFAULTS[flag.removeprefix("--").replace("-", "_")]
-    return click.option(
-        flag, type=_seconds, default=str(default).lower(), show_default=True, metavar="SECONDS", help=text
-    )
+def _flag(name: str, field: wire.Field) -> click.Option:
+    flag, default = "--" + name.replace("_", "-"), field.default
+    about = field.about.partition(". ")[0].rstrip(".").replace("`None`", "'none'").replace("`", "") + "."
+    option = partial(click.Option, help=about)
+    if field.kind is bool and default:
+        return option([f"{flag}/--no-{flag[2:]}", *_OTHER_SPELLINGS.get(name, ())], default=True)
+    if field.kind is bool:
+        return option([flag], is_flag=True)
+    if isinstance(field.check, wire.Seconds):
+        return option(
+            [flag], type=_seconds, default=str(default).lower(), show_default=True, metavar="SECONDS"
+        )
+    if get_origin(field.kind) is Literal:
+        return option([flag], type=click.Choice(get_args(field.kind)), default=default)
+    if get_origin(field.kind) is tuple:
+        return option([flag], type=get_args(field.kind)[0], default=default, multiple=True)
+    return option([flag], type=field.kind, default=default, metavar="ID" if name == "task" else name.upper())
 
 
-@cli.command(cls=WithProgram)
+_FLAGS = [_flag(name, field) for name, field in wire.fields(LeaseOptions).items() if name != "profile"]
+
+
+@cli.command(cls=WithProgram, params=_FLAGS)
 @click.argument("profile", metavar="[NAME]", type=PROFILE, required=False)
-@click.option("--tag", metavar="TAG", help="Take any free profile of this pool.")
-@click.option("--task", metavar="ID", help="The task's id. A finished one is not run again.")
-@_timing("--wait", "How long to wait for the profile, or 'none' for no limit.")
-@_timing("--ttl", "Silence after which the lease is suspected.")
-@_timing("--grace", "Further silence after which it is quarantined.")
-@_timing("--max-runtime", "When to end a task that hangs, or 'none'.")
-@_timing("--resume-within", "How long a crashed task with a checkpoint keeps its profile.")
-@click.option("--repeatable", is_flag=True, help="Whatever the task sends may be sent again.")
-@click.option("--read-only", is_flag=True, help="Refuse every write that is not known to be harmless.")
-@click.option(
-    "--approve",
-    type=click.Choice(["sensitive", "all"]),
-    help="Hold these writes until a person approves them.",
-)
-@_timing("--approve-within", "How long a write waits for its approval.")
-@_timing("--verify-after", "Let the task settle its own doubt, this long after its crash.")
-@click.option(
-    "--headless/--no-headless", " /--headed", default=True, help="Hide or show the browser's window."
-)
 def run(command: list[str], **options: Any) -> None:
     """Run a program under a lease.
 
@@ -54,34 +54,34 @@ def run(command: list[str], **options: Any) -> None:
     from profilelease.host import signals
 
     signals.exit_when_stopped()  # also during the wait for a lease
-    acquisition = start(program=os.path.basename(command[0]), **options)
+    transport = start(LeaseOptions(**options), os.path.basename(command[0]))
     try:
-        acquisition.begin()
+        transport.begin()
     except AlreadyDone as error:
         return tell(str(error))
     try:
         from profilelease.host import children  # by now the guard is under way
 
-        program = children.start(command, environment(acquisition.lease), acquisition.adopt)
+        program = children.start(command, environment(transport.lease), transport.adopt)
     except BaseException as error:
-        acquisition.end("task_failed", type(error).__name__)
+        transport.end("task_failed", type(error).__name__)
         raise
-    code = program.wait(end_on_fd=acquisition.ending_fd)
+    code = program.wait(end_on_fd=transport.ending_fd)
     if program.forwarded:
-        result = acquisition.end("task_failed", f"{program.forwarded.name} was forwarded")
+        result = transport.end("task_failed", f"{program.forwarded.name} was forwarded")
     elif program.child.returncode < 0:
-        result = acquisition.end("worker_crashed", f"killed by signal {-program.child.returncode}")
+        result = transport.end("worker_crashed", f"killed by signal {-program.child.returncode}")
     else:
-        result = acquisition.end("task_failed", f"exit code {code}") if code else acquisition.end()
-    if not code:
-        raise_if_failed(result.get("refusal") or {})
-    _report(acquisition, result)
-    failed_by_itself = code and result.get("asked") and not program.abandoned
-    raise SystemExit(code if result.get("done") or failed_by_itself else EXIT_LEASE_LOST)
+        result = transport.end("task_failed", f"exit code {code}") if code else transport.end()
+    if result.refusal and not code:
+        raise wire.error_of(result.refusal)
+    _report(transport, result)
+    failed_by_itself = code and result.asked and not program.abandoned
+    raise SystemExit(code if result.done or failed_by_itself else EXIT_LEASE_LOST)
 
 
-def _report(acquisition: BaseAcquisition, result: Message) -> None:
-    if result.get("summary") or not result.get("done"):
-        tell(acquisition.explain(result))
-    if result.get("used") is False:
+def _report(transport: Transport, result: Result) -> None:
+    if result.summary or not result.done:
+        tell(transport.explain(result))
+    if result.used is False:
         tell("The program used neither the lease's browser nor its gate, so none of its traffic was guarded.")

@@ -10,7 +10,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.protocol import State
 
-from profilelease.client.remote.http import CONNECT_S, RETRY_S, tls
+from profilelease.client.http import CONNECT_S, RETRY_S, tls
 from profilelease.core import resumption
 
 

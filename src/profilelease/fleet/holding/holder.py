@@ -19,6 +19,7 @@ from profilelease.fleet.holding.heartbeat import Heartbeat
 from profilelease.host import clock
 from profilelease.host.clock import uptime_s
 from profilelease.host.locks import FileLock
+from profilelease.protocol.options import DEFAULTS, LeaseOptions
 from profilelease.store import queries
 
 if TYPE_CHECKING:
@@ -33,9 +34,10 @@ LOCK_WAIT_S = 2.0  # for the directory lock: the last owner lets go just after i
 class Holder:
     """Held by a lease's owner, or by its recoverer."""
 
-    def __init__(self, fleet: Fleet, granted: Change, sent_s: float) -> None:
+    def __init__(self, fleet: Fleet, granted: Change, sent_s: float, asked: LeaseOptions = DEFAULTS) -> None:
         assert granted.profile.lease
         self.fleet = fleet
+        self.asked = asked  # known only to the lease's own guard
         self.profile = granted.profile  # both as of our latest commit
         self.task = granted.own_task
         self.lease = granted.profile.lease

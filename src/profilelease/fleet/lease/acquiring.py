@@ -199,7 +199,7 @@ class Search:
             return change
 
         sent_s = uptime_s()
-        holder = Holder(self._fleet, self._store.update(name, grant), sent_s)
+        holder = Holder(self._fleet, self._store.update(name, grant), sent_s, self._request.options)
         try:
             self._place.leave()  # preparing can take long, and the next in line may have another profile
             with about_this_host():

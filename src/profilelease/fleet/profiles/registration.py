@@ -18,7 +18,7 @@ from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, Sto
 from profilelease.core.names import check_name, printable
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.core.records import Condition, Copy, Options
-from profilelease.core.terms import Approve, check_seconds
+from profilelease.core.terms import Approve
 from profilelease.fleet import directory_marker, local_copies
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.holding.holder import LOCK_WAIT_S, Progress
@@ -26,6 +26,7 @@ from profilelease.fleet.lease import maintenance
 from profilelease.fleet.snapshots import taking
 from profilelease.host.files import make_private_dir
 from profilelease.host.locks import FileLock
+from profilelease.protocol.wire import Seconds
 from profilelease.store import queries
 
 _OWN_FOLDERS = ("profiles", "snapshots", "run", "cache")
@@ -115,7 +116,7 @@ def _floor(text: str) -> Approve | None:
 
 def _gap_s(text: str) -> float:
     try:
-        return check_seconds("The gap", float(text or 0))
+        return Seconds()("The gap", float(text or 0))
     except ValueError:
         raise InvalidInput("The gap is not a number. Give it in seconds, such as 30 or 0.5.") from None
 

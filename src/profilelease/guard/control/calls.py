@@ -24,7 +24,7 @@ from profilelease.guard.task_state import Caller
 from profilelease.host import process
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import By, Call
-from profilelease.protocol.results import Summary
+from profilelease.protocol.results import Grant, Summary
 from profilelease.protocol.wire import Message
 
 
@@ -234,7 +234,7 @@ class Calls:
 
     # Our own calls
 
-    async def _describe(self, call: calls.Describe) -> Message:
+    async def _describe(self, call: calls.Describe) -> Grant:
         return details(self._holder, self._addresses)
 
     async def _remote_mark(self, call: calls.RemoteMark) -> Message:

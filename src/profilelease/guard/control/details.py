@@ -1,29 +1,26 @@
 """What a worker is told about its lease."""
 
 from profilelease.core import admission
-from profilelease.core.messages import Message
 from profilelease.core.records import Incident
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
 from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.addresses import Addresses
-from profilelease.protocol import wire
-from profilelease.protocol.results import Doubt, DoubtedWrite, Summary
+from profilelease.protocol.results import Doubt, DoubtedWrite, Grant, Summary
 
 
-def details(holder: Holder, addresses: Addresses) -> Message:
-    """All that a client's `Lease` is made from."""
+def details(holder: Holder, addresses: Addresses) -> Grant:
     terms = holder.lease.terms
     approvals_s = MAX_APPROVALS_IN_A_ROW * terms.approve_within_s if terms.approve else 0
-    return {
-        **wire.dump(summary(holder)),
-        "cdp_url": addresses.cdp_url,
-        "debugger_address": addresses.debugger_address,
-        "executable_path": str(addresses.shim),
-        "user_data_dir": str(holder.directory),
-        "proxy_url": addresses.proxy_url,
-        "control": addresses.control_address,
-        "patience_s": terms.ttl_s + terms.grace_s + approvals_s,
-    }
+    return Grant(
+        *summary(holder),
+        control=addresses.control_address,
+        patience_s=terms.ttl_s + terms.grace_s + approvals_s,
+        cdp_url=addresses.cdp_url,
+        debugger_address=addresses.debugger_address,
+        executable_path=str(addresses.shim),
+        user_data_dir=str(holder.directory),
+        proxy_url=addresses.proxy_url,
+    )
 
 
 def summary(holder: Holder) -> Summary:

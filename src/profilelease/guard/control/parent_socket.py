@@ -6,9 +6,9 @@ import socket
 import threading
 import time
 
-from profilelease.core import messages
-from profilelease.core.messages import Message
 from profilelease.host import sockets
+from profilelease.protocol import wire
+from profilelease.protocol.wire import Message
 
 _PULSE_S = 0.5
 _PATIENCE_S = 60.0
@@ -26,10 +26,10 @@ class ParentSocket:
         self._mutex = threading.Lock()
         threading.Thread(target=self._pulse, daemon=True).start()
 
-    def reply(self, message: Message) -> None:
+    def reply(self, message: Message | wire.Record) -> None:
         with self._mutex:  # no pulse may follow a reply: `run` takes the next byte for the end of the lease
             self.awaited = False
-            self._send(messages.encode(message))
+            self._send(wire.encode(message))
 
     def _send(self, data: bytes) -> None:
         try:
@@ -45,4 +45,4 @@ class ParentSocket:
             with self._mutex:
                 # Unread pulses must not crowd out the reply.
                 if self.awaited and sockets.is_ready(self.socket.fileno(), write=True):
-                    self._send(messages.STILL_WORKING)
+                    self._send(wire.STILL_WORKING)

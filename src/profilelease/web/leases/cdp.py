@@ -17,9 +17,9 @@ from profilelease.core.messages import Message
 from profilelease.core.states import Cause
 from profilelease.protocol import calls
 from profilelease.web.context import TheFleet
-from profilelease.web.leases import answers, options
-from profilelease.web.leases.context import Addressed, TheLease, TheLeases, Worker, addressed, origin_of
+from profilelease.web.leases import answers, requests
 from profilelease.web.leases.passage import GONE, Passage
+from profilelease.web.leases.requests import NamedLease, TheLease, TheLeases, Worker, named_lease, origin_of
 from profilelease.web.leases.routes import mark_of
 from profilelease.web.request_checks import CONNECT_PATH
 
@@ -31,14 +31,14 @@ router = APIRouter(include_in_schema=False)
 @router.websocket(CONNECT_PATH)
 async def connect_and_lease(tool: WebSocket, me: Worker, fleet: TheFleet, leases: TheLeases) -> None:
     async def serve() -> Message:
-        query = options.from_query(tool.scope["query_string"].decode(errors="replace"))
+        query = requests.from_query(tool.scope["query_string"].decode(errors="replace"))
         query.pop("token", None)
         key = query.pop("key", None) or tool.headers.get("idempotency-key")
-        asked = options.checked(query)
+        asked = requests.checked(query)
         lease = await _unless_hung_up(tool, leases.begin(me, asked, key))
         lease.began_by_connection = True
         try:
-            return await _serve(tool, addressed(fleet, leases, lease.id))
+            return await _serve(tool, named_lease(fleet, leases, lease.id))
         except BrowserUnavailable:
             if lease.connections.left_s is not None:  # nobody else is using it, and nobody could end it
                 lease.end(Cause.TASK_FAILED, "BrowserUnavailable")
@@ -54,8 +54,8 @@ async def connect_to_lease(
     """The bridge names its `stream`, and after a break says how many of its messages it has `received`."""
 
     async def serve() -> Message:
-        asked = tool.query_params.keys() & options.DEFAULTS
-        options.check_nothing(asked, "a lease's cdp_url", "Give them in the request for the lease.")
+        asked = tool.query_params.keys() & requests.FIELDS
+        requests.check_nothing(asked, "a lease's cdp_url", "Give them in the request for the lease.")
         return await _serve(tool, lease, stream, received)
 
     await _refuse_on_failure(tool, serve())
@@ -88,18 +88,18 @@ async def _unless_hung_up(tool: WebSocket, work: Coroutine[Any, Any, T]) -> T:
 
 
 async def _serve(
-    tool: WebSocket, addressed: Addressed, stream: str = "", received: int | None = None
+    tool: WebSocket, named: NamedLease, stream: str = "", received: int | None = None
 ) -> Message:
-    lease = addressed.live
+    lease = named.live
     if lease is None or lease.ending:
-        raise await addressed.lost()
+        raise await named.lost()
     lease.connections.connect()
     try:
         if received is None:
             with lease.connections.awaiting_us():
                 opening = open_socket(lease.local.cdp_url, max_size=MAX_MESSAGE_BYTES, max_queue=1)
                 relay = await _unless_hung_up(tool, opening)
-            passage = Passage(relay, lease, stream, partial(_answer_own_call, addressed, origin_of(tool)))
+            passage = Passage(relay, lease, stream, partial(_answer_own_call, named, origin_of(tool)))
         else:
             passage = Passage.resumed(lease, stream)
         await passage.serve(tool, received or 0)
@@ -108,11 +108,11 @@ async def _serve(
     return {}
 
 
-async def _answer_own_call(addressed: Addressed, origin: str, call: Message) -> Message:
+async def _answer_own_call(named: NamedLease, origin: str, call: Message) -> Message:
     method, params = call["method"].removeprefix(calls.CDP_PREFIX), call.get("params") or {}
     if isinstance(calls.load(method, params, calls.By.WORKER | calls.By.CONNECTION), calls.Finish):
-        return await addressed.done()
+        return await named.done()
     # With its `url` and `cdp_url`, which this tool has had no other way to learn.
-    now = await mark_of(addressed, method, params)
-    assert addressed.live
-    return now if "error" in now else now | addressed.live.grant(origin, now)
+    now = await mark_of(named, method, params)
+    assert named.live
+    return now if "error" in now else now | named.live.grant(origin, now)

@@ -9,16 +9,16 @@ from functools import partial
 import msgspec
 from starlette.concurrency import run_in_threadpool
 
-from profilelease.client import local_queue, threads
-from profilelease.client.acquisition import Acquisition
+from profilelease.client import threads
+from profilelease.client.local import LocalTransport
 from profilelease.core.access import Token
 from profilelease.core.errors import Busy, InvalidInput, ProfileLeaseError, StoreUnavailable
-from profilelease.core.messages import Message
 from profilelease.core.states import Cause
 from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
-from profilelease.web.leases import lease_ids
-from profilelease.web.leases.endings import Endings
+from profilelease.protocol.options import Acquire
+from profilelease.protocol.results import Result
+from profilelease.web.leases.endings import Endings, Granted, make_id
 from profilelease.web.leases.remote_lease import RemoteLease
 
 DEFAULT_MAX_BROWSERS = 8
@@ -32,7 +32,7 @@ STOP_S = 60.0
 @dataclass(eq=False)
 class _Request:
     owner: Token
-    options: Message
+    asked: Acquire
     key: str | None
     asking: asyncio.Task[RemoteLease]
     askers: int = 0
@@ -49,6 +49,10 @@ class _Request:
         return asking.result() if asking.done() and not (asking.cancelled() or asking.exception()) else None
 
 
+def _without_wait(asked: Acquire) -> Acquire:
+    return asked._replace(options=asked.options._replace(wait=None))
+
+
 class RemoteLeases:
     """A guard reads its settings from the environment, as the server's own fleet did."""
 
@@ -63,11 +67,11 @@ class RemoteLeases:
         self._checking: asyncio.Task[None] | None = None
         self._stopping = False
 
-    async def begin(self, owner: Token, options: Message, key: str | None) -> RemoteLease:
+    async def begin(self, owner: Token, asked: Acquire, key: str | None) -> RemoteLease:
         """A request that comes again with its `key` gets the same lease. Cancelling gives up the place in line."""
         if given_up := [each.asking for each in self._with_key(owner, key) if each.called_off]:
             await asyncio.wait(given_up)  # its guard may have the profile, and is giving it back
-        request = self._repeated(owner, options, key) or self._new(owner, options, key)
+        request = self._repeated(owner, asked, key) or self._new(owner, asked, key)
         request.askers += 1
         try:
             await asyncio.wait([request.asking])
@@ -90,58 +94,52 @@ class RemoteLeases:
     def _with_key(self, owner: Token, key: str | None) -> list[_Request]:
         return [each for each in self._requests if key and (each.owner, each.key) == (owner, key)]
 
-    def _repeated(self, owner: Token, options: Message, key: str | None) -> _Request | None:
+    def _repeated(self, owner: Token, asked: Acquire, key: str | None) -> _Request | None:
         for request in self._with_key(owner, key):
             if not request.called_off:
-                if any(request.options[name] != options[name] for name in options if name != "wait"):
+                if _without_wait(request.asked) != _without_wait(asked):
                     raise InvalidInput(
                         "That key belongs to another request. Make a new one for each attempt."
                     )
                 return request
         return None
 
-    def _new(self, owner: Token, options: Message, key: str | None) -> _Request:
+    def _new(self, owner: Token, asked: Acquire, key: str | None) -> _Request:
         if self._stopping:
             raise Busy("The server is stopping. Try again shortly.")
         if len(self._requests) - len(self.live) >= MAX_REQUESTS:
             raise Busy(f"{MAX_REQUESTS} requests wait at this server already. Try again later.")
-        wanted = repr((options["profile"], options["tag"]))
-        asking = local_queue.in_turn(
-            partial(self._ask, owner, options), wanted, options["wait"], has_task=options["task"] is not None
-        )
-        request = _Request(owner, options, key, asyncio.create_task(asking))
+        asking = threads.in_turn(partial(self._ask, owner, asked), asked.options)
+        request = _Request(owner, asked, key, asyncio.create_task(asking))
         self._requests.add(request)
         request.asking.add_done_callback(lambda _: self._answered(request))
         if self._checking is None or self._checking.done():
             self._checking = asyncio.create_task(self._check_tokens())
         return request
 
-    async def _ask(self, owner: Token, options: Message, wait_s: float | None) -> RemoteLease:
+    async def _ask(self, owner: Token, asked: Acquire, wait_s: float | None) -> RemoteLease:
         async with self._turn_for_a_guard(wait_s) as left_s:
-            ours = {
-                "wait": left_s,
-                "program": ", ".join(
-                    filter(None, [options["program"], f"token {owner.name}, through serve"])
-                ),
-                "outsider": True,
-                "public_only": not self._allow_private,
-                "scope": msgspec.to_builtins(owner.scope),
-                "max_browsers": self._max_browsers,
-            }
+            guard = partial(
+                LocalTransport,
+                asked.options._replace(wait=left_s),
+                ", ".join(filter(None, [asked.program, f"token {owner.name}, through serve"])),
+                outsider=True,
+                public_only=not self._allow_private,
+                scope=msgspec.to_builtins(owner.scope),
+                max_browsers=self._max_browsers,
+            )
             try:
-                acquisition = await threads.call(
-                    lambda: Acquisition(**options | ours), undo=lambda started, _: started.close()
-                )
+                transport = await threads.call(guard, undo=lambda started, _: started.close())
             except OSError as error:
                 raise StoreUnavailable(f"No guard could be started: {error}.") from None
             local = await threads.call(
-                acquisition.begin,
-                interrupt=acquisition.hang_up,
-                undo=lambda *_: acquisition.end(Cause.TASK_FAILED, "the worker left before it had the lease"),
+                transport.begin,
+                interrupt=transport.hang_up,
+                undo=lambda *_: transport.end(Cause.TASK_FAILED, "the worker left before it had the lease"),
             )
-        granted = lease_ids.Granted(local.profile, local.token, local.task if local.doubt else None)
-        lease_id = lease_ids.make(self._fleet.key, self._fleet.store_id, granted)
-        self.live[lease_id] = RemoteLease(lease_id, owner, acquisition, options)
+        granted = Granted(local.profile, local.token, local.task if local.doubt else None)
+        lease_id = make_id(self._fleet, granted)
+        self.live[lease_id] = RemoteLease(lease_id, owner, transport)
         return self.live[lease_id]
 
     @contextlib.asynccontextmanager
@@ -160,7 +158,7 @@ class RemoteLeases:
             self._guard_turns.release()
 
     def _answered(self, request: _Request) -> None:
-        def ended(result: asyncio.Task[Message]) -> None:
+        def ended(result: asyncio.Task[Result]) -> None:
             assert lease
             self._requests.remove(request)
             del self.live[lease.id]

@@ -11,21 +11,20 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import Response
 
-from profilelease.core import messages
 from profilelease.core.access import Token
 from profilelease.core.errors import InvalidInput, LeaseLost
-from profilelease.core.messages import Message
-from profilelease.core.names import check_name, clip
+from profilelease.core.names import check_name
 from profilelease.core.records import Status
-from profilelease.core.states import Cause, Outcome
+from profilelease.core.states import Outcome
 from profilelease.fleet.context import Fleet
-from profilelease.protocol import calls
+from profilelease.protocol import calls, wire
+from profilelease.protocol.wire import Message
 from profilelease.web.api.schemas import body_of, described
 from profilelease.web.context import TheFleet
-from profilelease.web.leases import answers, options
+from profilelease.web.leases import answers, requests
 from profilelease.web.leases.answers import Answer
-from profilelease.web.leases.context import Addressed, TheLease, TheLeases, Worker, addressed, origin_of
 from profilelease.web.leases.registry import RemoteLeases
+from profilelease.web.leases.requests import NamedLease, TheLease, TheLeases, Worker, named_lease, origin_of
 from profilelease.web.request_checks import MAX_BODY_BYTES, with_bounded_body
 
 Key = Annotated[
@@ -93,8 +92,8 @@ async def begin_lease(
     """Role: worker. The body has the arguments of `acquire()`."""
 
     async def begin() -> Message:
-        options.check_nothing(request.query_params, "this route's URL", "Put them in the body.")
-        return (await leases.begin(me, options.checked(body), key)).grant(origin_of(request))
+        requests.check_nothing(request.query_params, "this route's URL", "Put them in the body.")
+        return (await leases.begin(me, requests.checked(body), key)).grant(origin_of(request))
 
     return Answer(begin)
 
@@ -123,7 +122,7 @@ async def fail_task(
 
     async def fail() -> Message:
         if lease := await _lease_of_task(fleet, leases, me, body):
-            return await _fail(lease, body)
+            return await lease.fail(body.cause, body.detail)
         raise _no_lease(body)
 
     return Answer(fail)
@@ -134,7 +133,7 @@ async def get_lease(request: Request, lease: TheLease) -> Response:
     """The grant, with the task as it stands now."""
 
     async def describe() -> Message:
-        now = messages.raise_if_failed(await mark_of(lease, calls.GetLease.method, {}))
+        now = wire.raise_if_failed(await mark_of(lease, calls.GetLease.method, {}))
         assert lease.live
         return lease.live.grant(origin_of(request), now) | {"warnings": now.get("warnings", [])}
 
@@ -150,8 +149,8 @@ async def make_mark(
     caller: Caller = None,
 ) -> Response:
     """The body has the parameters of that CDP method, and the answer its result."""
-    options.check_nothing(request.query_params.keys() - {"caller"}, "a mark's URL", "Put them in the body.")
-    params = await _body(request, messages.MAX_LINE_BYTES)
+    requests.check_nothing(request.query_params.keys() - {"caller"}, "a mark's URL", "Put them in the body.")
+    params = await _body(request, wire.MAX_LINE_BYTES)
     return Answer(lambda: mark_of(lease, method, params, key, caller))
 
 
@@ -177,7 +176,7 @@ async def send_heartbeat(request: Request, lease: TheLease, caller: Caller = Non
 async def finish_lease(request: Request, lease: TheLease) -> Response:
     """Ends the lease, and records its task as done. It may be sent again."""
     given = await _body(request, MAX_BODY_BYTES) or request.query_params
-    options.check_nothing(given, "`done`", "It records the task as done, and `failed` says that it is not.")
+    requests.check_nothing(given, "`done`", "It records the task as done, and `failed` says that it is not.")
     return Answer(lease.done)
 
 
@@ -188,21 +187,15 @@ async def fail_lease(request: Request, lease: TheLease) -> Response:
         failure = msgspec.convert(await _body(request, MAX_BODY_BYTES), Failure)
     except msgspec.ValidationError as error:
         raise InvalidInput(f"The body was refused: {error}. See /openapi.json.") from None
-    return Answer(lambda: _fail(lease, failure))
+    return Answer(lambda: lease.fail(failure.cause, failure.detail))
 
 
 async def mark_of(
-    lease: Addressed, method: str, params: object, key: str | None = None, caller: str | None = None
+    lease: NamedLease, method: str, params: object, key: str | None = None, caller: str | None = None
 ) -> Message:
     if lease.live and not (reply := await lease.live.mark(method, params, key, caller)).get("over"):
         return reply
     raise await lease.lost(method)
-
-
-async def _fail(lease: Addressed, failure: Failure) -> Message:
-    if lease.live:
-        lease.live.end(Cause(failure.cause), clip(failure.detail))
-    return await lease.result()
 
 
 async def _body(request: Request, max_bytes: int) -> object:
@@ -215,7 +208,7 @@ async def _body(request: Request, max_bytes: int) -> object:
 
 async def _lease_of_task(
     fleet: Fleet, leases: RemoteLeases, me: Token, of: OfTask | DoneTask
-) -> Addressed | None:
+) -> NamedLease | None:
     """Only one from `/connect`. Any other has an id, which a late word of an earlier attempt cannot know."""
     name, task_id = _names(of)
     task = await run_in_threadpool(fleet.store.task, task_id) if task_id else None
@@ -225,7 +218,7 @@ async def _lease_of_task(
             s = await run_in_threadpool(fleet.store.read, held)
             present = s.task.id if s.task and s.task.named else None
             if s.profile.token == lease.local.token and present == task_id:
-                return addressed(fleet, leases, lease.id)
+                return named_lease(fleet, leases, lease.id)
     return None
 
 

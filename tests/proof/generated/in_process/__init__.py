@@ -12,8 +12,8 @@ import msgspec
 
 from profilelease import Busy, ProfileLeaseError
 from profilelease.client import lease as client
-from profilelease.client.base_acquisition import BaseAcquisition
-from profilelease.core import leases, messages, verdicts
+from profilelease.client.transport import Transport
+from profilelease.core import leases, verdicts
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change
 from profilelease.core.incidents import Ending
@@ -28,6 +28,8 @@ from profilelease.guard import tasks
 from profilelease.guard.control.details import details
 from profilelease.guard.supervisor import Supervisor
 from profilelease.guard.writes import recorder
+from profilelease.protocol import wire
+from profilelease.protocol.options import LeaseOptions
 from tests.proof.generated import worker
 from tests.proof.generated.in_process.browser import Chromium
 from tests.proof.generated.in_process.guard import NOWHERE, MemoryFleet, new_process_id, stand_ins
@@ -152,25 +154,25 @@ class _InProcess(Trial):
                 if waited_s >= wait:
                     raise
                 self.sleep(1)
-        self.lease = acquisition = _Lease(self, Holder(self.fleet, granted, self.loop.now))
+        self.lease = transport = _Lease(self, Holder(self.fleet, granted, self.loop.now))
         try:
-            yield acquisition.begin()
+            yield transport.begin()
         except Exception as error:
-            acquisition.leave(error)
+            transport.leave(error)
             raise
-        acquisition.leave(None)
+        transport.leave(None)
 
     def connect(self, lease):
         return self.lease.connect()
 
 
-class _Lease(BaseAcquisition):
+class _Lease(Transport):
     """What joins a worker to its guard: the parent's socket, the control socket and the relay's endpoint."""
 
     ending_fd = adopt = hang_up = close = None
 
     def __init__(self, trial, holder):
-        super().__init__("worker", {"verify_after": holder.lease.terms.verify_after_s})
+        super().__init__(LeaseOptions(verify_after=holder.lease.terms.verify_after_s), "worker")
         self._trial, self._holder, self._guard = trial, holder, Process()
         self._supervisor = self._browser = self._client = self._result = None
         self._life = self._in_guard(self._live())
@@ -204,10 +206,10 @@ class _Lease(BaseAcquisition):
             try:
                 return await self._supervisor._calls.answer(method, params, lambda: True)
             except ProfileLeaseError as error:
-                return messages.failure(error)
+                return wire.failure(error)
 
         self._trial.sleep(self._trial.loop.about(0.001))
-        return messages.raise_if_failed(self._trial.wait(self._in_guard(answer())))
+        return wire.raise_if_failed(self._trial.wait(self._in_guard(answer())))
 
     @contextlib.contextmanager
     def connect(self):
@@ -234,7 +236,7 @@ class _Lease(BaseAcquisition):
         finally:
             trial.loop.call_soon(self._guard.run, relayed.leave)
 
-    def end(self, cause=None, detail=""):
+    def _end(self, cause, detail):
         async def end():
             lifetime = self._supervisor.lifetime
             lifetime.cut_short(Cause(cause), detail) if cause else lifetime.end_normally()

@@ -1,4 +1,4 @@
-"""Requests to a server. No error quotes a URL's path or a header, since those hold the secrets."""
+"""A worker's requests to a server. No error quotes a URL's path or a header, since those hold the secrets."""
 
 import contextlib
 import functools
@@ -11,19 +11,23 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
-from profilelease.client.guard_process import encode
-from profilelease.core import errors, messages, resumption
+from profilelease.core import errors, resumption
 from profilelease.core.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
-from profilelease.core.messages import Message
 from profilelease.core.names import clip
-from profilelease.settings import TRUSTED_NETWORK_VARIABLE, is_on
+from profilelease.host import signals
+from profilelease.protocol import calls, wire
+from profilelease.protocol.wire import Message
+from profilelease.settings import PREFIX, TRUSTED_NETWORK_VARIABLE, is_on
 
 CONNECT_S = 5.0
 RETRY_S = 0.25
 _TRY_AGAIN = (408, 421, 502, 503, 504)  # unless the server itself names an error of ours
+
+_callers: dict[tuple[str, int], str] = {}  # by lease and process
 
 
 class Unreachable(StoreUnavailable):
@@ -90,7 +94,7 @@ class Requester:
 
     def send_once(self, url: str, body: Message | None, headers: Mapping[str, str]) -> Message:
         """A GET if there is no body. The reply may be a failure."""
-        data = None if body is None else encode(body)
+        data = None if body is None else wire.encode_request(body)
         server = "{0.scheme}://{0.netloc}".format(urlsplit(url))
         try:
             status, text = self._exchange(url, data, headers)
@@ -118,10 +122,10 @@ class Requester:
                 raise ConnectionAbortedError
             connection.sock.settimeout(self._silence_s)
             target = f"{parts.path}?{parts.query}".removesuffix("?")
-            ours = {"Accept": messages.WITH_PULSES, "Content-Type": "application/json"}
+            ours = {"Accept": wire.WITH_PULSES, "Content-Type": "application/json"}
             connection.request("GET" if data is None else "POST", target, data, {**ours, **headers})
             with connection.getresponse() as response:
-                while (line := response.readline(messages.MAX_LINE_BYTES)) == messages.STILL_WORKING:
+                while (line := response.readline(wire.MAX_LINE_BYTES)) == wire.STILL_WORKING:
                     self.heard_s = time.monotonic()
                 return response.status, line
 
@@ -140,10 +144,72 @@ def _reply(server: str, status: int, text: bytes) -> Message:
         return reply
     kind = getattr(errors, str(reply["error"]), None)
     if isinstance(kind, type) and issubclass(kind, ProfileLeaseError):
-        return {"profile": None, "task": None, "checkpoint": None} | reply
+        return reply
     # The server's refusal of the request itself, or an error that only a newer client knows.
     status, said = reply.get("status", status), f"The server {server} answered: {clip(str(reply['message']))}"
     if status in _TRY_AGAIN:
         raise Unreachable(said)
     refused = status in (400, 401, 403, 404, 405, 413)
-    return messages.failure((InvalidInput if refused else ProfileLeaseError)(said)) | {"status": status}
+    return wire.failure((InvalidInput if refused else ProfileLeaseError)(said)) | {"status": status}
+
+
+class Heartbeats:
+    """Shows that this process is alive. One request is always open, so the server sees its death as it happens."""
+
+    def __init__(self, url: str, patience_s: float, on_over: Callable[[], object]) -> None:
+        self.wanted: Callable[[], bool] = lambda: True
+        self.gave_up = False  # the server has been out of reach for longer than the lease could last
+        self._url, self._patience_s, self._on_over = url, patience_s, on_over
+        self._requester = Requester()
+        threading.Thread(target=self._run, name="profilelease-heartbeat", daemon=True).start()
+
+    def stop(self) -> None:
+        self._requester.hang_up()
+
+    def _run(self) -> None:
+        signals.leave_to_other_threads()
+        requester = self._requester
+        try:
+            while not requester.hung_up.is_set():
+                # Under a helper's name it is no sign of the worker's life, and still learns of the end.
+                url = self._url if self.wanted() else f"{self._url}?caller=onlooker"
+                if "error" in (reply := requester.send(url, {}, self._patience_s)):
+                    if reply["error"] != "StoreUnavailable":
+                        return
+                    requester.hung_up.wait(RETRY_S)
+        except ProfileLeaseError:
+            self.gave_up = True
+        finally:
+            self._on_over()
+
+
+def send(url: str, call: calls.Call[Any], patience_s: float) -> Message | None:
+    """None if the server has been out of reach for `patience_s`. A mark that is sent again is made once."""
+    try:
+        if isinstance(call, calls.Describe):
+            return (
+                wire.raise_if_failed(Requester().send(url, None, patience_s))
+                | {"control": url}
+                | _bridge_of_run()
+            )
+        repeatable = isinstance(call, calls.BeginStep) and call.repeatable
+        query = f"?caller={_caller(url, patience_s)}" if repeatable else ""
+        return wire.raise_if_failed(
+            Requester().send(f"{url}/marks/{call.method}{query}", call.params(), patience_s)
+        )
+    except Unreachable:
+        return None
+
+
+def _bridge_of_run() -> Message:
+    """The `run` that started this process has a bridge to the browser, of which the server knows nothing."""
+    found = {name: os.environ.get(PREFIX + name.upper()) for name in ("cdp_url", "debugger_address")}
+    return {name: address for name, address in found.items() if address}
+
+
+def _caller(url: str, patience_s: float) -> str:
+    """A repeatable step excuses writes only while its process is there, which the server cannot see by itself."""
+    key, new = (url, os.getpid()), os.urandom(8).hex()
+    if (caller := _callers.setdefault(key, new)) == new:
+        Heartbeats(f"{url}/heartbeat?caller={caller}", patience_s, on_over=lambda: _callers.pop(key))
+    return caller

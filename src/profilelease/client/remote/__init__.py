@@ -1,1 +1,0 @@
-"""How a client speaks to a server. It runs on any operating system."""
