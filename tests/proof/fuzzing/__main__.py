@@ -26,7 +26,7 @@ PARSERS = [
             "backups.manifest",
         ),
         *("core.parsers.cookie_files", "core.parsers.profile_csv", "core.parsers.proxy", "core.names"),
-        *("core.writes.operations", "core.writes.graphql", "core.writes.rules"),
+        *("core.writes.operations", "core.writes.rules"),
     )
 ]
 
