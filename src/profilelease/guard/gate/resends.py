@@ -73,6 +73,7 @@ class _Traffic:
     """One site's connections and open writes. A moment is given as the number of the latest write."""
 
     connections: int = 0  # tunnels, and attempts to make one
+    ways_open: int = 0  # those of them over which bytes may yet reach the site
     writes: dict[_Kind, OrderedDict[int, None]] = field(default_factory=dict)  # oldest first
     reached_at: int = 0
     missed_at: int = 0
@@ -118,7 +119,7 @@ class WritesInFlight:
         if number <= traffic.cut_up_to.get(kind, 0):
             return Transit.CUT
         # Without a failed attempt, the browser may just not have begun yet.
-        if traffic.reached_at < number <= traffic.missed_at and not traffic.connections:
+        if traffic.reached_at < number <= traffic.missed_at and not traffic.ways_open:
             return Transit.NOT_SENT
         return Transit.UNKNOWN
 
@@ -127,14 +128,12 @@ class WritesInFlight:
         """Spans one of the browser's connections, from before the attempt to reach its site."""
         traffic, carrier = self.traffic(site), Carrier(self, site)
         traffic.connections += 1
+        traffic.ways_open += 1
         try:
             yield carrier
         finally:
             carrier.end_doubt()
-            if carrier.reached:
-                traffic.reached_at = self.latest
-            else:
-                traffic.missed_at = self.latest
+            carrier.note_way_closed()
             traffic.connections -= 1
             self._drop_if_idle(site)
 
@@ -169,6 +168,7 @@ class Carrier:
         self._records_before = 0  # how many the site had sent when the browser last did
         self._withheld = b""
         self._head: bytes | None = b""  # both ends of an unfinished answer's head; None once it is whole
+        self._way_open = True
         self.reached = False  # was the connection to the site made?
         self.round_trip_s = 0.0
         self.heard = False  # has the site sent anything since the browser last did?
@@ -238,6 +238,16 @@ class Carrier:
         if refused:
             self._stayed_up_to = self._sent_up_to
         self.heard, self._head = False, b""
+
+    def note_way_closed(self) -> None:
+        """Nothing more leaves. The browser may notice that only as it looks for a connection for its next write."""
+        if self._way_open:
+            self._way_open = False
+            self._traffic.ways_open -= 1
+            if self.reached:
+                self._traffic.reached_at = self._writes.latest
+            else:
+                self._traffic.missed_at = self._writes.latest
 
     def note_too_late(self, data: bytes) -> None:
         """These bytes came after the site's ending, and do not leave.

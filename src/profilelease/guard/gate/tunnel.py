@@ -133,6 +133,8 @@ class Tunnel:
             self._on_traffic()
             await asyncio.sleep(0)
         self._site_ended = True
+        if self._carrier:
+            self._carrier.note_way_closed()
         failure = self._failure
         spoiled = self._carrier and await self._end_for_browser(self._carrier, broken=bool(failure))
         if failure and not spoiled:

@@ -39,6 +39,19 @@ def test_a_write_to_a_site_that_refuses_was_not_sent_unless_the_site_came_back(c
     assert passage is (Transit.UNKNOWN if comes_back else Transit.NOT_SENT)
 
 
+def test_a_connection_that_the_site_had_ended_carried_nothing_however_late_the_browser_lets_go():
+    with socket.create_server(("127.0.0.1", 0)) as site, RunningGate() as running:
+        address = site.getsockname()
+        with running.connect(*address) as idle:
+            site.accept()[0].close()
+            site.close()
+            assert idle.recv(1) == b""
+            running.call(running.gate.open_write, "w", *address, protect=False)
+            with pytest.raises(pysocks.ProxyError):
+                running.connect(*address)
+            assert running.call(running.gate.close_write, "w") is Transit.NOT_SENT
+
+
 def test_a_write_that_the_browser_has_not_tried_yet_can_still_leave():
     writes = opened("earlier")
     attempt(writes, reached=False)
