@@ -108,9 +108,9 @@ class Verdict(NamedTuple):
         return bool(self.harm and not self.limit)
 
 
-def _abandons_noise(c):
+def _abandons_noise(c, at=("click",)):
     """A page that is left cancels its open fetches. Whether one got out first is a race without a lease too."""
-    return (c.noise_by, c.noise_at) == ("fetch", "click") and c.send in ("form", "leaving")
+    return c.noise_by == "fetch" and c.noise_at in at and c.send in ("form", "leaving")
 
 
 def must_go_smoothly(case):
@@ -142,4 +142,5 @@ def _harm(case, record):
     if {*record.told} - {"done", "failed" if may_fail else "done"}:
         return Harm.NEEDLESS
     is_due = case.noise != "none" and case.noise_at != "intervals" and case.noise_fault != "unreachable"
-    return Harm.HINDERED if is_due and not (record.heard_noise or _abandons_noise(case)) else None
+    is_excused = _abandons_noise(case, at=("click", "load"))  # one from the load may still be connecting
+    return Harm.HINDERED if is_due and not (record.heard_noise or is_excused) else None
