@@ -134,9 +134,13 @@ def test_a_write_whose_page_goes_is_withdrawn(begin, worker, shop, how):
 
     with pytest.raises(ProfileLeaseError, match="was withdrawn"):
         approve(approval)
-    with pytest.raises(Raised, match="not recorded as done"):
+    with pytest.raises(Raised) as raised:
         worker.finish()
-    assert (decided("shop-1").outcome, writes(shop)) == ("retry", [])
+    incident = decided("shop-1")
+    # Now and then Chromium dies with a renderer that is killed.
+    died = how == "crashed" and incident.cause == "browser_crashed"
+    raised.match("lost before the task was recorded as done" if died else "not recorded as done")
+    assert (incident.outcome, writes(shop)) == ("retry", [])
 
 
 def test_an_approval_that_comes_just_after_the_page_has_gone_sends_nothing(begin, worker, shop):
