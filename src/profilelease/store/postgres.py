@@ -39,6 +39,11 @@ _BEFORE_COMMIT = b"""SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SELECT set_config('synchronous_commit', 'on', true)
     WHERE current_setting('synchronous_commit') IN ('off', 'local');"""
 _TEXT_COLUMN = re.compile(r"((?:^ +|ADD COLUMN )\w+ +TEXT\b)(?! COLLATE)", re.MULTILINE)
+_ON_THIS_MACHINE = re.compile(r"|[/@].*|localhost|127(\.\d+){3}|::1")
+_TLS_ADVICE = (
+    "\nA database on another machine needs verified TLS. For a private authority, add sslrootcert=FILE to the URL. "
+    "If nobody else can listen on that network, add sslmode=prefer."
+)
 
 Rows = list[tuple[Any, ...]]
 
@@ -117,7 +122,13 @@ class PostgreSQL:
         if self._connection and is_ready(self._connection.pgconn.socket, read=True):
             self._hang_up()
         if self._connection is None:
-            self._connection = psycopg.connect(autocommit=True, **self._parameters)
+            tls = _verified_tls(self._parameters)
+            try:
+                self._connection = psycopg.connect(autocommit=True, **self._parameters, **tls)
+            except psycopg.OperationalError as error:
+                if tls and re.search("SSL|certificate", str(error)):
+                    raise InvalidInput(f"{self.place} cannot be verified: {error}{_TLS_ADVICE}") from None
+                raise
             if self._connection.pgconn.parameter_status(b"server_encoding") != b"UTF8":
                 self._hang_up()
                 raise InvalidInput(f"{self.place} is not in UTF-8. Create it with ENCODING 'UTF8'.")
@@ -171,6 +182,23 @@ def _parse(url: str) -> dict[str, Any]:
     patience = os.environ.get("PGCONNECT_TIMEOUT") or WAIT_S
     defaults = {"fallback_application_name": "profilelease", "connect_timeout": patience}
     return {**defaults, **given, "client_encoding": "UTF8"}
+
+
+def _verified_tls(given: dict[str, Any]) -> dict[str, Any]:
+    """Unless told otherwise, libpq gives the password and the trail to whoever answers, with TLS or without."""
+
+    def setting(name: str) -> str:
+        return given.get(name) or os.environ.get(f"PG{name.upper()}", "")
+
+    hosts = (setting("host") or setting("hostaddr")).split(",")
+    if setting("sslmode") or setting("service") or all(map(_ON_THIS_MACHINE.fullmatch, hosts)):
+        return {}
+    if setting("sslrootcert") or os.path.exists(os.path.expanduser("~/.postgresql/root.crt")):
+        return {"sslmode": "verify-full"}
+    import ssl
+
+    # Psycopg may bring an OpenSSL of its own, which does not know where this system's authorities are.
+    return {"sslmode": "verify-full", "sslrootcert": ssl.get_default_verify_paths().cafile or "system"}
 
 
 def _place(parameters: dict[str, Any]) -> str:

@@ -196,6 +196,17 @@ def test_tls_with_a_verified_certificate(tmp_path):
         rename(store, large := os.urandom(1 << 20).hex())
         assert store.fact("x") == large
         assert store.database.query("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()") == [(True,)]
+        with pytest.raises(InvalidInput, match="certificate"):
+            PostgreSQL(server.url.replace("127.0.0.1", "db.test") + "?hostaddr=127.0.0.1").query("SELECT 1")
+
+
+def test_another_machine_must_prove_who_it_is(url):
+    elsewhere = url.replace("127.0.0.1", "db.test") + "?hostaddr=127.0.0.1"
+    with pytest.raises(InvalidInput, match=r"(?s)does not support SSL.*sslmode=prefer"):
+        PostgreSQL(elsewhere).query("SELECT 1")
+    trusting = PostgreSQL(f"{elsewhere}&sslmode=prefer")
+    assert trusting.query("SELECT 1") == [(1,)]
+    trusting.close()
 
 
 @pytest.mark.parametrize(
