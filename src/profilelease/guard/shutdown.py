@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from profilelease.browsers import native_locks
+from profilelease.browsers import firefox, native_locks
 from profilelease.core import incidents, leases, progress, verdicts
 from profilelease.core.errors import LeaseLost, ProfileLeaseError, StoreUnavailable
 from profilelease.core.incidents import Ending
@@ -134,6 +134,9 @@ class Shutdown:
 
     def _take_snapshot(self) -> str | None:
         directory = self._holder.directory
+        if self._holder.profile.options.proxy_id is None:  # a pinned proxy holds between leases too
+            with contextlib.suppress(OSError):
+                firefox.point_back(directory)
         if filesystems.is_shared(directory):  # Firefox's link would look like another machine's there
             with contextlib.suppress(OSError):
                 native_locks.move_aside(directory, ("lock",))

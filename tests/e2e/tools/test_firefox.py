@@ -2,16 +2,19 @@
 
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
 import profilelease
 from examples.firefox_worker import firefox
+from profilelease.browsers.inspection import inspect
 from tests.support import firefox as plain
 from tests.support.commands import cli, report
 from tests.support.proxies import http_proxy
 from tests.support.tools import EXAMPLES, add, decided, finish, is_running, started, wait_for_request
+from tests.support.waiting import until
 
 
 def worker(url, order):
@@ -73,6 +76,40 @@ def test_a_pinned_proxy_holds_for_a_worker_that_sets_no_preferences(shop):
             tab.goto(shop.url)
     assert ("127.0.0.1", shop.port) in proxy.targets
     assert shop.requests[0].who == "own"
+
+
+def test_with_no_pinned_proxy_it_is_behind_the_gate_for_the_lease_alone(shop, tmp_path):
+    def open_shop(who):
+        (directory / "WebDriverBiDiServer.json").unlink(missing_ok=True)
+        with plain.firefox(directory) as tab:
+            tab.goto(f"{shop.url}/?{who}")
+            tab.send("browser.close")
+            until(
+                lambda: inspect(directory, deep=False, own_lock_held=True).condition != "in_use",
+                "Firefox to save and end",
+            )
+
+    (directory := tmp_path / "firefox").mkdir()
+    own = 'user_pref("media.peerconnection.enabled", false);'
+    (directory / "prefs.js").write_text(f"{own}\n")
+    add("shop-1", "--dir", directory, browser="firefox-esr")
+    with profilelease.acquire("shop-1") as lease:
+        open_shop("leased")
+        assert f'socks_port", {urlsplit(lease.proxy_url).port})' in (directory / "prefs.js").read_text()
+    assert own in (directory / "prefs.js").read_text()
+    open_shop("by-hand")
+    assert len([request for request in shop.requests if request.path == "/"]) == 2
+
+
+def test_a_proxy_of_its_own_is_not_dropped_in_silence(tmp_path):
+    (directory := tmp_path / "firefox").mkdir()
+    own = 'user_pref("network.proxy.type", 1);\nuser_pref("network.proxy.ssl", "proxy.test");\n'
+    (directory / "prefs.js").write_text(own)
+    add("shop-1", "--dir", directory, browser="firefox-esr")
+    with pytest.raises(profilelease.BrowserUnavailable, match="--proxy URL"), profilelease.acquire("shop-1"):
+        pass
+    assert (directory / "prefs.js").read_text() == own
+    assert not (directory / "user.js").exists()
 
 
 def test_an_orphan_is_stopped_when_the_guard_is_killed_too(shop):
