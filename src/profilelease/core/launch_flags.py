@@ -61,6 +61,10 @@ def refuse_for_a_server(switches: Switches) -> None:
             advice = "install the extension in the profile, on the server"
         elif name == "profile-directory" and value not in ("", "Default"):
             advice = "give each account a profile of its own"
+        elif name == "user-agent" and value:
+            advice = (
+                "set it on the context, or for the profile with `profilelease set NAME --user-agent TEXT`"
+            )
         else:
             continue
         raise BrowserUnavailable(
