@@ -64,10 +64,11 @@ def test_a_first_login_is_kept(shop, display, ending):
     assert [request.user for request in shop.requests if request.path == "/account"] == ["ann"]
 
 
-@pytest.mark.parametrize("path", ["/login?account=ann", "/leads-there"])
+@pytest.mark.parametrize("path", ["/login?account=ann", "/leads-there", "/calls"])
 def test_ctrl_c_waits_for_a_page_that_brings_the_login(shop, display, path):
     add()
     shop.serve("/leads-there", "<script>onload = () => location = '/login?account=ann'</script>")
+    shop.serve("/calls", "<script>onload = () => fetch('/login?account=ann', {redirect: 'manual'})</script>")
     command = [*PROFILELEASE, "open", "shop-1", shop.url + path]
     with shop.holding("GET", "/login") as held, started(*command, stderr=subprocess.PIPE) as process:
         wait_for_request(held, process)

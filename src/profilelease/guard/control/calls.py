@@ -267,7 +267,7 @@ class Calls:
         return calls.Unanswered(tuple(after), settled=not (before or after))
 
     async def _awaits_site(self, call: calls.AwaitsSite) -> calls.Awaited:
-        loading = await windows.is_loading(self._browser.running)
+        loading = await windows.is_loading(self._browser.running) or self._recorder.open_reads.any_awaited
         return calls.Awaited(loading or not (await self._unanswered_writes(call)).settled)
 
     async def _window(self, call: calls.Window) -> None:

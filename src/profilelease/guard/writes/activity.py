@@ -16,6 +16,9 @@ from profilelease.host.clock import uptime_s
 
 PROMPT_S = 2.0  # a write that comes later than this after any action was the page's own idea
 DELAYED_SAVE_S = 3.0  # from the last key
+AWAITED_S = 10.0  # a read that takes longer is most likely a long poll
+POLLS_WITHIN_S = 1.0
+MAX_READS = 256
 
 _NO_PARAMS = Raw(b"{}")
 _WORKERS = ("service_worker", "shared_worker")  # they belong to no tab
@@ -201,3 +204,26 @@ class Activity:
 
     def _pages_of(self, frame: str) -> list[_Page]:
         return [self._tabs[tab] for tab in self.tab_of(frame)]
+
+
+class OpenReads:
+    """The reads of a window's scripts that await their answers. One may bring the login's next cookie."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, tuple[str, float]] = {}  # by request: its URL, and when it left
+        self._answered: tuple[str, float] = ("", 0.0)  # the latest
+
+    @property
+    def any_awaited(self) -> bool:
+        return any(uptime_s() < left_s + AWAITED_S for _, left_s in self._open.values())
+
+    def add(self, request_id: str, url: str) -> None:
+        path, now_s = url.partition("?")[0], uptime_s()
+        polls = path == self._answered[0] and now_s < self._answered[1] + POLLS_WITHIN_S
+        self._open[request_id] = (path, now_s - AWAITED_S * polls)
+        if len(self._open) > MAX_READS:  # no event tells of one that its page gave up
+            del self._open[next(iter(self._open))]
+
+    def answered(self, request_id: str) -> None:
+        if read := self._open.pop(request_id, None):
+            self._answered = (read[0], uptime_s())

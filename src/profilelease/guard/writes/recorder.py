@@ -22,7 +22,7 @@ from profilelease.guard.cdp_pipe import CdpError, Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.task_state import Caller
 from profilelease.guard.tasks import spawn
-from profilelease.guard.writes.activity import Activity
+from profilelease.guard.writes.activity import Activity, OpenReads
 from profilelease.guard.writes.classifier import Classifier, ReplayWatch
 from profilelease.guard.writes.held_writes import HeldWrites, TakeScreenshot
 from profilelease.guard.writes.open_writes import OpenWrites
@@ -61,7 +61,7 @@ class Recorder:
         self.classifier = Classifier(guard, rules, activity)
         self.unwatched = Unwatched(guard, self.classifier, activity, first_request, self._turn, self._acted)
         self.replays = ReplayWatch(guard.holder, activity)
-        self.open_writes = OpenWrites(guard)
+        self.open_reads, self.open_writes = OpenReads(), OpenWrites(guard)
         self.held_writes = HeldWrites(guard, self.open_writes, take_screenshot)
 
     @property
@@ -92,6 +92,7 @@ class Recorder:
         if is_answer(event):
             if not stays_paused:
                 release(pipe, request_id)
+            self.open_reads.answered(request_id)
             return self.open_writes.close(request_id, read_answer(event))
         if stays_paused:
             return None
@@ -104,7 +105,13 @@ class Recorder:
             return None
         if self.open_writes.follow_redirect(pipe, request_id, event.get("redirectedRequestId", ""), url):
             return None
-        return self._first_request.let_go(pipe, request_id, url)
+        if is_followed := self._in_window and event["resourceType"] in ("XHR", "Fetch"):
+            self.open_reads.add(request_id, url)
+        return self._first_request.let_go(pipe, request_id, url, see_answer=is_followed)
+
+    @property
+    def _in_window(self) -> bool:
+        return self.activity.has_window and self._holder.lease.policy.by_person
 
     def refuse_waiting(self, why: str = "its step or task ended first") -> None:
         """They have had no turn or no approval, and the work that sent them is about to be called finished."""
@@ -196,8 +203,7 @@ class Recorder:
     def _judge_in_turn(self, pipe: Pipe, request_id: str, seen: Paused) -> None:
         earlier = self.open_writes.sent_forms.find(seen.fingerprint()) if seen.request.form else None
         # Input in a window is no CDP call, so only its pages can say whether a person has just clicked.
-        holder = self._holder
-        in_window = self.activity.has_window and holder.lease.policy.by_person
+        holder, in_window = self._holder, self._in_window
         ask_pages = in_window and not seen.request.form and bool(holder.in_doubt or holder.profile.replayable)
 
         async def later() -> None:

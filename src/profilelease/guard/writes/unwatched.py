@@ -35,7 +35,7 @@ class FirstRequest:
         self._guard = guard
         self._commit: asyncio.Task[Any] | None = None
 
-    def let_go(self, pipe: Pipe, request_id: str, url: str) -> None:
+    def let_go(self, pipe: Pipe, request_id: str, url: str, *, see_answer: bool = False) -> None:
         async def after_first() -> None:
             try:
                 await self.record(redact(url))
@@ -43,7 +43,7 @@ class FirstRequest:
                 (release if self.recorded else refuse)(pipe, request_id)
 
         if self.recorded:
-            release(pipe, request_id)
+            release(pipe, request_id, see_answer=see_answer)
         elif self._guard.gate.serves_browser:
             self._guard.lifetime.spawn(after_first())
         else:
