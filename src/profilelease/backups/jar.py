@@ -80,7 +80,7 @@ class SealedFiles:
 
     def adopt(self, jar: Jar | None = None) -> None:
         """After a restore: the files look new, but `jar` (by default their own) is at least as recent."""
-        if jar and jar.local_storage and jar != self.jar():
+        if jar and (jar.local_storage or jar.indexed_db) and jar != self.jar():
             jar = replace(jar, local_storage_due=True)
         if jar := jar or self.jar():
             now = time.time()

@@ -1,9 +1,11 @@
 """Which cookies to put back: the jar's, unless the directory has seen something newer."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -45,7 +47,8 @@ class Jar(Struct, frozen=True, kw_only=True):
     rows: dict[str, tuple[Row, ...]] = {}  # all those of each site that has a garbled cookie
     session_storage: str = ""
     local_storage: str = ""  # of a roaming profile: the changes since its last snapshot
-    local_storage_whole: bool = True  # have they all fitted?
+    indexed_db: dict[str, dict[str, bytes]] = {}  # likewise: for each origin, its files, compressed
+    local_storage_whole: bool = True  # have both fitted?
     local_storage_due: bool = False  # they were made on another host, and these files lack them
     others: tuple["Jar", ...] = ()
 
@@ -133,12 +136,28 @@ def reconciled(jar: Jar, written_at: float | None, on_disk: Mapping[CookieKey, S
     def remains(key: CookieKey, lasting: bool) -> bool:
         return key in on_disk or not (lasting and complete)
 
+    # A logout by hand could not reach the sessionStorage that only the jar has.
+    deleted = (c for c in jar.cookies if c.get("expires", -1) > written_at and not remains(key_of(c), True))
     return replace(
         jar,
         leave=newer,
+        session_storage=_without_hosts(jar.session_storage, [c["domain"] for c in deleted]),
         cookies=tuple(c for c in jar.cookies if remains(key_of(c), not is_session(c))),
         rows={site: tuple(r for r in rows if remains(r.key, r.lasting)) for site, rows in jar.rows.items()},
     )
+
+
+def _without_hosts(session_storage: str, domains: list[str]) -> str:
+    """Without the origins that were sent the cookies of those domains."""
+    if not (session_storage and domains):
+        return session_storage
+
+    def is_sent(host: str) -> bool:
+        return any(f".{host}".endswith(each) if each[:1] == "." else host == each for each in domains)
+
+    origins = json.loads(session_storage).items()
+    kept = {origin: items for origin, items in origins if not is_sent(urlsplit(origin).hostname or "")}
+    return json.dumps(kept, separators=(",", ":")) if kept else ""
 
 
 def wanted(jar: Jar, present: Iterable[Cookie]) -> list[Cookie]:

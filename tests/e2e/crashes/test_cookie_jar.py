@@ -77,6 +77,18 @@ def test_a_cookie_deleted_by_hand_is_not_revived(worker, shop):
     assert next_owners_cookies(worker, shop) is None
 
 
+@pytest.mark.parametrize(("by_hand", "left"), [("/logout", None), ("/account", "ann")])
+def test_only_a_logout_by_hand_ends_a_login_in_session_storage(worker, shop, by_hand, left):
+    worker.acquire("shop-1", wait=60).launch(shop).do("page.goto('/')")
+    worker.evaluate("sessionStorage.token = 'ann'")
+    worker.finish()
+    time.sleep(2.1)  # as above
+    visit_by_hand(worker, shop.url + by_hand)
+
+    worker.acquire("shop-1", wait=60).launch(shop).do("page.goto('/')")
+    assert worker.evaluate("sessionStorage.getItem('token')") == left
+
+
 def test_a_cookie_received_a_second_before_the_kill_is_there(crew, worker, shop):
     first = crew.worker().acquire("shop-1").launch(shop)
     first.do("page.goto('/login?account=ann&cookie=session')")

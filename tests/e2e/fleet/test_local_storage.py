@@ -1,4 +1,4 @@
-"""A login that rotates in localStorage leaves a host with the cookie jar, and so outlives the host."""
+"""A login that rotates in localStorage or IndexedDB leaves a host with the cookie jar, and so outlives the host."""
 
 import pytest
 
@@ -11,6 +11,14 @@ pytestmark = pytest.mark.usefixtures("folder", "quick_browser")
 
 APP = """<script>const atStart = {...localStorage}
 const ready = navigator.serviceWorker.register('/sw.js').then(() => navigator.serviceWorker.ready).then(() => 1)
+const inDatabase = act => new Promise(done => Object.assign(indexedDB.open('auth'), {
+    onupgradeneeded: ({target}) => target.result.createObjectStore('login'),
+    onsuccess: ({target}) => {
+        const transaction = target.result.transaction('login', 'readwrite')
+        const request = act(transaction.objectStore('login'))
+        transaction.oncomplete = () => done(request.result)
+    },
+}))
 </script>"""
 SERVICE_WORKER = "onfetch = event => event.respondWith(fetch('/app'))"
 
@@ -63,9 +71,41 @@ def test_the_changes_as_of_a_checkpoint_outlive_one_host_after_another(work_on, 
     assert {r.path for r in shop.requests} <= {"/app", "/sw.js", "/favicon.ico"}
 
 
-def test_a_person_is_asked_if_the_changes_did_not_fit(work_on, on):
+def test_indexed_db_outlives_one_host_after_another(work_on, on):
+    def rotate(worker, new):
+        old = worker.evaluate("inDatabase(login => login.get('refresh'))")
+        worker.evaluate(f"inDatabase(login => login.put('{new}', 'refresh'))")
+        return old
+
+    first = work_on("a")
+    rotate(first, "one")
+    first.finish()
+
+    for host, old, new, next_host in [("a", "one", "two", "b"), ("b", "two", "three", "c")]:
+        worker = work_on(host, task="t", ttl=3)
+        assert rotate(worker, new) == old
+        assert lose(worker, next_host, on).outcome == "resume_pending"
+
+    last = work_on("c", task="t")
+    last.do("lease.checkpoint('again')")
+    assert rotate(last, "four") == "three"  # after the last mark, so only the snapshot has it
+    last.finish()
+    assert rotate(work_on("a"), "five") == "four"
+
+
+TOO_MUCH = {
+    "localStorage": "localStorage.state = 'x'.repeat(300_000); null",
+    "IndexedDB": """inDatabase(login => {
+        for (let n = 0; n < 10; n++) login.put(crypto.getRandomValues(new Uint8Array(50_000)), n)
+        return login.put('two', 'token')
+    })""",
+}
+
+
+@pytest.mark.parametrize("place", TOO_MUCH)
+def test_a_person_is_asked_if_the_changes_did_not_fit(work_on, on, place):
     worker = work_on("a", task="t", ttl=3)
-    worker.evaluate("localStorage.state = 'x'.repeat(300_000); null")
+    worker.evaluate(TOO_MUCH[place])
     incident = lose(worker, "b", on)
 
     assert (incident.outcome, "storage went back" in incident.reason) == ("manual_review", True)

@@ -16,14 +16,19 @@ for (const event of {EVENTS}) addEventListener(event, () => {{
 
 
 @pytest.mark.parametrize("browser", ["chromium-headless-shell", "chromium"])
-def test_the_next_lease_has_it_whether_or_not_the_worker_closes_its_context(browser, worker, shop):
+def test_the_next_lease_has_it_whatever_the_worker_closes(browser, worker, shop):
     add(browser=browser)
     shop.serve("/app", APP)
     found = []
-    for token, ending in [("one", "pass"), ("two", "context.close()"), ("three", "pass")]:
+    for token, ending in [
+        ("one", "pass"),
+        ("two", "context.close()"),
+        ("three", "page.close()"),
+        ("four", "pass"),
+    ]:
         worker.acquire("shop-1", wait=60).launch(shop).do("page.goto('/app')")
         found.append(set(worker.evaluate(f"token = '{token}'; atStart")))
         worker.do(ending)
         worker.finish()
 
-    assert found == [{None}, {"one"}, {"two"}]
+    assert found == [{None}, {"one"}, {"two"}, {"three"}]

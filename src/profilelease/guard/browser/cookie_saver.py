@@ -15,7 +15,7 @@ from profilelease.core.cookies import Cookie, Jar
 from profilelease.core.errors import StoreUnavailable
 from profilelease.guard.browser.cookie_rows import CookieRows, own_tabs
 from profilelease.guard.browser.cookie_uploader import CookieUploader
-from profilelease.guard.browser.local_storage import LocalChanges
+from profilelease.guard.browser.local_storage import IndexedDbCopies, LocalChanges
 from profilelease.guard.browser.scratch_page import ScratchPage
 from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, Refused, decode
 from profilelease.guard.tasks import spawn
@@ -57,6 +57,7 @@ class CookieSaver:
         """Only a roaming profile has a `snapshot_token`: that of its last snapshot, or 0."""
         self._token, self._sealed_files, self._snapshot_token = token, sealed_files, snapshot_token
         self.local_changes: LocalChanges | None = None
+        self.indexed_db: IndexedDbCopies | None = None
         self._warnings, self._uploader = warnings, uploader
         self.failure: str | None = None  # set while the jar on disk is behind the browser
         self.saved_session_storage = ""  # as the launch found it
@@ -83,6 +84,14 @@ class CookieSaver:
             self.local_changes = (
                 LocalChanges(jar.local_storage, whole=jar.local_storage_whole) if is_news else LocalChanges()
             )
+            self.indexed_db = IndexedDbCopies(folder, jar.indexed_db if is_news else {})
+        if self.indexed_db and self._jar.local_storage_due:
+            try:
+                self.indexed_db.put_back()
+            except OSError as error:
+                raise StoreUnavailable(
+                    f"Cannot put IndexedDB back in {folder}: {error.strerror}. Fix that, then try again."
+                ) from error
         # The shell would never update or delete the row of a session cookie.
         rows = {
             site: [row for row in rows if row.lasting or not self._in_shell]
@@ -141,6 +150,8 @@ class CookieSaver:
         async with self._turn:
             at = time.time()
             seen = await pipe.call_raw("Storage.getCookies", timeout_s=READ_TIMEOUT_S)
+            if self.indexed_db:
+                await asyncio.to_thread(self.indexed_db.copy)
             # A garbled cookie can change without the list showing it.
             if seen == self._seen and not self._rows.sites and self._with_storage(self._jar) == self._jar:
                 return
@@ -176,12 +187,13 @@ class CookieSaver:
         return self._with_storage(jar)
 
     def _with_storage(self, jar: Jar) -> Jar:
-        local = self.local_changes or LocalChanges()
+        local, indexed_db = self.local_changes or LocalChanges(), self.indexed_db
         return replace(
             jar,
             session_storage=self.session_storage(),
             local_storage=local.text,
-            local_storage_whole=local.whole,
+            indexed_db=indexed_db.files if indexed_db else {},
+            local_storage_whole=local.whole and (not indexed_db or indexed_db.whole),
             local_storage_due=False,
         )
 

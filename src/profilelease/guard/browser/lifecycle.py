@@ -147,6 +147,11 @@ class Browser:
         if self.running is running:
             await self._cookies.save(running.pipe)
 
+    async def leave_tab(self, running: BrowserProcess, tab: str) -> None:
+        """Before a client closes it. What a page stores for its session as its tab closes is reported to nobody."""
+        if tab in self.recorder.activity.web_tabs and await running.pages.that_listen([tab]):
+            await running.pages.leave(tab)
+
     async def close(self, only: BrowserProcess | None = None, *, screenshot: bool = True) -> None:
         """Cookies first, then a screenshot, then the gentlest end that works."""
         if not screenshot and self._last_screenshot:
@@ -231,9 +236,8 @@ class Browser:
         )
         self.used = True
         running.exited.add_done_callback(lambda _: self._launch.finish())
-        storage = SiteStorage(
-            pipe, running.scratch, self._cookies.saved_session_storage, self._cookies.local_changes
-        )
+        saved = self._cookies.saved_session_storage, self._cookies.local_changes, self._cookies.indexed_db
+        storage = SiteStorage(pipe, running.scratch, *saved)
         self._cookies.session_storage = storage.session_storage.text
         launched: _Launched = _Launched(running, storage, identity, [])
         await running.connect()

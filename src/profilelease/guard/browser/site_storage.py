@@ -1,6 +1,6 @@
 """Following what pages store: sessionStorage is copied and put back, and localStorage is flushed at marks.
 
-For a roaming profile, the changes to localStorage are copied too.
+For a roaming profile, the changes to localStorage and IndexedDB are copied too.
 """
 
 import asyncio
@@ -8,7 +8,7 @@ import contextlib
 from typing import Any
 
 from profilelease.guard.browser import scratch_page
-from profilelease.guard.browser.local_storage import MAX_BYTES, LocalChanges
+from profilelease.guard.browser.local_storage import MAX_BYTES, IndexedDbCopies, LocalChanges
 from profilelease.guard.browser.scratch_page import ScratchPage
 from profilelease.guard.browser.session_storage import SessionStorage, Tab
 from profilelease.guard.cdp_pipe import CdpError, Pipe, decode
@@ -31,10 +31,12 @@ class SiteStorage:
         scratch: ScratchPage,
         saved_session_storage: str,
         local_changes: LocalChanges | None,
+        indexed_db: IndexedDbCopies | None,
     ) -> None:
         self.root = b""
         self.session_storage = SessionStorage(saved_session_storage)
         self._pipe, self._scratch, self._local_changes = pipe, scratch, local_changes
+        self._indexed_db = indexed_db
         self._to_put_back = self.session_storage.scripts()  # by origin, until a tab has been there
         self._tabs: dict[str, dict[str, asyncio.Task[Any]]] = {}  # session -> origin -> adding its script
         self._main_frames: dict[str, str] = {}  # by session
@@ -63,6 +65,8 @@ class SiteStorage:
                 await asyncio.sleep(FLUSHES_ITSELF_S)
         if self._local_changes:
             self._local_changes.publish()
+        if self._indexed_db:
+            self._indexed_db.marked = True
 
     async def _catch_up(self) -> None:
         """A write to localStorage is reported only after a trip to the storage service. So make that trip too."""
@@ -139,6 +143,8 @@ class SiteStorage:
         async def remove(session: str, adding: asyncio.Task[Any]) -> None:
             self._pipe.notify("Page.removeScriptToEvaluateOnNewDocument", await adding, session=session)
 
+        if self._indexed_db:
+            self._indexed_db.watch(origin)
         if self._to_put_back.pop(origin, None):
             for session, scripts in self._tabs.items():
                 spawn(remove(session, scripts.pop(origin)))

@@ -217,6 +217,10 @@ class RelayClient:
         task.add_done_callback(self._slow_calls.remove)
 
     async def _relay_after_cookies(self, call: Call) -> None:
+        if call.method == "Target.closeTarget":
+            with contextlib.suppress(*_BROKEN):  # the browser says what is wrong with them
+                tab = msgspec.json.decode(call.params, type=dict[str, str]).get("targetId", "")
+                await self._browser.leave_tab(self._running, tab)
         with contextlib.suppress(ProfileLeaseError):  # the next mark reports it
             await self._browser.save_cookies_of(self._running)
         self._relay_late(call)
