@@ -4,7 +4,7 @@ import pytest
 
 from profilelease.backups.crypto import Key
 from profilelease.backups.snapshots import Snapshots
-from profilelease.backups.storage import open_blobs
+from profilelease.fleet.context import open_blobs
 from profilelease.settings import Settings
 from tests.support.small_profiles import state, write
 

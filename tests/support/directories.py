@@ -2,8 +2,8 @@
 
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import maintenance
-from profilelease.fleet.reporting.views import list_snapshots
 from profilelease.fleet.snapshots import taking
+from profilelease.fleet.views import list_snapshots
 from tests.support.commands import report
 from tests.support.profiles import fingerprint
 

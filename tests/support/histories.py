@@ -14,7 +14,7 @@ from profilelease.core.writes.operations import Body
 from profilelease.fleet import approvals
 from profilelease.fleet.context import new_id
 from profilelease.host.files import make_private_dir
-from profilelease.store.approvals import repeat
+from profilelease.store.queries import approval_repeat
 
 
 def grant(fleet, name, task=None, kind=LeaseKind.TASK):
@@ -38,7 +38,7 @@ def ask(fleet, name, token, body=b"ref=1", screenshot=None, url="https://shop.ex
         write=write,
         digest=digest,
         incomplete=shown.incomplete,
-        repeats=repeat(fleet.store, digest),
+        repeats=approval_repeat(fleet.store, digest),
     )
     sealed = approvals.seal(fleet, approvals.Contents(shown.fields, screenshot))
     apply(fleet, name, token, approving.ask, approval, sealed)

@@ -7,9 +7,9 @@ from unittest.mock import patch
 from profilelease.core import registry
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.rules import Rule, checked
+from profilelease.fleet import views
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
-from profilelease.fleet.reporting import views
 from profilelease.store import queries, rules
 from profilelease.store.database import migration_files
 

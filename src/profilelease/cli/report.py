@@ -9,8 +9,8 @@ from profilelease.core.records import Condition
 from profilelease.core.states import CAUSES, VERDICTS, State
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.offers import Offer, label
-from profilelease.fleet.reporting.views import IncidentView, ProfileView, SnapshotView, is_awaited
 from profilelease.fleet.rules.offers import Cure
+from profilelease.fleet.views import IncidentView, ProfileView, SnapshotView, is_awaited
 
 Rows = Iterator[tuple[str, object]]
 _SHOWN_WRITES = 8

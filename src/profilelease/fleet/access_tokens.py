@@ -11,7 +11,7 @@ from profilelease.core.access import LoginLink, Role, Scope, Token
 from profilelease.core.errors import InvalidInput
 from profilelease.core.names import check_name
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting.views import moment
+from profilelease.fleet.views import moment
 from profilelease.store import access, queries
 
 COOKIE_LIFE_S = 12 * 3600

@@ -10,8 +10,8 @@ from profilelease.core.names import clip, printable
 from profilelease.core.writes.approvals import Approval, ApprovalStatus
 from profilelease.core.writes.fields import Field
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting.views import ApprovalView, approval_view
-from profilelease.store import approvals
+from profilelease.fleet.views import ApprovalView, approval_view
+from profilelease.store import queries
 
 MAX_LISTED = 1000
 
@@ -33,11 +33,11 @@ def seal(fleet: Fleet, contents: Contents) -> bytes:
 
 def waiting(fleet: Fleet, profile: str | None = None, limit: int = MAX_LISTED) -> list[ApprovalView]:
     """The oldest first."""
-    return [approval_view(each) for each in approvals.waiting(fleet.store, limit, profile)]
+    return [approval_view(each) for each in queries.waiting_approvals(fleet.store, limit, profile)]
 
 
 def count_waiting(fleet: Fleet) -> int:
-    return approvals.count_waiting(fleet.store)
+    return queries.count_waiting_approvals(fleet.store)
 
 
 def find(fleet: Fleet, approval_id: str) -> ApprovalView:
@@ -50,7 +50,7 @@ def find(fleet: Fleet, approval_id: str) -> ApprovalView:
 
 def contents(fleet: Fleet, approval_id: str) -> Contents | None:
     """None unless it waits."""
-    sealed = approvals.sealed(fleet.store, printable(approval_id))
+    sealed = queries.sealed_approval(fleet.store, printable(approval_id))
     return msgspec.msgpack.decode(fleet.key.open(sealed), type=Contents) if sealed else None
 
 
@@ -65,6 +65,6 @@ def answer(fleet: Fleet, approval_id: str, *, approved: bool, by: str, note: str
 
 def _read(fleet: Fleet, approval_id: str) -> Approval:
     approval_id = printable(approval_id[:100])
-    if found := approvals.by_ids(fleet.store, [approval_id]):
+    if found := queries.approvals_by_ids(fleet.store, [approval_id]):
         return found[0]
     raise UnknownApproval(f"There is no approval '{approval_id}'. Next: profilelease approvals")

@@ -66,8 +66,6 @@ class Fleet:
 
     @cached_property
     def blobs(self) -> "Blobs":
-        from profilelease.backups.storage import open_blobs
-
         return open_blobs(self.settings)
 
     def snapshots(self, name: str) -> "Snapshots":
@@ -151,3 +149,27 @@ def using_home(home: Path) -> Iterator[None]:
         raise InvalidInput(
             f"Cannot use {home} as the home: {error.strerror}. Fix that, or set PROFILELEASE_HOME."
         ) from error
+
+
+def open_blobs(settings: Settings) -> "Blobs":
+    """The snapshot storage that the settings name. Touches neither disk nor network."""
+    from profilelease.backups.blobs import DiskBlobs
+
+    place = settings.snapshots
+    if place is None:
+        return DiskBlobs(settings.home / "snapshots")
+    if place.startswith("s3://"):
+        try:
+            from profilelease.backups.s3 import S3Blobs
+        except ModuleNotFoundError as error:
+            raise InvalidInput(
+                "PROFILELEASE_SNAPSHOTS names an S3 bucket, which needs the `s3` extra. "
+                f"Run: {machine.install_command('s3')}"
+            ) from error
+        return S3Blobs(place)
+    if "://" in place:
+        raise InvalidInput(
+            "PROFILELEASE_SNAPSHOTS is neither a folder nor s3://BUCKET/PREFIX. Set it to one."
+        )
+    folder = Path(place).expanduser().absolute()
+    return DiskBlobs(folder, needs=folder.parent)

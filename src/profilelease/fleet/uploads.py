@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from profilelease.backups.blobs import Blobs
 from profilelease.backups.snapshots import Snapshots
-from profilelease.backups.storage import open_blobs
 from profilelease.browsers.layout import lock_path
 from profilelease.core import copies, hints
 from profilelease.core.change import Change, Situation
@@ -19,7 +18,7 @@ from profilelease.core.errors import Busy, InvalidInput, ProfileLeaseError, Stor
 from profilelease.core.names import clip
 from profilelease.core.records import Profile, Snapshot
 from profilelease.fleet import local_copies
-from profilelease.fleet.context import Fleet, slug
+from profilelease.fleet.context import Fleet, open_blobs, slug
 from profilelease.fleet.holding.holder import LOCK_WAIT_S
 from profilelease.fleet.lease import maintenance, prepare
 from profilelease.fleet.recovery import lapsed_leases

@@ -1,6 +1,6 @@
 """Reading the store. Each query walks an index, so it costs the same in a fleet of any size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec.json import Decoder
 from profilelease.core.change import Situation
 from profilelease.core.records import Event, Incident, Snapshot
 from profilelease.core.states import State
+from profilelease.core.writes.approvals import Approval, ApprovalStatus, Repeat
 from profilelease.store.store import Store, decode_incident, decode_profile, decode_task
 
 PAGE = 1000
@@ -17,6 +18,11 @@ _decode_event = Decoder(Event).decode
 _decode_snapshot = Decoder(Snapshot).decode
 
 _SAME_MOMENT_S = 1e-5  # a receipt rounds it
+
+MAX_REPEATS = 100
+
+_decode_approval = msgspec.json.Decoder(Approval).decode
+_WAITING = "FROM approvals WHERE sealed IS NOT NULL AND expires_at > ?"
 
 
 def page_of_profiles(
@@ -139,3 +145,35 @@ def written_off(store: Store, name: str) -> int:
     sql = "SELECT body FROM events WHERE profile = ? AND kind = 'caught_up' ORDER BY version DESC LIMIT 1"
     found = store.database.query(sql, (name,))
     return msgspec.json.decode(found[0][0], type=Event).token if found else 0
+
+
+def approvals_by_ids(store: Store, ids: Sequence[str]) -> list[Approval]:
+    sql = f"SELECT body FROM approvals WHERE id IN (?{', ?' * (len(ids) - 1)})"
+    return [_decode_approval(body) for (body,) in store.database.query(sql, ids)]
+
+
+def waiting_approvals(store: Store, limit: int, profile: str | None = None) -> list[Approval]:
+    """The oldest first."""
+    only = (profile,) if profile else ()
+    sql = f"SELECT body {_WAITING}{' AND profile = ?' * len(only)} ORDER BY asked_at, id LIMIT ?"
+    return [_decode_approval(body) for (body,) in store.database.query(sql, (store.now(), *only, limit))]
+
+
+def count_waiting_approvals(store: Store) -> int:
+    return int(store.database.query(f"SELECT count(*) {_WAITING}", (store.now(),))[0][0])
+
+
+def sealed_approval(store: Store, approval_id: str) -> bytes | None:
+    found = store.database.query(f"SELECT sealed {_WAITING} AND id = ?", (store.now(), approval_id))
+    return bytes(found[0][0]) if found else None
+
+
+def approval_repeat(store: Store, digest: str) -> Repeat | None:
+    sql = (
+        "SELECT body FROM approvals WHERE digest = ? ORDER BY status = 'approved' DESC, asked_at DESC LIMIT ?"
+    )
+    earlier = [_decode_approval(body) for (body,) in store.database.query(sql, (digest, MAX_REPEATS))]
+    if not earlier:
+        return None
+    first, approved = earlier[0], sum(each.status is ApprovalStatus.APPROVED for each in earlier)
+    return Repeat(first.id, first.status, first.asked_at, first.by, approved)

@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 from profilelease.core.access import Role, Token
 from profilelease.core.names import check_name
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting.views import name_in_path
+from profilelease.fleet.views import name_in_path
 from profilelease.web.visits import Visits
 
 

@@ -22,7 +22,7 @@ from profilelease.core.states import CAUSES, VERDICTS
 from profilelease.fleet.approvals import UnknownApproval
 from profilelease.fleet.recovery.review import UnknownTask
 from profilelease.fleet.reporting.console_views import UnknownIncident
-from profilelease.fleet.reporting.views import EventView, is_awaited, moment, profile_path, task_path
+from profilelease.fleet.views import EventView, is_awaited, moment, profile_path, task_path
 from profilelease.web import forms
 
 FOLDER = Path(__file__).parent

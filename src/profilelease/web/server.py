@@ -11,9 +11,8 @@ import uvicorn
 
 from profilelease.core import incidents
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
-from profilelease.fleet import access_tokens, rounds
+from profilelease.fleet import access_tokens, rounds, webhooks
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import webhooks
 from profilelease.host import signals
 from profilelease.web import visits
 from profilelease.web.app import create_app

@@ -92,7 +92,9 @@ def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, s
         with worker(shop) as second:
             assert second.wait(120) == 0
     assert [(order.account, order.ref) for order in shop.orders()] == [("Ann Müller", "order-7")]
-    assert console.client("viewer").get("/api/v1/profiles/shop-1/tasks").json()[0]["status"] == "done"
+    assert (
+        console.client("viewer").get("/api/v1/profiles/shop-1/tasks").json()["items"][0]["status"] == "done"
+    )
 
 
 def point(page, x, y):

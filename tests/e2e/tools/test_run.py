@@ -129,7 +129,7 @@ def test_at_a_terminal_sigint_arrives_once(typed):
 def test_a_key_that_is_pressed_as_the_program_starts_arrives_once():
     slow_parent = f"""
 import sys
-from profilelease.host.program import Program
+from profilelease.host.children import Program
 program = Program([sys.executable, "-c", {LISTENER!r}])
 program.child.wait()
 """

@@ -7,8 +7,8 @@ import pytest
 
 from profilelease.backups.s3 import S3Blobs
 from profilelease.backups.snapshots import Snapshots
-from profilelease.backups.storage import open_blobs
 from profilelease.core.errors import InvalidInput, StoreUnavailable
+from profilelease.fleet.context import open_blobs
 from profilelease.settings import Settings
 from tests.support.s3 import shared_s3
 from tests.support.small_profiles import noise, read, state, write

@@ -9,10 +9,9 @@ import pytest
 from examples.shop import Response
 from profilelease import Busy, ProfileLeaseError
 from profilelease.core import approving
-from profilelease.fleet import approvals
+from profilelease.fleet import approvals, webhooks
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
-from profilelease.fleet.reporting import webhooks
 from profilelease.store import queries
 from tests.support import histories
 from tests.support.commands import cli, report

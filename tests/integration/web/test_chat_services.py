@@ -7,8 +7,8 @@ import re
 import pytest
 
 from examples.shop import Response
+from profilelease.fleet import webhooks
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import webhooks
 from tests.support import histories, stores
 
 STEP = "@channel <!here> [Pay](https://evil.test) & go"

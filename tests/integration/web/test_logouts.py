@@ -10,8 +10,8 @@ from profilelease.core.change import Change
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.login_check import Finding
 from profilelease.core.records import Condition, LoginStatus, Snapshot
+from profilelease.fleet import webhooks
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import webhooks
 from tests.support import histories, stores
 from tests.support.commands import cli, report
 from tests.support.console import Console

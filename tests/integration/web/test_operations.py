@@ -14,8 +14,8 @@ from profilelease.core import leases, verdicts
 from profilelease.core.errors import InvalidInput, LeaseLost
 from profilelease.core.records import Ruling
 from profilelease.core.states import Verdict
+from profilelease.fleet import webhooks
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import webhooks
 from profilelease.store import tallies
 from tests.support import histories, stores
 from tests.support.commands import PROFILELEASE, cli

@@ -8,8 +8,8 @@ import pytest
 
 from profilelease.backups.crypto import Key
 from profilelease.backups.snapshots import Snapshots
-from profilelease.backups.storage import open_blobs
 from profilelease.core.errors import InvalidInput, StoreUnavailable
+from profilelease.fleet.context import open_blobs
 from profilelease.settings import Settings
 from tests.support.needs import need_root
 from tests.support.small_profiles import JAR, LOCK, ODD_FILES, noise, read, state, write

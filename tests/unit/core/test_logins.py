@@ -12,8 +12,8 @@ from profilelease.core.records import Evidence, LoginStatus, Recoverer, Snapshot
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
 from profilelease.fleet.context import new_id
-from profilelease.fleet.reporting.views import list_snapshots
 from profilelease.fleet.snapshots import taking
+from profilelease.fleet.views import list_snapshots
 from profilelease.store import queries
 from tests.support import stores
 from tests.unit.core.test_tasks import CART, PAY, Play

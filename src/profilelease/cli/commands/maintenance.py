@@ -15,8 +15,8 @@ def snapshots(name: str, as_json: bool) -> None:
     from rich.filesize import decimal
 
     from profilelease.cli.output import local_time, print_json, print_line, print_table
-    from profilelease.fleet.reporting.views import list_snapshots
     from profilelease.fleet.snapshots.taking import left_out
+    from profilelease.fleet.views import list_snapshots
 
     found = list_snapshots(open_fleet(), name)
     if found and found[0].skipped:
@@ -172,8 +172,7 @@ def give_up_host(name: str, note: str, as_json: bool) -> None:
     It goes on with its last snapshot, if it has one, and its newest cookies.
     """
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet import uploads
-    from profilelease.fleet.reporting import views
+    from profilelease.fleet import uploads, views
 
     uploads.give_up_host(fleet := open_fleet(), name, user_name(), note)
     if as_json:

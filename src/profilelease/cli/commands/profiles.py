@@ -58,7 +58,7 @@ def _typed(options: dict[str, Any]) -> dict[str, Any]:
 
 def _report(fleet: Any, name: str, as_json: bool, text: str) -> None:
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet.reporting import views
+    from profilelease.fleet import views
 
     if as_json:
         print_json(views.profile_view(fleet, fleet.store.read(name)))

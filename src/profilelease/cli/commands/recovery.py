@@ -13,7 +13,7 @@ from profilelease.core.names import printable
 from profilelease.host.machine import user_name
 
 if TYPE_CHECKING:
-    from profilelease.fleet.reporting.views import ApprovalView
+    from profilelease.fleet.views import ApprovalView
 
 
 @cli.command()
@@ -26,8 +26,7 @@ def recover(name: str | None, watch: bool, as_json: bool) -> None:
     """Drive lapsed leases to their decisions."""
     from profilelease.cli.output import print_json, print_line
     from profilelease.core import incidents
-    from profilelease.fleet import rounds
-    from profilelease.fleet.reporting import views
+    from profilelease.fleet import rounds, views
 
     if watch:
         return _watch(name, as_json)
@@ -52,8 +51,7 @@ def _watch(name: str | None, as_json: bool) -> None:
 
     from profilelease.cli.output import print_line
     from profilelease.core import incidents
-    from profilelease.fleet import rounds
-    from profilelease.fleet.reporting import views, webhooks
+    from profilelease.fleet import rounds, views, webhooks
 
     fleet = open_fleet()
     with webhooks.sending(fleet, tell):
@@ -100,8 +98,8 @@ def resolve(
     from profilelease.cli.output import print_json, print_line
     from profilelease.core.records import Ruling
     from profilelease.core.states import Verdict
+    from profilelease.fleet import views
     from profilelease.fleet.recovery import review
-    from profilelease.fleet.reporting import views
 
     if incident and len(set(names)) > 1:
         raise click.UsageError("--incident goes with one profile.")
@@ -197,7 +195,7 @@ def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
 
     from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.fleet import approvals
-    from profilelease.fleet.reporting.views import repeat_warning
+    from profilelease.fleet.views import repeat_warning
 
     fleet = open_fleet()
     contents, view = approvals.contents(fleet, approval_id), approvals.find(fleet, approval_id)

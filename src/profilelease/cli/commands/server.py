@@ -127,6 +127,6 @@ def revoke(name: str) -> None:
 @cli.command("webhook-secret")
 def webhook_secret() -> None:
     """Print the secret with which a receiver checks the webhook's signatures."""
-    from profilelease.fleet.reporting import webhooks
+    from profilelease.fleet import webhooks
 
     click.echo(webhooks.secret(open_fleet()))

@@ -18,7 +18,7 @@ def list_profiles(tag: str | None, as_json: bool) -> None:
     """List the profiles."""
     from profilelease.cli.output import print_json, print_line, print_table
     from profilelease.cli.report import remarks
-    from profilelease.fleet.reporting import views
+    from profilelease.fleet import views
     from profilelease.store import queries
 
     fleet = open_fleet()
@@ -57,8 +57,7 @@ def show(name: str, screenshot: str | None, as_json: bool) -> None:
     """Show a profile, its latest incident and what to do next."""
     from profilelease.cli.output import print_json
     from profilelease.cli.report import is_damaged, print_report
-    from profilelease.fleet import screenshot_files
-    from profilelease.fleet.reporting import views
+    from profilelease.fleet import screenshot_files, views
     from profilelease.fleet.rules import offers
 
     fleet = open_fleet()
@@ -86,7 +85,7 @@ def log(name: str, last: int | None, as_json: bool) -> None:
     """Print a profile's trail, oldest first."""
     from profilelease.cli.output import local_time, print_json, print_table
     from profilelease.core import timeline
-    from profilelease.fleet.reporting import views
+    from profilelease.fleet import views
     from profilelease.store import queries
 
     store = open_fleet().store
@@ -113,8 +112,8 @@ def review(as_json: bool) -> None:
     from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.cli.report import SHOWN_LOGOUTS, awaited, print_logouts
     from profilelease.core.states import State
-    from profilelease.fleet import screenshot_files
-    from profilelease.fleet.reporting import console_views, views
+    from profilelease.fleet import screenshot_files, views
+    from profilelease.fleet.reporting import console_views
     from profilelease.store import queries
 
     fleet = open_fleet()

@@ -15,7 +15,7 @@ from profilelease.fleet import screenshot_files
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.holding.holder import LOCK_WAIT_S
 from profilelease.fleet.recovery import lapsed_leases
-from profilelease.fleet.reporting.views import TaskView, task_view
+from profilelease.fleet.views import TaskView, task_view
 from profilelease.host.locks import FileLock
 
 

@@ -12,10 +12,10 @@ from profilelease.core.names import check_name
 from profilelease.core.records import Incident
 from profilelease.core.states import State
 from profilelease.core.writes.ledger import MAX_WRITES
+from profilelease.fleet import views
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import views
-from profilelease.fleet.reporting.views import EventView, IncidentView, ProfileView, TaskView
-from profilelease.store import approvals, console_queries, queries, tallies
+from profilelease.fleet.views import EventView, IncidentView, ProfileView, TaskView
+from profilelease.store import console_queries, queries, tallies
 from profilelease.store.console_queries import Group
 
 STORY_EVENTS = 500  # read on each side of a decision
@@ -75,7 +75,7 @@ def summary(fleet: Fleet, totals: tallies.Totals | None = None) -> FleetView:
         oldest_review_at=oldest[0].decided_at if oldest else None,
         logouts=int(totals["logouts"].get("", 0)),
         oldest_logout_at=views.moment(longest[0][0]) if longest else None,
-        approvals=approvals.count_waiting(fleet.store),
+        approvals=queries.count_waiting_approvals(fleet.store),
         out_of_use=int(totals["out_of_use"].get("", 0)),
     )
 

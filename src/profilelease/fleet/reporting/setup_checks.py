@@ -10,12 +10,11 @@ from typing import Literal
 from msgspec import Struct
 
 from profilelease.backups.crypto import Key
-from profilelease.backups.storage import open_blobs
 from profilelease.browsers.builds import find_browser, identify_build
 from profilelease.browsers.inspection import MIN_FREE_BYTES
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
-from profilelease.fleet import context, local_copies
-from profilelease.fleet.reporting import webhooks
+from profilelease.fleet import context, local_copies, webhooks
+from profilelease.fleet.context import open_blobs
 from profilelease.host import filesystems, machine, process
 from profilelease.settings import Settings
 from profilelease.store.database import pending_migrations

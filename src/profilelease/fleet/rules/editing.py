@@ -16,7 +16,7 @@ from profilelease.core.writes.ledger import Excuse, Risk, Step
 from profilelease.core.writes.requests import MAX_URL_CHARS, UNWATCHED, Request
 from profilelease.core.writes.rules import NO_OPERATION, Rule, checked, opposed
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting.views import moment
+from profilelease.fleet.views import moment
 from profilelease.store import rules
 
 MAX_RULES = 1000

@@ -41,7 +41,7 @@ from profilelease.guard.writes.paused_request import (
 )
 from profilelease.host.clock import uptime_s
 from profilelease.protocol.results import Denial
-from profilelease.store import approvals as stored
+from profilelease.store import queries
 
 LOOK_EVERY_S = 0.4
 LOOKS_PER_PROBE = 3
@@ -186,7 +186,9 @@ class HeldWrites:
             async with self._asking:
                 repeats = held.approval.repeats
                 if held.since_s is None:  # or it would be a repeat of its own earlier question
-                    repeats = await asyncio.to_thread(stored.repeat, fleet.store, held.approval.digest)
+                    repeats = await asyncio.to_thread(
+                        queries.approval_repeat, fleet.store, held.approval.digest
+                    )
                 if approval_id not in self._held:
                     return
                 held.approval = replace(
@@ -224,7 +226,7 @@ class HeldWrites:
             self.withdraw_all("its answer could not be read")
 
     async def _read(self, *ids: str) -> list[Approval]:
-        return await asyncio.to_thread(stored.by_ids, self._holder.fleet.store, ids)
+        return await asyncio.to_thread(queries.approvals_by_ids, self._holder.fleet.store, ids)
 
     def _act_on(self, approval: Approval) -> None:
         if (held := self._held.get(approval.id)) is None:

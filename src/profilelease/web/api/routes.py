@@ -17,14 +17,14 @@ from profilelease.core.writes.fields import Field
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.offers import Offer
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet import approvals
+from profilelease.fleet import approvals, views
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.profiles import registration
 from profilelease.fleet.recovery import review
-from profilelease.fleet.reporting import console_views, views
-from profilelease.fleet.reporting.views import ApprovalView
+from profilelease.fleet.reporting import console_views
 from profilelease.fleet.rules import editing, learning, offers
+from profilelease.fleet.views import ApprovalView
 from profilelease.store import queries
 from profilelease.web.api.schemas import body_of, described
 from profilelease.web.context import Admin, Name, Reviewer, TaskId, TheFleet, TheVisits

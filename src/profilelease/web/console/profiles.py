@@ -9,10 +9,10 @@ from starlette.responses import Response
 from profilelease.core.records import LoginStatus
 from profilelease.core.states import State
 from profilelease.core.timeline import LOGIN_WORDS
-from profilelease.fleet import approvals
+from profilelease.fleet import approvals, views
 from profilelease.fleet.profiles import registration
 from profilelease.fleet.recovery import review
-from profilelease.fleet.reporting import console_views, views
+from profilelease.fleet.reporting import console_views
 from profilelease.store import console_queries
 from profilelease.store.console_queries import Group
 from profilelease.web.context import Admin, Name, Reviewer, TaskId, TheFleet, TheVisits

@@ -14,9 +14,9 @@ from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.records import Incident, Ruling
 from profilelease.core.states import Verdict
 from profilelease.core.writes.approvals import ApprovalStatus
-from profilelease.fleet import approvals
+from profilelease.fleet import approvals, views
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import console_views, views
+from profilelease.fleet.reporting import console_views
 from profilelease.fleet.rules import offers
 from profilelease.store import console_queries
 from profilelease.web.api import routes

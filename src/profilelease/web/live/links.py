@@ -15,7 +15,7 @@ from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.records import LoginStatus
 from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting.views import moment
+from profilelease.fleet.views import moment
 from profilelease.web import rendering
 from profilelease.web.context import TheFleet, TheVisits
 from profilelease.web.live import visiting

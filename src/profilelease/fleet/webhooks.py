@@ -24,10 +24,10 @@ from profilelease.core import logins
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.states import CAUSES
 from profilelease.core.writes.approvals import ApprovalStatus
+from profilelease.fleet import views
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import views
-from profilelease.fleet.reporting.views import ApprovalView, approval_view, profile_path, repeat_warning
-from profilelease.store import approvals, outbox, queries
+from profilelease.fleet.views import ApprovalView, approval_view, profile_path, repeat_warning
+from profilelease.store import outbox, queries
 
 PAUSES_S = (2, 10, 60, 300, 1800, 3600, 4 * 3600, 12 * 3600)  # between attempts
 TIMEOUT_S = 10.0
@@ -208,7 +208,7 @@ def _review(fleet: Fleet, incident_id: str) -> Announcement | None:
 
 def _approval(fleet: Fleet, approval_id: str) -> Announcement | None:
     """Whoever reads the webhook's channel need not be a reviewer, so the fields stay out."""
-    approval = next(iter(approvals.by_ids(fleet.store, [approval_id])), None)
+    approval = next(iter(queries.approvals_by_ids(fleet.store, [approval_id])), None)
     if (
         not approval
         or approval.status is not ApprovalStatus.WAITING
