@@ -16,7 +16,7 @@ from profilelease.client.api import acquire
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
-from profilelease.fleet.reporting.setup_checks import Check, Result, run
+from profilelease.fleet.setup_checks import Check, Result, run
 from profilelease.host import machine, spawning
 from profilelease.settings import PREFIX, Settings
 

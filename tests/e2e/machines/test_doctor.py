@@ -7,7 +7,7 @@ import pytest
 
 from profilelease.fleet import local_copies
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting.setup_checks import SetupChecks
+from profilelease.fleet.setup_checks import SetupChecks
 from profilelease.settings import Settings
 from profilelease.store.postgres import PostgreSQL
 from tests.support import stores

@@ -15,7 +15,7 @@ from profilelease.core.kinds import LeaseKind
 from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.profiles import registration
-from profilelease.web.app import ROUTERS
+from profilelease.web.server import ROUTERS
 from tests.support import histories, stores
 from tests.support.commands import cli, report
 from tests.support.console import Console

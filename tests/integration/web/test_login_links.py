@@ -8,7 +8,7 @@ from profilelease.core import registry
 from profilelease.core.access import Role
 from profilelease.fleet import access_tokens
 from profilelease.fleet.context import Fleet
-from profilelease.web.app import ROUTERS
+from profilelease.web.server import ROUTERS
 from tests.support import stores
 from tests.support.console import Console
 

@@ -1,1 +1,1 @@
-"""What the command line, the API, the console and the webhook report."""
+"""What the console and the API read."""
