@@ -8,11 +8,10 @@ from collections.abc import Sequence
 
 from profilelease.client.hold import Hold
 from profilelease.client.program import environment
-from profilelease.core import messages
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.kinds import MAX_LOGIN_COMMAND_S, LeaseKind
 from profilelease.host import children, signals
-from profilelease.protocol import calls
+from profilelease.protocol import calls, wire
 
 WAIT_S = 5.0  # for a check of another process to end
 
@@ -30,7 +29,7 @@ class LoginCommand:
         told, _ = self._process.communicate()
         if not told:
             raise ProfileLeaseError("The login command was cut short.")
-        failure: str | None = messages.raise_if_failed(json.loads(told))["failure"]
+        failure: str | None = wire.raise_if_failed(json.loads(told))["failure"]
         return failure
 
 
@@ -56,9 +55,9 @@ def main() -> None:
     with os.fdopen(os.dup(1), "wb") as reply:
         os.dup2(2, 1)  # what the command prints must not mix with the results
         try:
-            reply.write(messages.encode({"failure": _run(name, command)}))
+            reply.write(wire.encode({"failure": _run(name, command)}))
         except ProfileLeaseError as error:
-            reply.write(messages.encode(messages.failure(error)))
+            reply.write(wire.encode(wire.failure(error)))
 
 
 if __name__ == "__main__":

@@ -30,8 +30,8 @@ from profilelease.web.console import profiles, reviews, rules, sign_in
 from profilelease.web.context import TheFleet
 from profilelease.web.forms import Results
 from profilelease.web.leases import cdp, routes
+from profilelease.web.leases.passage import Socket
 from profilelease.web.leases.registry import DEFAULT_MAX_BROWSERS, RemoteLeases
-from profilelease.web.leases.sockets import Socket
 from profilelease.web.live import gestures, links, visiting, watching
 from profilelease.web.request_checks import RequestChecks
 from profilelease.web.visits import Visits

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from profilelease.core.transfers import CHUNK_BYTES
+from profilelease.protocol.transfers import CHUNK_BYTES
 from tests.support.mcp import command_in, greeted, let_npx_find, result, use
 from tests.support.needs import need, need_node_package
 from tests.support.servers import Server

@@ -14,7 +14,7 @@ from profilelease.core import leases, progress
 from profilelease.core.records import StoredCheckpoint
 from profilelease.fleet.context import Fleet
 from profilelease.protocol import calls
-from profilelease.web.leases.sockets import MAX_CDP_MESSAGE_BYTES
+from profilelease.web.leases.passage import MAX_CDP_MESSAGE_BYTES
 from profilelease.web.server import ROUTERS
 from tests.support import histories, stores
 from tests.support.commands import cli, report

@@ -7,7 +7,8 @@ import re
 import pytest
 
 import profilelease
-from profilelease.core import errors, messages
+from profilelease.core import errors
+from profilelease.protocol import wire
 from tests.support.needs import ROOT
 
 TABLE = re.findall(r"^\| `(\w+)` \| `(True|False)` \|", (ROOT / "docs/reference/api.md").read_text(), re.M)
@@ -18,9 +19,9 @@ KINDS = [kind for kind in vars(errors).values() if isinstance(kind, type) and is
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_error_says_what_the_docs_say_wherever_it_arrives(kind):
     error = kind("No.", profile="a", task="t")
-    sent = json.loads(messages.encode(messages.failure(error)))
+    sent = json.loads(wire.encode(wire.failure(error)))
     with pytest.raises(kind) as received:
-        messages.raise_if_failed(sent)
+        wire.raise_if_failed(sent)
 
     seen = [error.retryable, sent["retryable"], received.value.retryable]
     assert [*seen, pickle.loads(pickle.dumps(error)).retryable] == [DOCUMENTED[kind.__name__]] * 4

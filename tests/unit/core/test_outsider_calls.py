@@ -1,8 +1,9 @@
 import pytest
 
-from profilelease.core import outsider_calls, transfers
+from profilelease.core import outsider_calls
 from profilelease.core.errors import InvalidInput
 from profilelease.core.outsider_calls import ALLOWED, RULES
+from profilelease.protocol import transfers
 
 
 def test_every_rule_is_for_a_call_on_the_list():

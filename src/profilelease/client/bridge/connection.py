@@ -12,16 +12,38 @@ from websockets.exceptions import ConnectionClosed
 
 from profilelease.cdp import frames
 from profilelease.client.bridge.files import Files
-from profilelease.client.bridge.launcher import Launcher
 from profilelease.client.bridge.resuming import ResumingConnection
-from profilelease.core import messages, transfers
 from profilelease.core.errors import ProfileLeaseError
-from profilelease.core.messages import Message
+from profilelease.protocol import transfers, wire
+from profilelease.protocol.wire import Message
 
 _ABOUT_FILES = re.compile("|".join(map(re.escape, transfers.NAMES_FILES + transfers.SETS_DOWNLOADS)).encode())
 _DOWNLOAD_EVENT = b'{"method":"Browser.download'
 
 _log = logging.getLogger("profilelease")
+
+
+class Launcher:
+    """A launcher's connection through the shim, used as a tool's WebSocket is. Each message ends in a NUL."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    async def recv(self, *, decode: bool = False) -> bytes:
+        try:
+            return (await self._reader.readuntil(b"\0"))[:-1]
+        except (OSError, EOFError, asyncio.LimitOverrunError) as error:
+            raise ConnectionClosed(None, None) from error
+
+    async def send(self, message: bytes | str, *, text: bool = True) -> None:
+        try:
+            self._writer.write((message.encode() if isinstance(message, str) else message) + b"\0")
+            await self._writer.drain()
+        except OSError as error:
+            raise ConnectionClosed(None, None) from error
+
+    async def close(self, code: int, reason: str) -> None:
+        self._writer.close()  # a pipe carries no reason
 
 
 class BridgedConnection:
@@ -51,7 +73,7 @@ class BridgedConnection:
                 await self._prepare(call["method"], call["params"])
                 await self._server.send(json.dumps(call).encode())
             except ProfileLeaseError as error:
-                why = f"{messages.error_name(error)}: {error}"
+                why = f"{wire.error_name(error)}: {error}"
                 await self._tool.send(frames.refusal(call.get("id"), call.get("sessionId"), why), text=True)
 
     async def _prepare(self, method: str, params: Message) -> None:

@@ -16,9 +16,8 @@ from websockets.http11 import Request, Response
 
 from profilelease.cdp import json_pages
 from profilelease.cdp.client import CdpError, Client
-from profilelease.client.bridge.connection import BridgedConnection
+from profilelease.client.bridge.connection import BridgedConnection, Launcher
 from profilelease.client.bridge.files import Files, MarkCall
-from profilelease.client.bridge.launcher import Launcher
 from profilelease.client.bridge.resuming import ResumingConnection
 
 OPEN_TIMEOUT_S = 90  # the server's answer waits for the browser to start

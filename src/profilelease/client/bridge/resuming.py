@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.protocol import State
 
 from profilelease.client.http import CONNECT_S, RETRY_S, tls
-from profilelease.core import resumption
+from profilelease.protocol import resumption
 
 
 class _Socket(ClientConnection):

@@ -12,12 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from profilelease.core import transfers
 from profilelease.core.errors import InvalidInput, StoreUnavailable
 from profilelease.core.outsiders import is_web_page
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.writes.paused_request import refuse
-from profilelease.protocol import calls
+from profilelease.protocol import calls, transfers
 
 MAX_NAME_BYTES = 255
 

@@ -11,9 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from profilelease.browsers import chromium
-from profilelease.core import messages
 from profilelease.core.errors import BrowserUnavailable, Busy, ProfileLeaseError
-from profilelease.core.messages import Message
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.relay.clients import Launcher, Relay
@@ -24,6 +22,8 @@ from profilelease.host import process, sockets
 from profilelease.host.files import write_atomically
 from profilelease.host.peers import is_own_user, peer_pid
 from profilelease.host.process import is_alive
+from profilelease.protocol import wire
+from profilelease.protocol.wire import Message
 
 if TYPE_CHECKING:
     from websockets.asyncio.server import Server
@@ -104,7 +104,7 @@ class ShimServer:
             # Most launchers throw the browser's stderr away, and would leave their user to guess.
             with contextlib.suppress(ProfileLeaseError):
                 await self._relay.warnings.give("launch_failed", str(error))
-            return f"{messages.error_name(error)}: {error}\n\x001".encode()
+            return f"{wire.error_name(error)}: {error}\n\x001".encode()
         return b"\0%d" % (
             running.exited.result() != 0 if running.exited.done() else not running.cut_off.is_set()
         )
@@ -197,7 +197,7 @@ class ControlServer:
                 await readable(connection.fileno())
                 kind, fds = sockets.receive_with_fds(connection, 1, 2)
                 reader, writer = await asyncio.open_unix_connection(
-                    sock=connection, limit=messages.MAX_LINE_BYTES
+                    sock=connection, limit=wire.MAX_LINE_BYTES
                 )
                 line = kind + await reader.readline()
             if kind == b"S":
@@ -206,7 +206,7 @@ class ControlServer:
                     writer.write_eof()
                     await asyncio.wait_for(reader.read(1), GREETING_S)
             elif self._addresses.admits((request := json.loads(line))["secret"]):
-                writer.write(messages.encode(await self._reply(request, partial(is_alive, peer))))
+                writer.write(wire.encode(await self._reply(request, partial(is_alive, peer))))
             elif self._addresses.admits_viewer(request["secret"]) and request["method"] == "view":
                 with contextlib.suppress(ProfileLeaseError):  # its browser has gone
                     await self._serve_viewer(reader, writer)
@@ -232,10 +232,10 @@ class ControlServer:
         try:
             self._relay.check_room(ViewerPolicy)
         except Busy as full:
-            writer.write(messages.encode(messages.failure(full)))
+            writer.write(wire.encode(wire.failure(full)))
             return
         running = self._relay.browser.running
-        writer.write(messages.encode({"browser": running is not None}))
+        writer.write(wire.encode({"browser": running is not None}))
         if running:
             client = await self._relay.admit(running, send, writer.transport.abort, kind=ViewerPolicy)
             try:
@@ -248,4 +248,4 @@ class ControlServer:
         try:
             return await self._answer(request["method"], request["params"], caller)
         except ProfileLeaseError as error:
-            return messages.failure(error)
+            return wire.failure(error)

@@ -13,9 +13,7 @@ import msgspec
 
 from profilelease.browsers import own_proxies
 from profilelease.cdp import frames
-from profilelease.core import transfers
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
-from profilelease.core.messages import Message
 from profilelease.core.writes import actions
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
@@ -24,7 +22,9 @@ from profilelease.guard.relay.policies import OutsiderPolicy, Policy
 from profilelease.guard.task_state import Caller
 from profilelease.guard.tasks import spawn
 from profilelease.guard.warnings import Warnings
+from profilelease.protocol import transfers
 from profilelease.protocol.calls import CDP_PREFIX
+from profilelease.protocol.wire import Message
 
 MarkCall = Callable[[str, Any, Caller], Awaitable[Message]]
 

@@ -18,13 +18,13 @@ from websockets.protocol import State
 from profilelease.cdp import json_pages
 from profilelease.cdp.client import Client
 from profilelease.cdp.frames import MAX_MESSAGE_BYTES
-from profilelease.core import messages
 from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.outsiders import GUARDS_ADDRESS
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.relay.clients import Relay
 from profilelease.host.peers import is_own_user
+from profilelease.protocol import wire
 
 OPEN_TIMEOUT_S = 60  # the handshake waits for the browser to start
 
@@ -88,9 +88,7 @@ class Endpoint:
         except NotFound as error:
             return connection.respond(HTTPStatus.NOT_FOUND, f"{error}\n")
         except ProfileLeaseError as error:
-            return connection.respond(
-                HTTPStatus.SERVICE_UNAVAILABLE, f"{messages.error_name(error)}: {error}\n"
-            )
+            return connection.respond(HTTPStatus.SERVICE_UNAVAILABLE, f"{wire.error_name(error)}: {error}\n")
         if page is None:
             return None
         response = connection.respond(HTTPStatus.OK, page if isinstance(page, str) else json.dumps(page))

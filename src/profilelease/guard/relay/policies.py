@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from profilelease.cdp import frames
-from profilelease.core import messages, outsider_calls, transfers
+from profilelease.core import outsider_calls
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.guard.browser.confinement import Confinement
 from profilelease.guard.cdp_pipe import Call, Pipe, decode
+from profilelease.protocol import transfers, wire
 from profilelease.protocol.calls import CDP_PREFIX
 
 MAX_CLIENTS = 32
@@ -50,7 +51,7 @@ class Policy:
         return None
 
     def failure(self, call: Call, error: ProfileLeaseError) -> bytes:
-        return frames.refusal(call.id, call.sessionId, f"{messages.error_name(error)}: {self._words(error)}")
+        return frames.refusal(call.id, call.sessionId, f"{wire.error_name(error)}: {self._words(error)}")
 
     def leave(self) -> None:
         pass

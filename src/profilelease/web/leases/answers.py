@@ -10,9 +10,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from profilelease.core import messages
 from profilelease.core.errors import ProfileLeaseError
-from profilelease.core.messages import Message
+from profilelease.protocol import wire
+from profilelease.protocol.wire import Message
 from profilelease.web.rendering import as_json
 
 PULSE_S = 1.0
@@ -43,7 +43,7 @@ async def settled(work: Work) -> Message:
     try:
         return for_worker(await work)
     except ProfileLeaseError as error:
-        return for_worker(messages.failure(error))
+        return for_worker(wire.failure(error))
     except HTTPException as refusal:
         name = HTTPStatus(refusal.status_code).name.title().replace("_", "")
         return {"error": name, "message": refusal.detail, "status": refusal.status_code}
@@ -62,7 +62,7 @@ async def until_hung_up(receive: Receive) -> None:
 class Answer(Response):
     """The outcome of work that may take long. It is cancelled if the caller hangs up.
 
-    A caller that accepts `messages.WITH_PULSES` gets a blank line each second meanwhile, as from a guard, so that
+    A caller that accepts `wire.WITH_PULSES` gets a blank line each second meanwhile, as from a guard, so that
     it can tell a wait from a dead server. The status is then 200, and only the body shows a failure.
     """
 
@@ -71,7 +71,7 @@ class Answer(Response):
         self._work = work
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        wants_pulses = (b"accept", messages.WITH_PULSES.encode()) in scope["headers"]
+        wants_pulses = (b"accept", wire.WITH_PULSES.encode()) in scope["headers"]
         working = asyncio.create_task(settled(self._work()))
         hung_up = asyncio.create_task(until_hung_up(receive))
         pulsed = False
@@ -83,7 +83,7 @@ class Answer(Response):
                     await _pulse(send, first=not pulsed)
                     pulsed = True
             if working.done() and pulsed:
-                await send({"type": "http.response.body", "body": messages.encode(working.result())})
+                await send({"type": "http.response.body", "body": wire.encode(working.result())})
             elif working.done():
                 await response(working.result())(scope, receive, send)
         finally:
@@ -93,6 +93,6 @@ class Answer(Response):
 
 async def _pulse(send: Send, *, first: bool) -> None:
     if first:
-        headers = [(b"content-type", messages.WITH_PULSES.encode()), (b"x-accel-buffering", b"no")]
+        headers = [(b"content-type", wire.WITH_PULSES.encode()), (b"x-accel-buffering", b"no")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
-    await send({"type": "http.response.body", "body": messages.STILL_WORKING, "more_body": True})
+    await send({"type": "http.response.body", "body": wire.STILL_WORKING, "more_body": True})

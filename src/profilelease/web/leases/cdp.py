@@ -13,9 +13,9 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from profilelease.cdp.connection import open_socket
 from profilelease.cdp.frames import MAX_MESSAGE_BYTES
 from profilelease.core.errors import BrowserUnavailable, InvalidInput
-from profilelease.core.messages import Message
 from profilelease.core.states import Cause
 from profilelease.protocol import calls
+from profilelease.protocol.wire import Message
 from profilelease.web.context import TheFleet
 from profilelease.web.leases import answers, requests
 from profilelease.web.leases.passage import GONE, Passage

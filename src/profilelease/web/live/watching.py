@@ -12,13 +12,13 @@ from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket
 
 from profilelease.cdp.connection import MAX_READ_BYTES, Connection
-from profilelease.core import messages
 from profilelease.core.errors import Busy, ProfileLeaseError
 from profilelease.core.records import Lease
 from profilelease.fleet import guard_registry
 from profilelease.fleet.context import Fleet
 from profilelease.guard.addresses import view_address
 from profilelease.host.sockets import connect_locally
+from profilelease.protocol import wire
 from profilelease.web import request_checks
 from profilelease.web.context import Name, Reviewer, TheFleet
 from profilelease.web.live import gestures
@@ -187,4 +187,4 @@ async def _view(fleet: Fleet, lease: Lease) -> AsyncIterator[Connection | None]:
             await send(json.dumps({"secret": secret, "method": "view"}).encode())
             if not (greeting := await reader.readline()):
                 raise ConnectionResetError
-        yield Connection(reader, send) if messages.raise_if_failed(json.loads(greeting))["browser"] else None
+        yield Connection(reader, send) if wire.raise_if_failed(json.loads(greeting))["browser"] else None

@@ -1,4 +1,4 @@
-"""What both ends of a remote lease know about its uploads and downloads. Standard library only."""
+"""What both ends of a remote lease know about its uploads and downloads."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Carrying a CDP connection over a break in the network. Standard library only.
+"""Carrying a CDP connection over a break in the network.
 
 Each end counts the messages that it has received, and keeps the last ones that it sent. After a break each tells
 its count, and the other sends what is missing. So no command is lost, and none is run twice.

@@ -1,4 +1,4 @@
-from profilelease.core.resumption import MAX_KEPT_BYTES, Sent
+from profilelease.protocol.resumption import MAX_KEPT_BYTES, Sent
 
 
 def test_exactly_what_the_other_end_lacks_is_sent_again():
