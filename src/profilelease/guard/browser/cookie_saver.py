@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -17,6 +17,7 @@ from profilelease.guard.browser.cookie_rows import CookieRows, own_tabs
 from profilelease.guard.browser.cookie_uploader import CookieUploader
 from profilelease.guard.browser.local_storage import IndexedDbCopies, LocalChanges
 from profilelease.guard.browser.scratch_page import ScratchPage
+from profilelease.guard.browser.session_storage import SessionStorage
 from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, Refused, decode
 from profilelease.guard.tasks import spawn
 from profilelease.guard.warnings import Warnings
@@ -60,8 +61,6 @@ class CookieSaver:
         self.indexed_db: IndexedDbCopies | None = None
         self._warnings, self._uploader = warnings, uploader
         self.failure: str | None = None  # set while the jar on disk is behind the browser
-        self.saved_session_storage = ""  # as the launch found it
-        self.session_storage: Callable[[], str] = lambda: self.saved_session_storage
         self._sequence = 0
         self._turn = asyncio.Lock()
         self._traffic = asyncio.Event()
@@ -77,7 +76,7 @@ class CookieSaver:
         self._seen: bytes | None = None  # the browser's list of cookies, when the jar was last up to date
         self._listed: list[Cookie] = []
         self._mended = False  # the last tab has closed, and the session cookies were put back
-        self.saved_session_storage = self._jar.session_storage
+        self.session_storage = SessionStorage(self._jar.session_storage)  # `SiteStorage` keeps it current
         if self._snapshot_token is not None and self.local_changes is None:
             jar = self._jar
             is_news = jar.local_storage_due or jar.token > self._snapshot_token
@@ -190,7 +189,7 @@ class CookieSaver:
         local, indexed_db = self.local_changes or LocalChanges(), self.indexed_db
         return replace(
             jar,
-            session_storage=self.session_storage(),
+            session_storage=self.session_storage.text(),
             local_storage=local.text,
             indexed_db=indexed_db.files if indexed_db else {},
             local_storage_whole=local.whole and (not indexed_db or indexed_db.whole),

@@ -74,7 +74,7 @@ class Browser:
     @property
     def session_storage_scripts(self) -> list[str]:
         """They give a new tab what the others have now."""
-        return list(self._current.storage.session_storage.scripts().values()) if self._current else []
+        return list(self._cookies.session_storage.scripts().values()) if self._current else []
 
     async def start(
         self, arguments: list[str] | None = None, environment: Mapping[str, str] = os.environ
@@ -236,9 +236,8 @@ class Browser:
         )
         self.used = True
         running.exited.add_done_callback(lambda _: self._launch.finish())
-        saved = self._cookies.saved_session_storage, self._cookies.local_changes, self._cookies.indexed_db
+        saved = self._cookies.session_storage, self._cookies.local_changes, self._cookies.indexed_db
         storage = SiteStorage(pipe, running.scratch, *saved)
-        self._cookies.session_storage = storage.session_storage.text
         launched: _Launched = _Launched(running, storage, identity, [])
         await running.connect()
         try:

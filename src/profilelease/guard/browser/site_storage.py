@@ -29,12 +29,12 @@ class SiteStorage:
         self,
         pipe: Pipe,
         scratch: ScratchPage,
-        saved_session_storage: str,
+        session_storage: SessionStorage,
         local_changes: LocalChanges | None,
         indexed_db: IndexedDbCopies | None,
     ) -> None:
         self.root = b""
-        self.session_storage = SessionStorage(saved_session_storage)
+        self.session_storage = session_storage
         self._pipe, self._scratch, self._local_changes = pipe, scratch, local_changes
         self._indexed_db = indexed_db
         self._to_put_back = self.session_storage.scripts()  # by origin, until a tab has been there

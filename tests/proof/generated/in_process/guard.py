@@ -112,7 +112,7 @@ _STAND_INS = [
         (supervisor, name, _idle(getattr(supervisor, name)))
         for name in ("CookieSaver", "CookieUploader", "Screenshots")
     ),
-    (lifecycle, "SiteStorage", _idle(lifecycle.SiteStorage, session_storage=SimpleNamespace(text=None))),
+    (lifecycle, "SiteStorage", _idle(lifecycle.SiteStorage)),
     (lifecycle, "BrowserIdentity", _idle(lifecycle.BrowserIdentity)),
     (chromium, "is_headless", lambda *_: True),
     (lifecycle, "network_service_died", _nothing_later),
