@@ -12,10 +12,9 @@ from profilelease.fleet.holding.holder import Holder
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.gate.upstream import Failures
-from profilelease.guard.store_writer import Counter, StoreWriter
+from profilelease.guard.store_writer import Counter, StoreWriter, Warnings
 from profilelease.guard.task_state import RepeatableSteps, TaskState
 from profilelease.guard.tasks import Lifetime, spawn
-from profilelease.guard.warnings import Warnings
 from profilelease.store import rules
 
 

@@ -23,6 +23,8 @@ MAX_IN_ONE_COMMIT = 256
 MAX_SORTS = 100  # of writes. Further ones are counted by their reason alone
 COUNTS_DELAY_S = 0.25
 
+MAX_UNTOLD = 20
+
 
 class StoreWriter:
     """Commits are made in order, are durable when they return, and stay off the event loop."""
@@ -134,3 +136,28 @@ class Counter:
             await self.flush(everything=False)
 
         self._timer = self._timer or self._lifetime.spawn(later())
+
+
+class Warnings:
+    """For the worker's log. Some go to the trail too."""
+
+    def __init__(self, store_writer: StoreWriter) -> None:
+        self._store_writer = store_writer
+        self._untold: list[str] = []
+        self._given: set[str] = set()
+
+    def tell_worker(self, text: str) -> None:
+        """With the next reply that it gets."""
+        if len(self._untold) < MAX_UNTOLD:
+            self._untold.append(text)
+
+    def take(self) -> list[str]:
+        taken, self._untold = self._untold, []
+        return list(dict.fromkeys(taken))
+
+    async def give(self, kind: str, text: str, **detail: object) -> None:
+        """To both, and once in a lease for each `kind` of event."""
+        if kind not in self._given:
+            self._given.add(kind)
+            self.tell_worker(text)
+            await self._store_writer.commit(leases.record_event, kind, {**detail, "warning": text})

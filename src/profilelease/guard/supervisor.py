@@ -20,8 +20,7 @@ from profilelease.fleet import guard_registry, local_copies
 from profilelease.fleet.holding.holder import Holder
 from profilelease.fleet.lease.switching import Switch
 from profilelease.guard.addresses import Addresses
-from profilelease.guard.browser.cookie_saver import CookieSaver
-from profilelease.guard.browser.cookie_uploader import CookieUploader
+from profilelease.guard.browser.cookie_saver import CookieSaver, CookieUploader
 from profilelease.guard.browser.escapes import Escapes
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import Launch

@@ -2,25 +2,27 @@
 
 import asyncio
 import contextlib
+import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from profilelease.backups.jar import SealedFiles
 from profilelease.browsers import chromium, startup_pages
 from profilelease.browsers.builds import Build
-from profilelease.core import cookies
-from profilelease.core.cookies import Cookie, Jar
-from profilelease.core.errors import StoreUnavailable
-from profilelease.guard.browser.cookie_rows import CookieRows, own_tabs
-from profilelease.guard.browser.cookie_uploader import CookieUploader
-from profilelease.guard.browser.local_storage import IndexedDbCopies, LocalChanges
+from profilelease.core import cookies, leases
+from profilelease.core.cookies import Cookie, Jar, Row
+from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
+from profilelease.guard.browser import scratch_page
 from profilelease.guard.browser.scratch_page import ScratchPage
-from profilelease.guard.browser.session_storage import SessionStorage
+from profilelease.guard.browser.session_storage import IndexedDbCopies, LocalChanges, SessionStorage
 from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, Refused, decode
+from profilelease.guard.store_writer import StoreWriter, Warnings
 from profilelease.guard.tasks import spawn
-from profilelease.guard.warnings import Warnings
+from profilelease.host.clock import uptime_s
 
 IDLE_S = 0.6  # scripts set cookies without any traffic; the promise is one second
 AFTER_TRAFFIC_S = 0.02
@@ -44,6 +46,14 @@ _GARBLED_DROPPED = (
     "be put back in this browser. Keep one tab open."
 )
 
+FLUSH_TIMEOUT_S = 5.0
+# Clearing the cookies of an origin that has none makes Chromium write all the others to disk.
+_FLUSH = {"origin": "https://cookies.profilelease.invalid", "storageTypes": "cookies"}
+
+STORE_ALONE_S = 0.25  # before the snapshot storage is tried too
+UNSHARED_S = 0.5  # before traffic waits
+RETRY_S = 1.0
+
 
 class CookieSaver:
     def __init__(
@@ -51,7 +61,7 @@ class CookieSaver:
         token: int,
         sealed_files: SealedFiles,
         warnings: Warnings,
-        uploader: CookieUploader,
+        uploader: "CookieUploader",
         *,
         snapshot_token: int | None = None,
     ) -> None:
@@ -245,3 +255,126 @@ async def set_cookies(pipe: Pipe, batch: list[Cookie]) -> list[Cookie]:
             await set_cookies(pipe, batch[:half]) + await set_cookies(pipe, batch[half:]) if half else batch
         )
     return []
+
+
+class CookieRows:
+    """Reads the running browser's own database, for the cookies that CDP garbles.
+
+    A site's rows are taken all together, since their times of creation give the cookies' order.
+    """
+
+    def __init__(self, folder: Path, rows: dict[str, tuple[Row, ...]]) -> None:
+        self.sites: set[str] = set()  # those that have had a garbled cookie since the launch
+        self._folder, self._rows = folder, rows
+        self._session: str | None = None
+
+    async def read(self, pipe: Pipe, garbled: list[Cookie]) -> dict[str, tuple[Row, ...]]:
+        """With no tab open Chromium has dropped its session cookies, so the last rows stand."""
+        self.sites |= {cookies.site_of(cookie["domain"]) for cookie in garbled}
+        if not self.sites:
+            self._rows = {}
+        elif await self._flush(pipe):
+            from profilelease.browsers.cookie_db import read_rows
+
+            self._rows = await asyncio.to_thread(read_rows, self._folder, frozenset(self.sites))
+        return self._rows
+
+    async def _flush(self, pipe: Pipe) -> bool:
+        """Only a tab's session can ask for it."""
+        if self._session:
+            with contextlib.suppress(CdpError):  # the tab has closed
+                return await self._ask(pipe)
+        self._session = None
+        if not (tabs := await own_tabs(pipe)):
+            return False
+        attached = await pipe.call("Target.attachToTarget", {"targetId": tabs[0], "flatten": True})
+        self._session = attached["sessionId"]
+        return await self._ask(pipe)
+
+    async def _ask(self, pipe: Pipe) -> bool:
+        await pipe.call(
+            "Storage.clearDataForOrigin", _FLUSH, session=self._session, timeout_s=FLUSH_TIMEOUT_S
+        )
+        return True
+
+
+async def own_tabs(pipe: Pipe) -> list[str]:
+    """The ids of the tabs that have the profile's cookies."""
+    private = (await pipe.call("Target.getBrowserContexts"))["browserContextIds"]
+    targets = (await pipe.call("Target.getTargets"))["targetInfos"]
+    pages = [t for t in targets if t["type"] == "page" and t["url"] != scratch_page.URL]
+    return [t["targetId"] for t in pages if t.get("browserContextId") not in private]
+
+
+class _SealedJar(NamedTuple):
+    sequence: int
+    sealed: bytes
+    whole: bool = True  # has it all the changes to localStorage?
+
+
+class CookieUploader:
+    """Gets a roaming profile's jar off this host, which may be lost at any moment.
+
+    The jar goes to the store. A host that is cut off from the store may still reach a site until its deadline, and
+    be given a new cookie; so a jar that the store does not take at once goes to the snapshot storage as well.
+    While neither has it, traffic waits: each further cookie would put the next owner further behind.
+    """
+
+    def __init__(
+        self,
+        store_writer: StoreWriter,
+        put_spare_jar: Callable[[int, bytes], None] | None,
+        on_upload: Callable[[], None],
+    ) -> None:
+        """A profile that does not roam has no `put_spare_jar`, and nothing of it is uploaded."""
+        self._store_writer, self._put_spare_jar, self._on_upload = store_writer, put_spare_jar, on_upload
+        self._latest = _SealedJar(0, b"")
+        self._delivered = 0  # the highest sequence that either place has
+        self._waiting_since_s = math.inf
+        self._storing: asyncio.Task[None] | None = None
+        self._sparing: asyncio.Task[None] | None = None
+
+    @property
+    def behind(self) -> bool:
+        return uptime_s() > self._waiting_since_s + UNSHARED_S
+
+    def send(self, sequence: int, sealed: bytes, *, whole: bool = True) -> None:
+        if self._put_spare_jar is None:
+            return
+        self._latest = _SealedJar(sequence, sealed, whole)
+        self._waiting_since_s = min(self._waiting_since_s, uptime_s())
+        if self._storing is None or self._storing.done():
+            self._storing = spawn(self._to_the_store())
+        if self._sparing is None or self._sparing.done():
+            self._sparing = spawn(self._to_snapshot_storage(self._put_spare_jar))
+
+    async def stored(self) -> None:
+        """Wait until the store has the latest jar."""
+        if self._storing:
+            await asyncio.shield(self._storing)
+
+    async def _to_the_store(self) -> None:
+        jar = None
+        while jar is not self._latest:
+            jar = self._latest
+            await self._store_writer.commit(leases.save_jar, jar.sealed, jar.whole)
+            self._arrived(jar)
+
+    async def _to_snapshot_storage(self, put: Callable[[int, bytes], None]) -> None:
+        """Ends with the guard at the latest."""
+        while self._delivered < self._latest.sequence:
+            if (left_s := self._waiting_since_s + STORE_ALONE_S - uptime_s()) > 0:
+                await asyncio.sleep(left_s)
+                continue
+            jar = self._latest
+            with contextlib.suppress(ProfileLeaseError):
+                await asyncio.to_thread(put, jar.sequence, jar.sealed)
+                self._arrived(jar)
+                continue
+            await asyncio.sleep(RETRY_S)
+
+    def _arrived(self, jar: _SealedJar) -> None:
+        if jar.sequence > self._delivered:
+            self._delivered = jar.sequence
+            self._waiting_since_s = math.inf if jar is self._latest else uptime_s()
+            self._on_upload()

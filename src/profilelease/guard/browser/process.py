@@ -29,6 +29,9 @@ _SECRET_PREFIXES = (PREFIX, "AWS_", "PGPASS")
 
 _NETWORK_SERVICE = "network.mojom.NetworkService"
 
+LOOK_EVERY_S = 1.0
+EMPTY_LOOKS = 3  # in a row: a browser that is quitting by itself is left to do so
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -191,3 +194,19 @@ async def network_service_died(running: BrowserProcess) -> bool:
 async def _pid_of_network_service(pipe: Pipe) -> int | None:
     processes = (await pipe.call("SystemInfo.getProcessInfo"))["processInfo"]
     return next((each["id"] for each in processes if each["type"] == _NETWORK_SERVICE), None)
+
+
+async def all_windows_closed(running: BrowserProcess) -> None:
+    """Return when it has exited, or stays without a window. On macOS it does not quit with its last one."""
+    empty_looks = 0
+    while empty_looks < EMPTY_LOOKS and not await running.ended_within(LOOK_EVERY_S):
+        with contextlib.suppress(CdpError):
+            targets = (await running.pipe.call("Target.getTargets"))["targetInfos"]
+            pages = {each["targetId"] for each in targets if each["type"] == "page"}
+            empty_looks = 0 if pages.difference(running.scratch.targets) else empty_looks + 1
+
+
+async def is_loading(running: BrowserProcess | None) -> bool:
+    with contextlib.suppress(CdpError):
+        return bool(running and await running.pages.any_loading())
+    return False

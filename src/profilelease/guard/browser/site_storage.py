@@ -8,9 +8,14 @@ import contextlib
 from typing import Any
 
 from profilelease.guard.browser import scratch_page
-from profilelease.guard.browser.local_storage import MAX_BYTES, IndexedDbCopies, LocalChanges
 from profilelease.guard.browser.scratch_page import ScratchPage
-from profilelease.guard.browser.session_storage import SessionStorage, Tab
+from profilelease.guard.browser.session_storage import (
+    MAX_LOCAL_BYTES,
+    IndexedDbCopies,
+    LocalChanges,
+    SessionStorage,
+    Tab,
+)
 from profilelease.guard.cdp_pipe import CdpError, Pipe, decode
 from profilelease.guard.tasks import spawn
 from profilelease.host.clock import uptime_s
@@ -92,7 +97,7 @@ class SiteStorage:
             self._may_use_local_storage = True
             if self._local_changes is None:
                 return
-            if len(message) > 2 * MAX_BYTES:  # it has the old value too
+            if len(message) > 2 * MAX_LOCAL_BYTES:  # it has the old value too
                 self._local_changes.whole = False
                 return
         event = decode(message)

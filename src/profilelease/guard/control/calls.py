@@ -15,8 +15,9 @@ from profilelease.core.writes import outcomes
 from profilelease.core.writes.ledger import Step
 from profilelease.fleet.holding.heartbeat import Heartbeat
 from profilelease.guard.addresses import Addresses
-from profilelease.guard.browser import login_check, windows
+from profilelease.guard.browser import login_check
 from profilelease.guard.browser.lifecycle import Browser
+from profilelease.guard.browser.process import all_windows_closed, is_loading
 from profilelease.guard.context import Guard
 from profilelease.guard.control.details import details, summary
 from profilelease.guard.control.next_task import NextTask
@@ -267,11 +268,11 @@ class Calls:
         return calls.Unanswered(tuple(after), settled=not (before or after))
 
     async def _awaits_site(self, call: calls.AwaitsSite) -> calls.Awaited:
-        loading = await windows.is_loading(self._browser.running) or self._recorder.open_reads.any_awaited
+        loading = await is_loading(self._browser.running) or self._recorder.open_reads.any_awaited
         return calls.Awaited(loading or not (await self._unanswered_writes(call)).settled)
 
     async def _window(self, call: calls.Window) -> None:
         running = await self._browser.start()
         if call.url:
             await running.pipe.call("Target.createTarget", {"url": call.url})
-        await windows.all_closed(running)
+        await all_windows_closed(running)

@@ -19,9 +19,9 @@ from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, decode, unwrap
 from profilelease.guard.relay.policies import OutsiderPolicy, Policy
+from profilelease.guard.store_writer import Warnings
 from profilelease.guard.task_state import Caller
 from profilelease.guard.tasks import spawn
-from profilelease.guard.warnings import Warnings
 from profilelease.protocol import transfers
 from profilelease.protocol.calls import CDP_PREFIX
 from profilelease.protocol.wire import Message
