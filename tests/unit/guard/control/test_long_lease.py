@@ -3,11 +3,12 @@
 from unittest.mock import AsyncMock, Mock, patch
 
 from profilelease.core import leases, retention
+from profilelease.core.writes.ledger import Risk, Write
 from profilelease.fleet.lease.switching import Switch
 from profilelease.guard.control import next_task
 from profilelease.guard.control.next_task import NextTask
 from profilelease.store import queries
-from tests.unit.guard.writes.test_recorder import in_a_lease
+from tests.unit.guard.writes.test_recorder import PAY, in_a_lease
 
 
 def switcher(rig):
@@ -57,3 +58,16 @@ async def test_each_task_is_told_anew_of_a_site_that_cannot_be_reached(rig):
         rig.guard.task.unreachable.note(("shop.test", 443), "No way.")
         assert rig.guard.warnings.take() == [rig.guard.task.unreachable.latest] == ["No way."]
         await switcher(rig).go_to(task)
+
+
+@in_a_lease()
+async def test_a_late_answer_vouches_for_no_step_of_the_next_task(rig):
+    async with rig.step(PAY):
+        late = await rig.send("/chart")
+        await rig.answer(await rig.send("/save"))
+    await switcher(rig).go_to("next")
+    order = Write(method="POST", url="/checkout", risk=Risk.SENSITIVE, why="", steps=(PAY.name,))
+    rig.guard.task.note_unsent(order, "It was refused.")
+    await rig.answer(late)
+
+    assert rig.guard.task.end_step(PAY.name, sensitive=True, confirmed=None) == "It was refused."

@@ -274,3 +274,14 @@ async def test_past_the_limit_a_write_is_refused_and_the_worker_hears_of_it(rig)
         await rig.send("/second", REFUSED)
 
     assert "too many writes are waiting" in rig.guard.task.shortfalls.latest()
+
+
+@in_a_lease()
+async def test_a_write_that_waited_to_be_judged_is_refused_if_that_fails(rig):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rig.recorder.classifier, "describe", lambda *_: 1 / 0)
+        async with rig.recorder.between_tasks():
+            _, fate = rig.pause("/checkout")
+        assert await asyncio.wait_for(fate, 30) == REFUSED
+
+    assert "failed to read" in rig.guard.task.why_unfinished()
