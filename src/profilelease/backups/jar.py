@@ -1,6 +1,7 @@
 """The sealed files that a guard leaves in the profile: its cookie jar and the last thing it saw."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -90,7 +91,7 @@ class SealedFiles:
         if jar.folder is None:
             folders = layout.last_used_folder(self.directory), *layout.profile_folders(self.directory)
             on_disk = {path.name: self._stored_cookies(path.name)[1] for path in folders}
-            jar = cookies.upgraded(jar, on_disk)
+            jar = _upgraded(jar, on_disk)
         return [
             cookies.reconciled(part, *self._stored_cookies(str(part.folder))) for part in cookies.parts(jar)
         ]
@@ -120,3 +121,18 @@ class SealedFiles:
                 f"Cannot write {path}: {error.strerror}. Fix that, then try again."
             ) from error
         return sealed
+
+
+def _upgraded(jar: Jar, on_disk: Mapping[str, Mapping[CookieKey, Stored]]) -> Jar:
+    """A jar of the first release names no folder, and does not tell a site's two partitions apart.
+
+    A cookie's exact expiry shows whose it is, even with two accounts on one site. A tie goes to the first folder.
+    """
+
+    def matches(folder: str) -> int:
+        found = ((cookie, on_disk[folder].get(cookies.key_of(cookie))) for cookie in jar.cookies)
+        return sum(abs(c.get("expires", -1) - stored.expires_at) < 0.001 for c, stored in found if stored)
+
+    same_site = {(*key[:3], cookies.partition(key[3], cross_site=False)) for key in jar.leave}
+    folder = max(on_disk, key=matches) if len(on_disk) > 1 else next(iter(on_disk))
+    return replace(jar, folder=folder, leave=jar.leave | same_site)

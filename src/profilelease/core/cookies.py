@@ -110,21 +110,6 @@ def parts(jar: Jar) -> list[Jar]:
     return [replace(jar, others=()), *jar.others]
 
 
-def upgraded(jar: Jar, on_disk: Mapping[str, Mapping[CookieKey, Stored]]) -> Jar:
-    """A jar of the first release names no folder, and does not tell a site's two partitions apart.
-
-    A cookie's exact expiry shows whose it is, even with two accounts on one site. A tie goes to the first folder.
-    """
-
-    def matches(folder: str) -> int:
-        found = ((cookie, on_disk[folder].get(key_of(cookie))) for cookie in jar.cookies)
-        return sum(abs(c.get("expires", -1) - stored.expires_at) < 0.001 for c, stored in found if stored)
-
-    same_site = {(*key[:3], partition(key[3], cross_site=False)) for key in jar.leave}
-    folder = max(on_disk, key=matches) if len(on_disk) > 1 else next(iter(on_disk))
-    return replace(jar, folder=folder, leave=jar.leave | same_site)
-
-
 def reconciled(jar: Jar, written_at: float | None, on_disk: Mapping[CookieKey, Stored]) -> Jar:
     """Without what was deleted since, and noting what is newer. `written_at` is the database's last change."""
     if written_at is None or written_at <= jar.at:
