@@ -37,7 +37,7 @@ from profilelease.core.terms import Terms
 from profilelease.core.writes import classes
 from profilelease.core.writes.ledger import Step
 from profilelease.core.writes.requests import UNWATCHED, Request
-from profilelease.fleet.lease.switching import Switch
+from profilelease.guard.control.next_task import Switch
 from profilelease.store.sqlite import SQLite
 from profilelease.store.store import Store
 from tests.proof.promises import LIVE, Promises

@@ -8,8 +8,7 @@ import threading
 import socks as pysocks
 import uvloop
 
-from profilelease.core.parsers.machine_proxies import machine_proxies
-from profilelease.core.parsers.proxy import parse_proxy
+from profilelease.core.parsers.proxy import machine_proxies, parse_proxy
 from profilelease.core.terms import Terms
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.gate.upstream import Failures

@@ -26,7 +26,7 @@ def each() -> Iterator[Check]:
 def _proxy() -> Result:
     import asyncio
 
-    from profilelease.core.parsers.machine_proxies import machine_proxies
+    from profilelease.core.parsers.proxy import machine_proxies
     from profilelease.guard.gate.upstream import check_proxy
 
     if (found := machine_proxies(os.environ)) is None:

@@ -247,7 +247,7 @@ def leftover_doubt(task: Task | None) -> Cause | None:
     return None if ledger.is_whole(task.ledger) else Cause.TASK_FAILED
 
 
-class NextTask(NamedTuple):
+class WantedTask(NamedTuple):
     id: str
     known: Task | None = None  # if it has been seen before
     elsewhere: Situation | None = None  # its profile, if that is another
@@ -255,7 +255,7 @@ class NextTask(NamedTuple):
 
 
 @fenced
-def switch_task(change: Change, wanted: NextTask | None, is_set_up_for: Callable[[Options], bool]) -> None:
+def switch_task(change: Change, wanted: WantedTask | None, is_set_up_for: Callable[[Options], bool]) -> None:
     """One commit ends the lease's task and claims the next, so no crash divides them.
 
     Afterwards the lease has the wanted task, or none, or still the old one if its end needs a review.
@@ -295,7 +295,7 @@ def _let_go(change: Change) -> None:
     change.set_lease(came_from=State.AVAILABLE, screenshot_stored_at=None)
 
 
-def _check_next(change: Change, wanted: NextTask) -> None:
+def _check_next(change: Change, wanted: WantedTask) -> None:
     """Raise what `acquire` would, were the profile free."""
     lease = change.profile.lease
     assert lease
@@ -333,7 +333,7 @@ def _check_settings(change: Change, is_set_up_for: Callable[[Options], bool]) ->
         )
 
 
-def _claim(change: Change, wanted: NextTask) -> None:
+def _claim(change: Change, wanted: WantedTask) -> None:
     lease = change.profile.lease
     assert lease
     task = wanted.known or Task(id=wanted.id, profile=change.profile.name, local=not lease.terms.outsider)

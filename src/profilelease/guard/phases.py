@@ -12,7 +12,7 @@ from profilelease.core import leases
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import StoreUnavailable
 from profilelease.core.names import clip
-from profilelease.core.parsers.machine_proxies import machine_proxies
+from profilelease.core.parsers.proxy import machine_proxies
 from profilelease.core.phases import Phase
 from profilelease.core.records import Profile
 from profilelease.core.writes.rules import Rule

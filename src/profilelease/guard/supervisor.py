@@ -12,13 +12,12 @@ from profilelease.core import leases
 from profilelease.core.errors import LeaseLost, StoreUnavailable
 from profilelease.core.incidents import Ending
 from profilelease.core.names import clip
-from profilelease.core.parsers.machine_proxies import machine_proxies
+from profilelease.core.parsers.proxy import machine_proxies
 from profilelease.core.processes import ProcessId
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import Rule
 from profilelease.fleet import guard_registry, local_copies
 from profilelease.fleet.holding.holder import Holder
-from profilelease.fleet.lease.switching import Switch
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.cookie_saver import CookieSaver, CookieUploader
 from profilelease.guard.browser.escapes import Escapes
@@ -27,7 +26,7 @@ from profilelease.guard.browser.process import Launch
 from profilelease.guard.browser.screenshots import Screenshots
 from profilelease.guard.context import Guard
 from profilelease.guard.control.calls import Calls, Worker
-from profilelease.guard.control.next_task import NextTask
+from profilelease.guard.control.next_task import NextTask, Switch
 from profilelease.guard.control.parent_socket import ParentSocket
 from profilelease.guard.control.server import ControlServer, ShimServer
 from profilelease.guard.gate.server import Gate

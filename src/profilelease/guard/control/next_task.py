@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from profilelease.core import hints, incidents, leases, logins, progress, retention
+from profilelease.core import admission, hints, incidents, leases, logins, progress, retention
+from profilelease.core.change import Change, Situation
 from profilelease.core.errors import LeaseLost, NeedsReview, StoreUnavailable
+from profilelease.core.records import Options
 from profilelease.core.states import Cause
-from profilelease.fleet.lease.switching import Switch
+from profilelease.core.writes.rules import Rule
 from profilelease.fleet.snapshots import trail_retention
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.context import Guard
 from profilelease.guard.tasks import spawn
 from profilelease.host.clock import uptime_s
+from profilelease.store import rules
+from profilelease.store.store import Store
 
 TRIM_EVERY_TASKS = 1000
 SNAPSHOT_DUE_S = 3600.0
@@ -21,6 +25,34 @@ _NO_SNAPSHOT = (
     "This lease has gone {hours:.0f} h without a snapshot, because a running browser's files cannot be copied "
     "soundly. Its cookies are saved all the time. To get a snapshot, leave the lease and acquire it again."
 )
+
+
+class Switch:
+    """Tells `progress.switch_task` what the store knows. It has the settings and rules that the guard began with."""
+
+    def __init__(self, store: Store, tag: str | None, options: Options, user_rules: Sequence[Rule]) -> None:
+        self._store, self._tag, self._options, self._rules = store, tag, options, list(user_rules)
+
+    def to(self, s: Situation, token: int, task_id: str | None) -> Change:
+        """A fenced rule. It reads anew each time that it runs, as another profile may have claimed the task."""
+        name = s.profile.name
+        return progress.switch_task(
+            s,
+            token,
+            self._look_up(name, task_id) if task_id else None,
+            lambda options: options == self._options and rules.read(self._store, name) == self._rules,
+        )
+
+    def _look_up(self, name: str, task_id: str) -> progress.WantedTask:
+        store = self._store
+        known = store.task(task_id)
+        if known and known.profile != name and self._tag:
+            home = store.read(known.profile, or_blank=True)
+            if self._tag in home.profile.options.tags and admission.may_move(home, known):
+                store.update(known.profile, lambda s: admission.let_move(s, store.task(task_id)))
+                known = store.task(task_id)
+        elsewhere = store.read(known.profile, or_blank=True) if known and known.profile != name else None
+        return progress.WantedTask(task_id, known, elsewhere, self._tag)
 
 
 class NextTask:

@@ -8,8 +8,7 @@ import socket
 from collections.abc import Awaitable, Callable, Iterator
 
 from profilelease.core.errors import BrowserUnavailable
-from profilelease.core.parsers.machine_proxies import MachineProxies
-from profilelease.core.parsers.proxy import Proxy
+from profilelease.core.parsers.proxy import MachineProxies, Proxy
 from profilelease.core.terms import Terms
 from profilelease.guard.gate import socks, upstream
 from profilelease.guard.gate.framing import BrowserSocket, Outgoing, begins_tls

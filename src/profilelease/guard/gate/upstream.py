@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any
 from profilelease.browsers import builds
 from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.outsiders import GUARDS_ADDRESS, OUTSIDERS_ADDRESS, is_public, leads_to_guards
-from profilelease.core.parsers.machine_proxies import MachineProxies
-from profilelease.core.parsers.proxy import Proxy
+from profilelease.core.parsers.proxy import MachineProxies, Proxy
 from profilelease.core.terms import Terms
 from profilelease.guard.gate import socks
 from profilelease.guard.gate.raw_socket import Clearance, RawSocket, unchecked

@@ -4,9 +4,8 @@ from unittest.mock import AsyncMock, Mock, patch
 
 from profilelease.core import leases, retention
 from profilelease.core.writes.ledger import Risk, Write
-from profilelease.fleet.lease.switching import Switch
 from profilelease.guard.control import next_task
-from profilelease.guard.control.next_task import NextTask
+from profilelease.guard.control.next_task import NextTask, Switch
 from profilelease.store import queries
 from tests.unit.guard.writes.test_recorder import PAY, in_a_lease
 

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profilelease.core.errors import BrowserUnavailable
-from profilelease.core.parsers.machine_proxies import machine_proxies
-from profilelease.core.parsers.proxy import parse_proxy
+from profilelease.core.parsers.proxy import machine_proxies, parse_proxy
 from profilelease.guard.gate import upstream
 from profilelease.guard.gate.resends import Transit
 from profilelease.guard.gate.upstream import Forwarding
