@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from benchmarks.measuring import bench, show
+from benchmarks.measuring import bench, show, sized
 from profilelease.core.writes.approvals import MAX_WAITING
 from profilelease.fleet import approvals
 from profilelease.fleet.context import Fleet
@@ -20,8 +20,8 @@ from tests.support.site import Site
 from tests.support.waiting import until
 from tests.support.workers import Crew
 
-ANSWERS = 20
-WAITING_S = 20
+ANSWERS = sized(20, 1)
+WAITING_S = sized(20, 0.1)
 ORDER = "fetch('/checkout', {{method: 'POST', body: 'ref={}'}}).catch(() => 0); 0"
 
 
@@ -39,7 +39,7 @@ def latency_s(worker, site, number):
 
 def share_of_a_core(worker):
     guard = psutil.Process(worker.guard.pid)
-    time.sleep(4)  # for the last screenshot
+    time.sleep(sized(4, 0))  # for the last screenshot
     before = sum(guard.cpu_times()[:2])
     time.sleep(WAITING_S)
     return [100 * (sum(guard.cpu_times()[:2]) - before) / WAITING_S]

@@ -8,20 +8,17 @@ both sizes draw the same pages. Two real servers are asked in turn. It exits 1 i
 import argparse
 import contextlib
 import os
-import statistics
-import sys
 import tempfile
-import time
+from functools import partial
 
 from benchmarks.filling import TAG, fill, name_of
+from benchmarks.measuring import bench, interleave, show_ratio, sized, timed
 from profilelease.fleet.context import Fleet
 from tests.support import histories
 from tests.support.console import Console
 from tests.support.postgres import Postgres, new_key
 
-TARGET = 2.0
-WARM_UP = 3
-LEAST_REVIEWS = 60
+LEAST_REVIEWS = sized(60, 2)
 
 
 def serve(stack, profiles, server):
@@ -56,38 +53,24 @@ def serve(stack, profiles, server):
 
 def seconds(console, page):
     client, paths = console
-    started = time.perf_counter()
-    client.get(paths[page]).raise_for_status()
-    return time.perf_counter() - started
+    return timed(lambda: client.get(paths[page]).raise_for_status())
 
 
-def compare(database, profiles, rounds):
-    """Print each ratio with its quartiles, and return the worst."""
+def compare(database, profiles):
     with contextlib.ExitStack() as stack:
         server = stack.enter_context(Postgres(shared_buffers="128MB")) if database == "postgres" else None
         small, large = serve(stack, profiles // 100, server), serve(stack, profiles, server)
         print(f"{database}: {profiles:,} profiles and {10 * profiles:,} events, against a hundredth")
-        worst = 0
         for page in small[1]:
-            pairs = [(seconds(small, page), seconds(large, page)) for _ in range(WARM_UP + rounds)][WARM_UP:]
-            low, ratio, high = statistics.quantiles([big / little for little, big in pairs])
-            large_ms = 1000 * statistics.median(big for _, big in pairs)
-            print(
-                f"  {page:26} {ratio:5.2f}x ({low:.2f} to {high:.2f}), target {TARGET:g}x; {large_ms:.1f} ms"
-            )
-            worst = max(worst, ratio)
-    return worst
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--profiles", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument("--only", choices=["sqlite", "postgres"])
-    args = parser.parse_args()
-    databases = [args.only] if args.only else ["sqlite", "postgres"]
-    return int(max(compare(each, args.profiles, args.rounds) for each in databases) > TARGET)
+            times = interleave(40, partial(seconds, large, page), partial(seconds, small, page))
+            show_ratio(f"  {page}", *times, at_most=2)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--profiles", type=int, default=sized(100_000, 100))
+    parser.add_argument("--only", choices=["sqlite", "postgres"])
+    options = parser.parse_args()
+    with bench():
+        for database in [options.only] if options.only else ["sqlite", "postgres"]:
+            compare(database, options.profiles)

@@ -6,11 +6,12 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 import profilelease
-from benchmarks.measuring import bench, rounds_or, show
+from benchmarks.measuring import bench, rounds_or, show, sized
 from tests.support import stores
 from tests.support.site import Site
 
-IDLE_S = 30
+IDLE_S = sized(30, 0.1)
+ROUND_S = sized(60, 1)
 
 
 def browse(lease, page, site):
@@ -31,7 +32,7 @@ if __name__ == "__main__":
             page = playwright.chromium.launch_persistent_context(**lease.playwright_options).new_page()
             page.goto(f"{site.url}/login?account=alice&cookie=persistent")
             guard = psutil.Process(stores.profile("bench").lease.guard_pid)
-            page.wait_for_timeout(3000)
+            page.wait_for_timeout(sized(3000, 0))
             before = sum(guard.cpu_times()[:2])
             page.wait_for_timeout(IDLE_S * 1000)
             show(
@@ -41,9 +42,11 @@ if __name__ == "__main__":
                 at_most=2,
             )
             began, sizes = time.monotonic(), []
-            while (at := time.monotonic() - began) < minutes * 60:
+            while (at := time.monotonic() - began) < minutes * ROUND_S:
                 browse(lease, page, site)
                 sizes.append((at, guard.memory_info().rss / 1e6))
-        show("Resident memory in the first minute", [mb for at, mb in sizes if at < 60], " MB", at_most=45)
-        last = [mb for at, mb in sizes if at > minutes * 60 - 60]
+        show(
+            "Resident memory in the first minute", [mb for at, mb in sizes if at < ROUND_S], " MB", at_most=45
+        )
+        last = [mb for at, mb in sizes if at >= minutes * ROUND_S - ROUND_S]
         show(f"The same after {minutes:g} minutes", last, " MB", at_most=45, note=f"[{len(sizes)} passes]")

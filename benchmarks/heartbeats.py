@@ -10,7 +10,7 @@ import os
 import resource
 import time
 
-from benchmarks.measuring import bench, show
+from benchmarks.measuring import bench, show, sized
 from profilelease.core import leases, registry
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.records import Options
@@ -21,7 +21,7 @@ from profilelease.fleet.recovery import lapsed_leases
 from profilelease.host.clock import uptime_s
 from tests.support.postgres import PgBouncer, Postgres, new_key
 
-TERMS = Terms()
+TERMS = sized(Terms(), Terms(grace_s=1))  # a short grace makes the beats quick
 LEASES_PER_PROCESS = 250
 
 
@@ -87,8 +87,8 @@ def measure(folder, count, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--leases", type=int, default=2000)
-    parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--leases", type=int, default=sized(2000, 2))
+    parser.add_argument("--seconds", type=float, default=sized(120, 3 * TERMS.beat_s))
     options = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))

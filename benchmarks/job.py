@@ -13,8 +13,10 @@ import time
 
 from playwright.sync_api import sync_playwright
 
-TASKS = 40
-WRITES = 200
+# Not from `measuring`, whose imports would be timed too.
+TASKS, WRITES, CALLS, RESOURCES, DOWNLOAD_MB = (
+    (2, 2, 2, 2, 1) if "BENCH_TINY" in os.environ else (40, 200, 200, 100, 200)
+)
 SEND = "n => fetch('/echo', {method: 'POST', body: n}).then(answer => answer.text())"
 
 laps = []
@@ -52,13 +54,13 @@ def tasks(lease, page):
 
 
 def resources(lease, page):
-    page.goto("/resources?count=100")
-    return mean_s(5, lambda: page.goto("/resources?count=100"))
+    page.goto(f"/resources?count={RESOURCES}")
+    return mean_s(5, lambda: page.goto(f"/resources?count={RESOURCES}"))
 
 
 def evaluate(lease, page):
     page.goto("/")
-    return mean_s(3, lambda: [page.evaluate("1 + 1") for _ in range(200)])
+    return mean_s(3, lambda: [page.evaluate("1 + 1") for _ in range(CALLS)])
 
 
 def writes(lease, page):
@@ -77,7 +79,7 @@ def writes_in_turn(lease, page):
 def download(lease, page):
     def fetch():
         with page.expect_download() as started:
-            page.evaluate("location = '/download?mb=200'")
+            page.evaluate(f"location = '/download?mb={DOWNLOAD_MB}'")
         started.value.path()
         started.value.delete()
 

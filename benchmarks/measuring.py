@@ -10,7 +10,11 @@ from pathlib import Path
 
 from tests.support.isolation import keep_to_loopback
 
-ROUNDS, BROWSER = "BENCH_ROUNDS", "BENCH_BROWSER"  # the variables that carry those options
+ROUNDS, BROWSER, TINY = (
+    "BENCH_ROUNDS",
+    "BENCH_BROWSER",
+    "BENCH_TINY",
+)  # the variables that carry those options
 
 _missed = []
 
@@ -27,7 +31,7 @@ def bench():
     with tempfile.TemporaryDirectory(prefix="bench-") as folder:
         os.environ["PROFILELEASE_HOME"] = f"{folder}/home"
         yield Path(folder)
-    sys.exit(bool(_missed))
+    sys.exit(sized(bool(_missed), False))
 
 
 def timed(work, *arguments):
@@ -36,17 +40,22 @@ def timed(work, *arguments):
     return time.perf_counter() - began
 
 
+def sized(usual, tiny):
+    """A tiny run only shows that a benchmark works. Its figures mean nothing, and it can miss no target."""
+    return tiny if TINY in os.environ else usual
+
+
 def rounds_or(usual):
-    return int(os.environ.get(ROUNDS, usual))
+    return int(os.environ.get(ROUNDS, sized(usual, 1)))
 
 
 def interleave(rounds, *measures):
     """One list of results for each measure. The order alternates, and a first round warms up."""
-    results = [[] for _ in measures]
-    for number in range(rounds_or(rounds) + 1):
+    results, warm_up = [[] for _ in measures], sized(1, 0)
+    for number in range(rounds_or(rounds) + warm_up):
         for measure, result in list(zip(measures, results, strict=True))[:: -1 if number % 2 else 1]:
             result.append(measure())
-    return [result[1:] for result in results]
+    return [result[warm_up:] for result in results]
 
 
 def show(title, values, unit, *, at_most=None, at_least=None, note=""):

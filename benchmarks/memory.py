@@ -8,14 +8,14 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 import profilelease
-from benchmarks.measuring import bench, rounds_or, show
+from benchmarks.measuring import bench, rounds_or, show, sized
 from tests.support import stores
 from tests.support.needs import need
 from tests.support.postgres import Postgres, new_key
 from tests.support.site import Site
 
-ROUND = 1000
-SAMPLES = 50  # at the end of the first round and of the last
+ROUND = sized(1000, 2)
+SAMPLES = sized(50, 2)  # at the end of the first round and of the last
 LIBRARIES_ALONE = """
 import os, apsw, asyncio, hashlib, json, msgspec, pyrage, uvloop
 if url := os.environ.get("PROFILELEASE_DATABASE"):

@@ -12,17 +12,18 @@ from pathlib import Path
 import psutil
 
 import profilelease
-from benchmarks.measuring import bench, interleave, rounds_or, show, show_ratio, timed
+from benchmarks.measuring import bench, interleave, rounds_or, show, show_ratio, sized, timed
 from benchmarks.sides import run, show_phases
-from profilelease.web.leases.registry import DEFAULT_MAX_BROWSERS as ROOM
+from profilelease.web.leases.registry import DEFAULT_MAX_BROWSERS
 from tests.support import stores
 from tests.support.https_servers import HttpsServer
 from tests.support.site import Site
 from tests.support.tools import cdp
 from tests.support.waiting import until
 
-WAITERS_A_ROUND = 20
-MARKS = 50
+ROOM = sized(DEFAULT_MAX_BROWSERS, 2)
+WAITERS_A_ROUND = sized(20, 2)
+MARKS = sized(50, 2)
 
 
 def settings_of_a_worker(folder, server):
@@ -116,7 +117,7 @@ def at_capacity(site, server):
             show("A full server says Busy after", [timed(refused) for _ in range(rounds_or(5))], " s")
             undisturbed_s = marks_s(leases[0])
             served = [threads.submit(waiters.wait, number) for number in range(count)]
-            time.sleep(5)  # for all to join the line
+            time.sleep(sized(5, 1))  # for all to join the line
             show(f"What {count} waiting requests add", [sum(memory_mb(server)) - sum(full_mb)], " MB")
             show_ratio("A checkpoint while they wait, against before", marks_s(leases[0]), undisturbed_s)
             assert not waiters.granted_at, "a full server gave a lease"
@@ -129,7 +130,7 @@ def at_capacity(site, server):
 
 
 if __name__ == "__main__":
-    with bench() as folder, Site() as site, HttpsServer(folder) as server:
+    with bench() as folder, Site() as site, HttpsServer(folder, "--max-browsers", str(ROOM)) as server:
         settings = settings_of_a_worker(folder, server)
         if "remote-capacity" not in sys.argv:
             whole_runs(site, settings)

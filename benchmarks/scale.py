@@ -5,7 +5,7 @@ import random
 from functools import partial
 
 from benchmarks.filling import BATCH, fill, name_of
-from benchmarks.measuring import bench, interleave, show_ratio
+from benchmarks.measuring import bench, interleave, show_ratio, sized
 from benchmarks.stores import each_of_a_batch
 from profilelease.core import logins
 from profilelease.core.admission import LeaseRequest
@@ -58,13 +58,14 @@ def take_most_out_of_use(fleet, size):
     }
 
 
-def compare(title, sized):
-    for work in sized[0]:
-        times = interleave(9, *(each_of_a_batch(each[work]) for each in sized))
+def compare(title, by_size):
+    for work in by_size[0]:
+        times = interleave(9, *(each_of_a_batch(each[work]) for each in by_size))
         show_ratio(f"{title}: {work}", *times, at_most=1.5)
 
 
-def main(sizes=(100_000, 1000)):
+def main():
+    sizes = sized((100_000, 1000), (200, 100))
     with bench() as folder, Postgres(fsync="on") as server:
         for title, new_url in [("SQLite", lambda: None), ("PostgreSQL", server.new_database)]:
             with contextlib.ExitStack() as stack:

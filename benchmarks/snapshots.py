@@ -13,7 +13,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from benchmarks.measuring import bench, interleave, show, show_ratio, timed
+from benchmarks.measuring import bench, interleave, rounds_or, show, show_ratio, sized, timed
 from profilelease.core import progress
 from profilelease.core.admission import LeaseRequest
 from profilelease.fleet.context import Fleet, new_id
@@ -144,7 +144,7 @@ def sizes(root, scale):
     make_used_profile(root / "seed")
     rounds = [
         (*whole_profile(root, 500 * MB * scale, MB // 4), *whole_profile(root, 5000 * MB * scale, MB // 4))
-        for _ in range(SIZE_ROUNDS)
+        for _ in range(rounds_or(SIZE_ROUNDS))
     ]
     small_add, small_restore, _, large_add, large_restore, large_peak = zip(*rounds, strict=True)
     show_ratio("check and first snapshot, ten times the size", large_add, small_add, at_most=12)
@@ -158,7 +158,9 @@ def sizes(root, scale):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=float, default=1, help="multiplies every size; the targets are for 1")
+    parser.add_argument(
+        "--scale", type=float, default=sized(1, 0.002), help="multiplies every size; the targets are for 1"
+    )
     parser.add_argument("--only", choices=["lease", "sizes"])
     options = parser.parse_args()
     with bench() as folder:

@@ -5,7 +5,7 @@ import time
 from functools import partial
 from unittest.mock import patch
 
-from benchmarks.measuring import bench, interleave, show, show_ratio, timed
+from benchmarks.measuring import bench, interleave, show, show_ratio, sized, timed
 from profilelease.core import leases, progress
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.kinds import LeaseKind
@@ -13,9 +13,9 @@ from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.profiles import registration
 from profilelease.settings import Settings
 
-BATCH = 100
-WRITERS = 8
-WRITING_S = 3
+BATCH = sized(100, 2)
+WRITERS = sized(8, 2)
+WRITING_S = sized(3, 1)
 
 
 def cycle(fleet, name, owner, with_task=False):
