@@ -1,10 +1,12 @@
 """The `PROFILELEASE_*` settings: one frozen record, read from the environment for each call."""
 
 import os
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from profilelease.core.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 PREFIX = "PROFILELEASE_"
 # These three are all that a remote worker reads. It has no home.
@@ -23,7 +25,7 @@ def is_on(variable: str, value: str) -> bool:
 
 
 class Settings(NamedTuple):
-    home: Path
+    home: "Path"
     database: str | None = None
     snapshots: str | None = None
     key: str | None = None
@@ -40,6 +42,8 @@ class Settings(NamedTuple):
 
     @classmethod
     def from_environment(cls) -> "Settings":
+        from pathlib import Path  # slow to load, and a worker needs only the names above
+
         def read(name: str) -> str | None:
             return os.environ.get(PREFIX + name.upper()) or None
 

@@ -5,15 +5,18 @@ import errno
 import os
 import select
 import socket
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from profilelease.host import machine
+
+if TYPE_CHECKING:  # a worker's start waits for this module
+    from pathlib import Path
 
 _MAX_PATH_BYTES = 103  # on macOS
 _SOCKET = "socket"
 
 
-def listen_locally(folder: Path) -> tuple[socket.socket, str]:
+def listen_locally(folder: "Path") -> tuple[socket.socket, str]:
     """A listener named after `folder`, and its address. Any user can connect to an abstract one: check peers."""
     address = _socket_file(folder) if machine.is_macos() else f"@profilelease-{folder.name}"
     listener = socket.socket(socket.AF_UNIX)
@@ -22,7 +25,7 @@ def listen_locally(folder: Path) -> tuple[socket.socket, str]:
     return listener, address
 
 
-def _socket_file(folder: Path) -> str:
+def _socket_file(folder: "Path") -> str:
     """In `folder`, or, if that path is too long, in /tmp with a link in `folder`."""
     path = folder / _SOCKET
     if len(bytes(path)) <= _MAX_PATH_BYTES:
@@ -31,7 +34,7 @@ def _socket_file(folder: Path) -> str:
     return short
 
 
-def remove_socket_file(folder: Path) -> None:
+def remove_socket_file(folder: "Path") -> None:
     """Call it before a folder of `listen_locally` is removed."""
     with contextlib.suppress(OSError):
         (folder / _SOCKET).readlink().unlink()
@@ -48,7 +51,7 @@ def connect_locally(address: str, timeout_s: float) -> socket.socket:
     return connection
 
 
-def is_abandoned(path: Path) -> bool:
+def is_abandoned(path: "Path") -> bool:
     """Is it proven that nothing listens at this socket file?"""
     if machine.is_macos():  # it refuses in the same way for a listener that is frozen and has a full queue
         return False

@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from profilelease.core.sites import same_site
@@ -93,8 +93,7 @@ def if_noise(write: Write) -> str:
     return f" If that write is {condition}, excuse it with: {' && '.join(commands)}" if commands else ""
 
 
-@dataclass(eq=False)
-class _Own:
+class _Own(Struct, eq=False):
     attempt: Attempt
     sent_at: int
     ended: Write | None = None  # with its outcome
