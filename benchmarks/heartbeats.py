@@ -16,7 +16,7 @@ from profilelease.core.admission import LeaseRequest
 from profilelease.core.records import Options
 from profilelease.core.terms import Terms
 from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.fleet.recovery import lapsed_leases
 from profilelease.host.clock import uptime_s
 from tests.support.postgres import PgBouncer, Postgres, new_key

@@ -7,10 +7,10 @@ from functools import partial
 from benchmarks.filling import BATCH, fill, name_of
 from benchmarks.measuring import bench, interleave, show_ratio, sized
 from benchmarks.stores import each_of_a_batch
-from profilelease.core import logins
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.logins import login_status
 from profilelease.core.records import LoginStatus
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.lease.acquiring import Search
@@ -45,7 +45,7 @@ def take_most_out_of_use(fleet, size):
             if number % 100 != 99:
                 changes.append(change := Change(fleet.store.read(name_of(number))))
                 if number % 2:
-                    logins.record(change, LoginStatus.LOGGED_OUT, "The check page asks to log in.")
+                    login_status.record(change, LoginStatus.LOGGED_OUT, "The check page asks to log in.")
                 else:
                     change.set(ready_at=change.now + 86_400, rest_reason="The site answered 429.")
         if not fleet.store.commit(changes):

@@ -16,11 +16,10 @@ from pathlib import Path
 from benchmarks.measuring import bench, interleave, rounds_or, show, show_ratio, sized, timed
 from profilelease.core import progress
 from profilelease.core.admission import LeaseRequest
+from profilelease.fleet import history, snapshotting
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.lease import acquiring, prepare
-from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.profiles import doctor, registration
-from profilelease.fleet.snapshots import taking
 from profilelease.settings import Settings
 from tests.support.profiles import Pages, chromium, make_used_profile
 
@@ -90,7 +89,7 @@ def one_lease(root, scale):
             (site / f"new-{len(growth)}").write_bytes(os.urandom(half_bytes))
             os.sync()
             before_bytes = stored_bytes(fleet)
-            spent_s += timed(lambda: taking.take(holder, "after a lease", clean=True))
+            spent_s += timed(lambda: snapshotting.take(holder, "after a lease", clean=True))
             growth.append((stored_bytes(fleet) - before_bytes) / (2 * half_bytes))
             holder.commit(progress.finish)
             holder.release()
@@ -124,7 +123,7 @@ def care_for(home, profile):
         assert doctor.check(profile).verdict == "free"
         shutil.rmtree(profile)
         uncache(home)
-        restore_s = timed(restoring.restore, fleet, "p", fleet.store.read("p").profile.snapshot.id)
+        restore_s = timed(history.restore, fleet, "p", fleet.store.read("p").profile.snapshot.id)
     peak_kib = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     return add_s, restore_s, peak_kib * 1024 / MB
 

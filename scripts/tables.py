@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from profilelease.core import decision, kinds, login_check, phases, states
+from profilelease.core import decision, kinds, phases, states
+from profilelease.core.logins import login_check
 from profilelease.core.terms import Terms
 from profilelease.core.writes import classes, operations, outcomes, requests, telemetry
 from profilelease.protocol import calls, wire

@@ -17,12 +17,11 @@ from profilelease.core.access import Role
 from profilelease.core.cookies import Jar
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet import access_tokens
+from profilelease.fleet import access_tokens, snapshotting
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import maintenance
 from profilelease.fleet.profiles import registration
 from profilelease.fleet.rules.editing import add_rule
-from profilelease.fleet.snapshots import taking
 from profilelease.settings import Settings
 from tests.support import histories
 from tests.support.needs import need
@@ -43,7 +42,7 @@ def live_a_little(fleet):
         fleet.sealed_files(holder.profile).save_jar(
             Jar(token=holder.token, sequence=1, at=0, cookies=(COOKIE,))
         )
-        taking.take(holder, "kept", clean=True)
+        snapshotting.take(holder, "kept", clean=True)
     token = histories.grant(fleet, "rested", "finished")
     histories.apply(fleet, "rested", token, progress.finish)
     histories.apply(fleet, "rested", token, leases.release)

@@ -28,11 +28,10 @@ from profilelease.core.writes.ledger import Excuse, Step, WriteOutcome
 from profilelease.core.writes.operations import Body
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.requests import Request
-from profilelease.fleet import rounds
+from profilelease.fleet import rounds, snapshotting
 from profilelease.fleet.context import new_id
 from profilelease.fleet.lease import acquiring, maintenance, prepare
 from profilelease.fleet.recovery import lapsed_leases, review
-from profilelease.fleet.snapshots import taking
 from profilelease.host import clock
 from profilelease.host.clock import uptime_s
 from profilelease.store import queries
@@ -165,7 +164,7 @@ class Guard:
             holder.commit(progress.finish)
             if not holder.doubt and (doubt := progress.leftover_doubt(holder.task)):
                 return doubt
-            taking.take_if_possible(holder, "after a lease", clean=True)
+            snapshotting.take_if_possible(holder, "after a lease", clean=True)
             holder.release()
             holder.close()
             if not holder.doubt:
@@ -435,7 +434,7 @@ def recover(fleet):
 
 def take_a_snapshot(fleet, name):
     with suppress(ProfileLeaseError), maintenance.prepared_lease(fleet, name) as holder:
-        taking.take(holder, "by hand", clean=True)
+        snapshotting.take(holder, "by hand", clean=True)
 
 
 def give_verdicts(world, fleet):

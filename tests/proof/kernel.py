@@ -19,7 +19,7 @@ from unittest.mock import patch
 from greenlet import getcurrent, greenlet
 
 from profilelease.core.processes import Liveness, ProcessId
-from profilelease.fleet.holding import heartbeat
+from profilelease.fleet import holder
 from profilelease.host import process, procfs
 from profilelease.host.locks import FileLock
 
@@ -157,9 +157,7 @@ class Kernel:
         table = SimpleNamespace(
             boot_id=lambda: self.me.host.boot_id, pid_namespace=lambda: 1, status=self._status, pids=list
         )
-        threads = SimpleNamespace(
-            **vars(heartbeat.threading) | {"Thread": self._thread, "Event": self._event}
-        )
+        threads = SimpleNamespace(**vars(holder.threading) | {"Thread": self._thread, "Event": self._event})
         replacements = [
             (time, "clock_gettime", lambda clock: self.now * self.me.host.clock_rate),
             (time, "sleep", lambda seconds: self.sleep(max(seconds, LEAST_SLEEP_S))),
@@ -167,7 +165,7 @@ class Kernel:
             (process, "system", table),
             (process, "own_id", lambda: self.me.id),
             (process, "send_signal", self._send_signal),
-            (heartbeat, "threading", threads),
+            (holder, "threading", threads),
             (concurrent.futures, "ThreadPoolExecutor", OneAtATime),
             (FileLock, "__init__", tracked_lock),
         ]

@@ -1,8 +1,8 @@
 """Looking at, damaging and saving a profile's directory."""
 
+from profilelease.fleet import snapshotting
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import maintenance
-from profilelease.fleet.snapshots import taking
 from profilelease.fleet.views import list_snapshots
 from tests.support.commands import report
 from tests.support.profiles import fingerprint
@@ -48,4 +48,4 @@ def save(fleet, name, text):
         (holder.directory / "Default").mkdir(exist_ok=True)
         for file in ("Local State", "Default/Preferences"):
             (holder.directory / file).write_text(f'{{"text": "{text}"}}')
-        return taking.take(holder, "a test's", clean=True).id
+        return snapshotting.take(holder, "a test's", clean=True).id

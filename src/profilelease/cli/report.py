@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from profilelease.cli.output import local_time, print_line, print_table
-from profilelease.core import hints, logins, timeline
+from profilelease.core import hints, timeline
+from profilelease.core.logins import login_status
 from profilelease.core.records import Condition
 from profilelease.core.states import CAUSES, VERDICTS, State
 from profilelease.core.writes.ledger import Write
@@ -61,7 +62,7 @@ def _attempts(profile: ProfileView) -> str | None:
     login = profile.login
     if not (login.logged_out_since and login.attempts):
         return None
-    return "all failed" if login.gave_up else f"{login.attempts} of {logins.MAX_ATTEMPTS}"
+    return "all failed" if login.gave_up else f"{login.attempts} of {login_status.MAX_ATTEMPTS}"
 
 
 def print_logouts(longest: Sequence[ProfileView], count: int) -> None:

@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core import decision, hints, logins
+from profilelease.core import decision, hints
 from profilelease.core.access import Scope
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import AlreadyDone, Busy, InvalidInput, NeedsReview, UnknownProfile
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.logins import login_status
 from profilelease.core.records import (
     Owner,
     Status,
@@ -108,7 +109,7 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
     if not profile.enabled and policy.has_task:
         raise Busy(f"Profile '{name}' is disabled. Next: {hints.command('enable', name)}", **about)
     if profile.login.logged_out and policy.has_task:
-        raise logins.needs_login(profile, request.task)
+        raise login_status.needs_login(profile, request.task)
     if policy.respects_rest:
         _check_timing(s, request)
     if verify_after_s is not None and profile.state is State.MANUAL_REVIEW:
@@ -138,7 +139,7 @@ def _check_timing(s: Situation, request: LeaseRequest) -> None:
             for_token=f"{rests}. Wait for that with wait=SECONDS.",
         )
     if request.kind.policy.is_login_attempt:
-        logins.check_attempt(s)
+        login_status.check_attempt(s)
     elif checked_at and 0 <= s.now - checked_at < request.fresh_s:
         raise Busy(f"The login of '{name}' has just been checked.", profile=name)
 

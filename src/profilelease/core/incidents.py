@@ -3,11 +3,12 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core import decision, hints, leases, logins
+from profilelease.core import decision, hints, leases
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import LeaseLost, NeedsLogin, NeedsReview, ProfileLeaseError
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.leases import fenced
+from profilelease.core.logins import login_status
 from profilelease.core.processes import Liveness
 from profilelease.core.records import Evidence, Incident, Lease, Recoverer, Status, Task
 from profilelease.core.states import STATE_AFTER, Cause, Outcome, State
@@ -154,7 +155,7 @@ def decide(change: Change, seen: Evidence) -> None:
     profile, lease, incident = change.profile, change.profile.lease, change.incident
     assert lease
     assert incident
-    logins.after_failure(change, incident.cause, seen.last_url or lease.last_url)
+    login_status.after_failure(change, incident.cause, seen.last_url or lease.last_url)
     change.keep_gap()
     evidence = replace(
         _with_task(

@@ -6,10 +6,12 @@ from typing import Any, Concatenate, ParamSpec
 
 from msgspec.structs import replace
 
-from profilelease.core import decision, hints, logins
+from profilelease.core import decision, hints
 from profilelease.core.admission import LeaseRequest, check_request
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import LeaseLost
+from profilelease.core.logins import login_status
+from profilelease.core.logins.login_check import Finding
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import (
     Copy,
@@ -56,9 +58,9 @@ def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
     change.set(token=lease.token, lease=lease)
     change.move("granted", State.HELD, owner=request.owner.label, purpose=policy.purpose)
     if policy.is_login_attempt:
-        logins.begin_attempt(change)
+        login_status.begin_attempt(change)
     elif (policy.has_task or policy.by_person) and s.profile.login == Login():
-        logins.doubt_check(change)  # it may be logged in before its first check
+        login_status.doubt_check(change)  # it may be logged in before its first check
     return change
 
 
@@ -236,9 +238,9 @@ def release(change: Change) -> None:
     revive(change)
     visited = lease.policy.by_person and lease.reached_network
     if worked or visited:
-        logins.forget_attempts(change)
-    logins.after_visit(change, lease)
-    logins.excuse_attempt(change)
+        login_status.forget_attempts(change)
+    login_status.after_visit(change, lease)
+    login_status.excuse_attempt(change)
     change.keep_gap()
     change.move("released", State.AVAILABLE if worked else lease.came_from)
     change.end_lease()
@@ -263,7 +265,7 @@ def withdraw(change: Change, why: str) -> None:
     before = change.profile
     assert before.lease
     undo_attempt(change)
-    logins.undo_attempt(change)
+    login_status.undo_attempt(change)
     revive(change)
     change.move("released", before.lease.came_from, withdrawn=why)
     change.end_lease()
@@ -273,3 +275,29 @@ def withdraw(change: Change, why: str) -> None:
 @fenced
 def check_token(change: Change) -> None:
     """Commits nothing, unless it is refused."""
+
+
+@fenced
+def login(change: Change, status: LoginStatus, reason: str) -> None:
+    login_status.record(change, status, reason)
+
+
+@fenced
+def check_ended(change: Change, found: Finding, is_last: bool) -> None:
+    """`is_last`: nothing uses the browser afterwards, so the finding holds for the lease's snapshot."""
+    login_status.record_check(change, found)
+    if is_last:
+        change.set_lease(checked=found.status)
+
+
+@fenced
+def login_command_ended(change: Change, succeeded: bool) -> None:
+    login_status.end_attempt(change, succeeded=succeeded)
+
+
+@fenced
+def rest(change: Change, seconds: float, reason: str) -> None:
+    """The lease goes on. A longer rest that was asked for earlier stands."""
+    if (until := change.now + seconds) > change.profile.ready_at:
+        change.set(ready_at=until, rest_reason=reason)
+    change.note("rest", seconds=seconds, reason=reason)

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from profilelease.core import admission, decision, hints, leases, logins
+from profilelease.core import admission, decision, hints, leases
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput, NeedsReview, ProfileLeaseError, StepAlreadyDone
 from profilelease.core.leases import fenced
+from profilelease.core.logins import login_status
 from profilelease.core.records import Options, Status, StoredCheckpoint, Task
 from profilelease.core.states import Cause, State
 from profilelease.core.terms import Terms
@@ -255,7 +256,7 @@ class WantedTask(NamedTuple):
 
 
 @fenced
-def switch_task(change: Change, wanted: WantedTask | None, is_set_up_for: Callable[[Options], bool]) -> None:
+def switch(change: Change, wanted: WantedTask | None, is_set_up_for: Callable[[Options], bool]) -> None:
     """One commit ends the lease's task and claims the next, so no crash divides them.
 
     Afterwards the lease has the wanted task, or none, or still the old one if its end needs a review.
@@ -286,7 +287,7 @@ def switch_task(change: Change, wanted: WantedTask | None, is_set_up_for: Callab
 
 def _let_go(change: Change) -> None:
     """All that a release would do for the task."""
-    logins.forget_attempts(change)
+    login_status.forget_attempts(change)
     change.keep_gap()
     change.ended_task, change.task = change.task, None
     change.set(task=None, resume_by=None)

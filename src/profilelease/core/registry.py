@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from profilelease.core import hints, login_options, logins
+from profilelease.core import hints
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput
+from profilelease.core.logins import login_options, login_status
 from profilelease.core.records import Identity, Login, Options, Profile
 from profilelease.core.states import State
 
@@ -50,9 +51,9 @@ def configure(s: Situation, fields: dict[str, object]) -> Change:
         change.set(options=new)
         change.note("changed", fields=changed, proxy_id=new.proxy_id)
     if {"check_url", "logged_in", "logged_in_text"} & set(changed) and s.profile.snapshot:
-        logins.doubt_check(change)
+        login_status.doubt_check(change)
     if old.has_check and not new.has_check:  # a wrong check may be all that had it logged out
-        logins.assume_repaired(change, "Its check was removed.")
+        login_status.assume_repaired(change, "Its check was removed.")
     return change
 
 
@@ -60,7 +61,7 @@ def enable(s: Situation, enabled: bool, by: str | None = None) -> Change:
     """A disabled profile gets no new task. A running one goes on."""
     change = Change(s)
     if enabled:
-        logins.forget_attempts(change)
+        login_status.forget_attempts(change)
     if s.profile.enabled != enabled:
         change.set(enabled=enabled, rested_at=s.now)  # as after a release, so that waiters keep their order
         change.note("enabled" if enabled else "disabled", by=by)

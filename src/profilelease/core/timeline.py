@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core import logins
+from profilelease.core.logins import login_status
 from profilelease.core.records import Event, Incident, LoginStatus
 from profilelease.core.states import CAUSES, STATE_AFTER, State
 from profilelease.core.writes import offers, outcomes
@@ -56,7 +56,7 @@ _GISTS: dict[str, Callable[[dict[str, Any]], str]] = {
         + (f" ({detail['note']})" if detail["note"] else "")
         + f"; id={detail['id']}"
     ),
-    "login_attempt": lambda detail: f"attempt {detail['attempt']} of {logins.MAX_ATTEMPTS} to log in",
+    "login_attempt": lambda detail: f"attempt {detail['attempt']} of {login_status.MAX_ATTEMPTS} to log in",
     "reopened": lambda detail: f"task '{detail['id']}', which was {detail['was']}, {_remark(detail)}",
     "rest": lambda detail: f"for {detail['seconds']:.10g} s: {detail['reason']}",
     "task_moved": lambda detail: "its task left nothing here, and may go to another member of the pool",

@@ -2,11 +2,12 @@
 
 from msgspec.structs import replace
 
-from profilelease.core import admission, decision, hints, leases, logins
+from profilelease.core import admission, decision, hints, leases
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, InvalidInput, NeedsReview, ProfileLeaseError
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.leases import fenced
+from profilelease.core.logins import login_status
 from profilelease.core.records import Incident, Ruling, Status, Task
 from profilelease.core.states import State, Verdict
 from profilelease.core.writes import ledger
@@ -77,7 +78,7 @@ def unresolved(s: Situation) -> ProfileLeaseError:
     name, task, ruling = s.profile.name, s.task, s.incident and s.incident.ruling
     assert task
     if not ruling and s.profile.login.logged_out:
-        return logins.needs_login(s.profile, task.id)
+        return login_status.needs_login(s.profile, task.id)
     if not ruling:
         return NeedsReview(
             f"Task '{task.id}' left without resolving its doubt, so the review stays open. {hints.see(name)}",

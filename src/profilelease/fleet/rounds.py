@@ -9,7 +9,7 @@ from functools import partial
 
 from profilelease.core.errors import StoreUnavailable
 from profilelease.core.records import Incident
-from profilelease.fleet import screenshot_files, uploads
+from profilelease.fleet import trail_retention, uploads
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease.acquiring import IMMINENT_S
 from profilelease.fleet.recovery import lapsed_leases
@@ -39,7 +39,7 @@ def make_round(fleet: Fleet, name: str | None = None, *, watching: bool = False)
         return watching or not any(report.imminent for report in latest.values())
 
     clock.wait_until(nothing_imminent, IMMINENT_S)
-    screenshot_files.remove_closed(fleet, name)
+    trail_retention.remove_closed_screenshots(fleet, name)
     if fleet.shared:
         for each, why in uploads.upload_all(fleet, name, watching=watching).items():
             reports[each] = reports.get(each, Report())._replace(waiting=why)
@@ -85,7 +85,7 @@ def _recover(fleet: Fleet, name: str, revoked: Revoked | None) -> Reports:
 
 
 def _upload(fleet: Fleet) -> Reports:
-    screenshot_files.remove_closed(fleet)  # by another host
+    trail_retention.remove_closed_screenshots(fleet)  # by another host
     return {name: Report(waiting=why) for name, why in uploads.upload_all(fleet, watching=True).items()}
 
 

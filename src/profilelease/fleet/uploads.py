@@ -19,7 +19,7 @@ from profilelease.core.names import clip
 from profilelease.core.records import Profile, Snapshot
 from profilelease.fleet import local_copies
 from profilelease.fleet.context import Fleet, open_blobs, slug
-from profilelease.fleet.holding.holder import LOCK_WAIT_S
+from profilelease.fleet.holder import LOCK_WAIT_S
 from profilelease.fleet.lease import maintenance, prepare
 from profilelease.fleet.recovery import lapsed_leases
 from profilelease.host.locks import FileLock

@@ -7,9 +7,10 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from profilelease.core import leases, logins
+from profilelease.core import leases
 from profilelease.core.change import Situation
 from profilelease.core.kinds import Purpose
+from profilelease.core.logins import login_status
 from profilelease.core.records import (
     Condition,
     Event,
@@ -200,7 +201,7 @@ def _login_view(profile: Profile) -> LoginView:
         reason=login.reason,
         logged_out_since=moment(login.logged_out_since) if login.logged_out_since else None,
         attempts=login.attempts,
-        gave_up=logins.has_given_up(profile),
+        gave_up=login_status.has_given_up(profile),
     )
 
 

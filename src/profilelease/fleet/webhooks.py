@@ -20,8 +20,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from profilelease.core import logins
 from profilelease.core.errors import InvalidInput, ProfileLeaseError
+from profilelease.core.logins import login_status
 from profilelease.core.states import CAUSES
 from profilelease.core.writes.approvals import ApprovalStatus
 from profilelease.fleet import views
@@ -235,7 +235,7 @@ def _logout(fleet: Fleet, row_id: str, name: str) -> Announcement | None:
     view = views.profile_view(fleet, s)
     text = f"Profile '{name}' is logged out. {view.login.reason}"
     if view.login.gave_up:
-        text += f" {logins.MAX_ATTEMPTS} attempts to log in have failed, so it needs a person."
+        text += f" {login_status.MAX_ATTEMPTS} attempts to log in have failed, so it needs a person."
     return Announcement(
         # A name may hold what a header cannot, and another fleet may have the same one.
         id="login-" + hashlib.sha256(f"{fleet.store_id} {row_id}".encode()).hexdigest()[:24],

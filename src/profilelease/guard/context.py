@@ -8,7 +8,7 @@ from profilelease.core.writes import refusals
 from profilelease.core.writes.duplicates import Moment
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.refusals import REFUSALS, Refusal
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.gate.upstream import Failures

@@ -18,7 +18,7 @@ from profilelease.core.records import Profile
 from profilelease.core.writes.rules import Rule
 from profilelease.fleet import guard_registry
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.fleet.lease import acquiring, prepare
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.control.details import details

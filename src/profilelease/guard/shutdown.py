@@ -10,10 +10,10 @@ from profilelease.core.errors import LeaseLost, ProfileLeaseError, StoreUnavaila
 from profilelease.core.incidents import Ending
 from profilelease.core.records import Incident, Status
 from profilelease.core.states import Cause
+from profilelease.fleet import snapshotting
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.fleet.recovery import gather_evidence, lapsed_leases
-from profilelease.fleet.snapshots import taking
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.context import Guard
 from profilelease.guard.lost_guard import result
@@ -140,7 +140,7 @@ class Shutdown:
         if filesystems.is_shared(directory):  # Firefox's link would look like another machine's there
             with contextlib.suppress(OSError):
                 native_locks.move_aside(directory, ("lock",))
-        return taking.take_if_possible(self._holder, "after a lease", clean=True)
+        return snapshotting.take_if_possible(self._holder, "after a lease", clean=True)
 
     def _tell_released(self, warning: str | None) -> None:
         refusal = wire.failure_of(self._unresolved) if self._unresolved else None

@@ -14,7 +14,7 @@ from profilelease.core.states import Cause
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.guard.tasks import Lifetime, Stage, spawn
 
 P = ParamSpec("P")

@@ -17,7 +17,7 @@ from profilelease.core.processes import ProcessId
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import Rule
 from profilelease.fleet import guard_registry, local_copies
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.cookie_saver import CookieSaver, CookieUploader
 from profilelease.guard.browser.escapes import Escapes

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from profilelease.client.hold import Hold
-from profilelease.core import hints, logins
+from profilelease.core import hints
 from profilelease.core.change import Situation
 from profilelease.core.errors import Busy, LeaseLost, NeedsLogin, ProfileLeaseError
 from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
-from profilelease.core.login_schedule import is_just_confirmed, may_be_redesign, shared_check
+from profilelease.core.logins import login_status
+from profilelease.core.logins.login_status import is_just_confirmed, may_be_redesign, shared_check
 from profilelease.core.records import LoginStatus, Profile
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import prepare
@@ -181,7 +182,7 @@ class LoginKeeper:
             if turns.applies_to(profile):
                 with self._going_first[turns.key]:  # the attempt that is under way may free this one
                     s = store.read(name)
-                    if turns.applies_to(s.profile) and s.now >= logins.next_attempt_at(s.profile):
+                    if turns.applies_to(s.profile) and s.now >= login_status.next_attempt_at(s.profile):
                         first = turns.take(s)
                         return self._recorded(name, [_after(first)]) if first else self._repair(name)
             return self._repair(name)
@@ -192,7 +193,7 @@ class LoginKeeper:
         store, notes = self._fleet.store, list[str | None]()
         ran = False
         try:
-            logins.check_attempt(store.read(name))
+            login_status.check_attempt(store.read(name))
             notes.append(self._run_command(name))
             ran, s = True, store.read(name)
             if s.profile.options.has_check and s.profile.login.attempt_pending and not self._stopped:
@@ -218,7 +219,9 @@ class LoginKeeper:
     def _recorded(self, name: str, notes: Sequence[str | None] = (), *, ran: bool = False) -> Result:
         profile = self._fleet.store.read(name).profile
         login = profile.login
-        reason = str(logins.needs_login(profile)) if logins.has_given_up(profile) else login.reason
+        reason = (
+            str(login_status.needs_login(profile)) if login_status.has_given_up(profile) else login.reason
+        )
         text = " ".join(filter(None, [*notes, reason]))
         return Result(profile=name, status=login.status, reason=text, repaired=ran and not login.logged_out)
 

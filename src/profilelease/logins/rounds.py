@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from profilelease.core.change import Situation
 from profilelease.core.errors import StoreUnavailable, UnknownProfile
-from profilelease.core.login_schedule import is_check_due, is_repair_due
+from profilelease.core.logins.login_status import is_check_due, is_repair_due
 from profilelease.core.records import Profile
 from profilelease.host import signals
 from profilelease.host.clock import uptime_s

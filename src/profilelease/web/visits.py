@@ -14,8 +14,8 @@ from profilelease.core.errors import Busy, InvalidInput, LeaseLost
 from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
 from profilelease.core.records import Ruling
 from profilelease.core.writes.offers import Offer
+from profilelease.fleet import history
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.recovery import review
 from profilelease.fleet.reporting import console_views
 from profilelease.fleet.rules import learning, offers
@@ -120,9 +120,9 @@ class Visits:
         await run_in_threadpool(review.resolve, fleet, incident.profile, ruling, incident.id)
         return incident.profile
 
-    async def restore(self, fleet: Fleet, name: str, snapshot_id: str, person: str) -> restoring.Restoration:
+    async def restore(self, fleet: Fleet, name: str, snapshot_id: str, person: str) -> history.Restoration:
         await self._make_way(name, person, "The browser was closed for the restore.")
-        return await run_in_threadpool(restoring.restore, fleet, name, snapshot_id, by=person)
+        return await run_in_threadpool(history.restore, fleet, name, snapshot_id, by=person)
 
     async def check(self, fleet: Fleet, name: str, person: str) -> Finding:
         if not (await run_in_threadpool(fleet.store.read, name)).profile.options.has_check:

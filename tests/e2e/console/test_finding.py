@@ -4,12 +4,12 @@ import re
 
 from playwright.sync_api import expect
 
-from profilelease.core import leases, login_marks, verdicts
+from profilelease.core import leases, verdicts
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.records import LoginStatus, Ruling
 from profilelease.core.states import Verdict
+from profilelease.fleet import snapshotting
 from profilelease.fleet.lease import maintenance
-from profilelease.fleet.snapshots import taking
 from tests.support import histories, stores
 from tests.support.commands import cli
 from tests.support.console_pages import misfits, press, sign_in
@@ -19,7 +19,7 @@ from tests.support.tiers import BASIC
 
 def log_out(fleet, name):
     token = histories.grant(fleet, name, kind=LeaseKind.CHECK)
-    histories.apply(fleet, name, token, login_marks.login, LoginStatus.LOGGED_OUT, "It has ended.")
+    histories.apply(fleet, name, token, leases.login, LoginStatus.LOGGED_OUT, "It has ended.")
     histories.apply(fleet, name, token, leases.release)
 
 
@@ -101,7 +101,7 @@ def test_every_page_fits_a_phone(new_page, console, fleet):
     for name in (long, "out", "b"):
         stores.add(name, account=f"{name}@example.com", tags=[long])
     with maintenance.prepared_lease(fleet, long) as holder:
-        taking.take(holder, "by hand", clean=True)
+        snapshotting.take(holder, "by hand", clean=True)
     log_out(fleet, "out")
     histories.in_review(fleet, long, long, step=long)
     resolve(fleet, long, Verdict.RESUME, long)

@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 from profilelease.core import verdicts
 from profilelease.core.records import Ruling
 from profilelease.core.states import Verdict
+from profilelease.fleet import snapshotting
 from profilelease.fleet.lease import maintenance
-from profilelease.fleet.snapshots import taking
 from tests.support import histories, stores
 from tests.support.commands import report
 from tests.support.console_pages import press, sign_in
@@ -97,7 +97,7 @@ def test_no_reload_or_back_restores_again_or_replaces_a_login_link(any_page, con
     stores.add("shop")
     with maintenance.prepared_lease(fleet, "shop") as holder:
         (login := holder.directory / "login").write_text("old")
-        taking.take(holder, "by hand", clean=True)
+        snapshotting.take(holder, "by hand", clean=True)
     login.write_text("broken")
     sign_in(page, console, "/profiles/shop", role="admin")
     page.on("dialog", lambda dialog: dialog.accept())

@@ -13,10 +13,10 @@ from profilelease.core.errors import Busy, InvalidInput, LeaseLost, NeedsReview
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import Owner
 from profilelease.core.terms import Terms
+from profilelease.fleet import snapshotting as taking
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.lease import acquiring, prepare
 from profilelease.fleet.recovery import lapsed_leases
-from profilelease.fleet.snapshots import taking as taking
 from tests.e2e.fleet.signatures import sign, signatures_in, snapshots, visit
 from tests.support import stores
 from tests.support.commands import cli, report

@@ -11,7 +11,7 @@ import pytest
 
 from examples.shop import Response
 from profilelease import Busy
-from profilelease.core.logins import PAUSES_S
+from profilelease.core.logins.login_status import PAUSES_S
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease.waiting import TURN_S
 from profilelease.host.process import identify

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from websockets.sync.client import connect
 
-from profilelease.core import leases, login_marks
+from profilelease.core import leases
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.records import LoginStatus
 from profilelease.fleet import access_tokens
@@ -39,7 +39,7 @@ def test_the_owner_logs_in_a_profile_that_is_kept_for_its_task(shop, home):
     with Fleet() as fleet:
         histories.resumable(fleet, "shop-1", "order-1")
         token = histories.grant(fleet, "shop-1", kind=LeaseKind.CHECK)
-        histories.apply(fleet, "shop-1", token, login_marks.login, LoginStatus.LOGGED_OUT, "It has ended.")
+        histories.apply(fleet, "shop-1", token, leases.login, LoginStatus.LOGGED_OUT, "It has ended.")
         histories.apply(fleet, "shop-1", token, leases.release)
 
     def has_seen(path):

@@ -7,7 +7,7 @@ import pytest
 
 from examples.shop import Response
 from profilelease.client.local import LocalTransport
-from profilelease.core.login_check import QUIET_S
+from profilelease.core.logins.login_check import QUIET_S
 from profilelease.protocol.calls import CheckLogin
 from profilelease.protocol.options import LeaseOptions
 from tests.support import stores

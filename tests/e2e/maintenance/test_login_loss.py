@@ -14,8 +14,8 @@ from profilelease.backups.crypto import Key
 from profilelease.backups.jar import SealedFiles
 from profilelease.browsers.inspection import inspect
 from profilelease.core.cookies import Jar
+from profilelease.fleet import history
 from profilelease.fleet.lease import maintenance, prepare
-from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.profiles import registration
 from tests.support import stores
 from tests.support.commands import cli
@@ -97,9 +97,9 @@ def test_a_restore_can_be_undone_though_the_current_snapshot_is_corrupt(fleet, h
         (directory / "newer").write_text("x")
     before = contents(directory)
 
-    undo = restoring.restore(fleet, "p", old).replaced
+    undo = history.restore(fleet, "p", old).replaced
     assert contents(directory) != before
-    restoring.restore(fleet, "p", undo)
+    history.restore(fleet, "p", undo)
     assert contents(directory) == before
 
 
@@ -108,7 +108,7 @@ def test_a_restore_can_be_undone_after_many_leases(fleet, tmp_path):
     stores.add("p", directory=str(directory))
     old = listed("p")[0].id
     save(fleet, "p", "replaced by mistake")
-    undo = restoring.restore(fleet, "p", old).replaced
+    undo = history.restore(fleet, "p", old).replaced
     for number in range(6):
         save(fleet, "p", f"lease {number}")
     cli("prune")
@@ -305,8 +305,8 @@ def test_snapshots_of_a_name_s_former_profile_are_marked(fleet, tmp_path):
     assert add_anew(tmp_path / "bob") == [False, False, True]
     own, _, former = (each.id for each in listed("p"))
     assert "removed profile" in cli("snapshots", "p").stdout.splitlines()[-1]
-    assert restoring.restore(fleet, "p", own).warnings == []
-    assert "another account" in restoring.restore(fleet, "p", former).warnings[0]
+    assert history.restore(fleet, "p", own).warnings == []
+    assert "another account" in history.restore(fleet, "p", former).warnings[0]
 
 
 def test_an_import_snapshots_the_directories_that_hold_a_login(tmp_path):

@@ -8,11 +8,10 @@ from profilelease.core.admission import LeaseRequest
 from profilelease.core.incidents import Ending
 from profilelease.core.records import Ruling
 from profilelease.core.states import Cause, Verdict
+from profilelease.fleet import history, snapshotting, trail_retention
 from profilelease.fleet.context import Fleet, new_id, slug
 from profilelease.fleet.lease import acquiring, prepare
-from profilelease.fleet.maintenance import pruning
 from profilelease.fleet.recovery import lapsed_leases, review
-from profilelease.fleet.snapshots import taking, trail_retention
 from profilelease.store import queries
 from tests.support import stores
 from tests.support.commands import cli, report
@@ -54,7 +53,7 @@ def begin(fleet, task=None):
 def work(fleet, task=None):
     with begin(fleet, task) as holder:
         holder.commit(progress.finish)
-        assert taking.take_if_possible(holder, "after a lease", clean=True) is None
+        assert snapshotting.take_if_possible(holder, "after a lease", clean=True) is None
         holder.release()
 
 
@@ -70,7 +69,7 @@ def test_disk_use_stays_bounded_with_nobody_pruning(fleet, clock, home):
     turn = trail_retention.EVERY_TOKENS
     assert count(fleet, "events") < retention.FEWEST_EVENTS + turn
     assert max(count(fleet, "screenshots"), count(fleet, "tasks")) < turn
-    assert len(list(home.glob("snapshots/*/*.manifest.age"))) <= retention.NEWEST + taking.SLACK
+    assert len(list(home.glob("snapshots/*/*.manifest.age"))) <= retention.NEWEST + snapshotting.SLACK
     with pytest.raises(profilelease.AlreadyDone):
         begin(fleet, "order-1")
 
@@ -86,7 +85,7 @@ def test_a_busy_profile_is_bounded_by_number_too(fleet):
         fleet.store.update("p", chatter)
     work(fleet)
     before = count(fleet, "events")
-    assert pruning.prune(fleet, None, 90).events == before - count(fleet, "events") > 2000
+    assert history.prune(fleet, None, 90).events == before - count(fleet, "events") > 2000
     assert count(fleet, "events") >= retention.MOST_EVENTS
 
 
@@ -110,7 +109,7 @@ def test_an_open_incident_keeps_all_that_it_needs(fleet, clock, home):
     for visit in range(40):
         clock.now += 10 * DAY_S
         save(fleet, "p", visit)
-    assert pruning.prune(fleet, None, 0).snapshots > 20
+    assert history.prune(fleet, None, 0).snapshots > 20
     assert choice <= {each.id for each in listed("p")}
     for each in listed("p"):
         fleet.snapshots("p").verify(each.id)
@@ -120,7 +119,7 @@ def test_an_open_incident_keeps_all_that_it_needs(fleet, clock, home):
     assert [screenshot.exists() for screenshot in screenshots] == [False, True]
 
     review.resolve(fleet, "p", Ruling(verdict=Verdict.CANCEL, by="a test"))
-    pruning.prune(fleet, "p", 0)
+    history.prune(fleet, "p", 0)
     assert not choice & {each.id for each in listed("p")}
 
 

@@ -7,9 +7,9 @@ import pytest
 import profilelease
 from profilelease.core import leases
 from profilelease.core.cookies import Jar
+from profilelease.fleet import history
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import maintenance
-from profilelease.fleet.maintenance import restoring
 from profilelease.settings import Settings
 from tests.support import stores
 from tests.support.commands import cli, report
@@ -56,7 +56,7 @@ def test_identical_snapshots_are_shown_as_such(tmp_path):
     stores.add("shop-1", directory=str(tmp_path))
     with Fleet() as fleet:
         first, second = (save(fleet, "shop-1", text) for text in ("first", "second"))
-        restoring.restore(fleet, "shop-1", first)
+        history.restore(fleet, "shop-1", first)
     found = [(each["id"], each["identical"], each["current"]) for each in report("snapshots", "shop-1")]
     replaced = (second, True, False)  # listed again, as what the restore replaced
     assert found == [(first, True, True), replaced, (second, True, False), (first, True, False)]
@@ -131,14 +131,14 @@ def test_the_newest_files_are_on_a_lost_host(hosts, tmp_path):
             raise OSError(errno.EIO, "Input/output error")
 
     with pytest.raises(profilelease.StoreUnavailable, match="Input/output"):
-        restoring.restore(b, "shop-1", first, fail_in_the_last_stage)
+        history.restore(b, "shop-1", first, fail_in_the_last_stage)
     after = b.store.read("shop-1").profile
     assert (after.copy, after.snapshot) == (stranded.copy, stranded.snapshot)
 
-    replaced = restoring.restore(b, "shop-1", first).replaced
+    replaced = history.restore(b, "shop-1", first).replaced
     assert b"first" in fetched(a)
     assert a.sealed_files(after).jar() is None
-    restoring.restore(a, "shop-1", replaced)
+    history.restore(a, "shop-1", replaced)
     assert b"second" in fetched(b)
     assert b.sealed_files(after).jar().cookies == jar.cookies
 
@@ -151,5 +151,5 @@ def test_damaged_files_hold_a_profile_on_their_host_until_it_is_restored(hosts):
     assert any("no other host can take it" in str(event.detail) for event in stores.trail("shop-1"))
     with pytest.raises(profilelease.Busy, match="cannot come to this host"):
         fetched(b)
-    restoring.restore(b, "shop-1", good)
+    history.restore(b, "shop-1", good)
     assert b"good" in fetched(b)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import profilelease
-from profilelease.core import leases, login_marks, progress
+from profilelease.core import leases, progress
 from profilelease.core.records import StoredCheckpoint
 from profilelease.fleet.context import Fleet
 from tests.support import histories, stores
@@ -41,7 +41,7 @@ def test_busy_names_neither_the_holder_nor_its_host(server, name, answer):
 def test_busy_gives_no_reason_that_another_worker_wrote(name, answer):
     with Fleet() as fleet:
         number = histories.grant(fleet, name)
-        histories.apply(fleet, name, number, login_marks.rest, 600, "order-1042 met a limit")
+        histories.apply(fleet, name, number, leases.rest, 600, "order-1042 met a limit")
         histories.apply(fleet, name, number, progress.finish)
         histories.apply(fleet, name, number, leases.release)
     told = answer().text

@@ -10,12 +10,11 @@ import pytest
 from profilelease.core import leases, phases
 from profilelease.core.admission import LeaseRequest
 from profilelease.core.terms import Terms
-from profilelease.fleet import rounds
+from profilelease.fleet import rounds, snapshotting
 from profilelease.fleet.context import Fleet, new_id
 from profilelease.fleet.lease import acquiring, maintenance, prepare
 from profilelease.fleet.profiles import registration
 from profilelease.fleet.recovery import lapsed_leases
-from profilelease.fleet.snapshots import taking
 from tests.support.waiting import until
 
 SHORT = Terms(ttl_s=0.5, grace_s=0)
@@ -106,7 +105,7 @@ def test_maintenance_that_makes_no_progress_lets_its_lease_lapse(fleet, backgrou
     def take_a_snapshot():
         with maintenance.prepared_lease(fleet, "slow") as holder:
             use(holder)
-            taking.take(holder, "a test", clean=True)
+            snapshotting.take(holder, "a test", clean=True)
 
     background(take_a_snapshot)
     assert hang[0].wait(60)
@@ -128,7 +127,7 @@ def test_maintenance_that_is_slow_but_moving_keeps_its_lease(fleet, short_mainte
             wanted.append(holder.heartbeat.wanted())
             time.sleep(phases.RECOVERY_S / 15)
 
-        taking.take(holder, "a test", clean=True, progress=crawl)
+        snapshotting.take(holder, "a test", clean=True, progress=crawl)
 
     assert len(wanted) >= 30
     assert all(wanted)

@@ -3,9 +3,10 @@
 import itertools
 from collections import defaultdict
 
-from profilelease.core import logins, registry
+from profilelease.core import registry
 from profilelease.core.change import Change
-from profilelease.core.login_check import Finding
+from profilelease.core.logins import login_status
+from profilelease.core.logins.login_check import Finding
 from profilelease.core.records import LoginStatus, Options
 from profilelease.fleet.context import Fleet
 from profilelease.logins import rounds
@@ -17,7 +18,7 @@ CHECKED = Options(check_url="https://shop.example/me", logged_in="#me")
 
 def found(status):
     def rule(s):
-        logins.record(change := Change(s), status, "")
+        login_status.record(change := Change(s), status, "")
         return change
 
     return rule
@@ -79,7 +80,9 @@ def test_without_a_login_page_only_one_is_due_until_the_check_passes_somewhere()
         store = fleet.store
         names = first, second, asked = add(store, 3)
         for name in names:
-            change(name, logins.record_check, Finding(LoginStatus.LOGGED_OUT, "", inferred=name != asked))
+            change(
+                name, login_status.record_check, Finding(LoginStatus.LOGGED_OUT, "", inferred=name != asked)
+            )
         schedule = Schedule(Selection(store, (), None), 3600, repairs=True)
         turns = Turns(store, store.read(first).profile)
         assert [turns.take(store.read(name)) for name in (first, second)] == [None, first]
@@ -87,9 +90,9 @@ def test_without_a_login_page_only_one_is_due_until_the_check_passes_somewhere()
         now += TURN_START_S  # its process has died
         assert due() == names
 
-        for _ in range(logins.MAX_ATTEMPTS):  # its password is wrong
-            change(first, logins.begin_attempt)
-            change(first, logins.record_check, Finding(LoginStatus.LOGGED_OUT, "", inferred=True))
+        for _ in range(login_status.MAX_ATTEMPTS):  # its password is wrong
+            change(first, login_status.begin_attempt)
+            change(first, login_status.record_check, Finding(LoginStatus.LOGGED_OUT, "", inferred=True))
         assert due() == [asked]
         turns.note_pass()
         assert due() == [second, asked]

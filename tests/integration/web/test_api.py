@@ -20,12 +20,11 @@ from profilelease.core.writes.classes import Circumstances, classify
 from profilelease.core.writes.ledger import MAX_WRITES, Risk, Step, Write
 from profilelease.core.writes.requests import Request
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet import access_tokens
+from profilelease.fleet import access_tokens, snapshotting
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import maintenance
 from profilelease.fleet.reporting import console_views
 from profilelease.fleet.rules.editing import add_rule, rules_of
-from profilelease.fleet.snapshots import taking
 from tests.support import histories, stores
 from tests.support.commands import report
 from tests.support.console import Console
@@ -161,7 +160,7 @@ def test_an_admin_disables_and_restores(console, fleet):
     stores.add("kept")
     with maintenance.prepared_lease(fleet, "kept") as holder:
         (file := holder.directory / "note").write_text("before")
-        snapshot = taking.take(holder, "by hand", clean=True)
+        snapshot = snapshotting.take(holder, "by hand", clean=True)
     file.write_text("after")
     admin = console.signed_in("admin")
     assert snapshot.id in admin.get("/profiles/kept").text

@@ -5,10 +5,11 @@ import json
 import pytest
 
 from examples.shop import Response
-from profilelease.core import leases, login_marks, logins, registry, timeline
+from profilelease.core import leases, registry, timeline
 from profilelease.core.change import Change
 from profilelease.core.kinds import LeaseKind
-from profilelease.core.login_check import Finding
+from profilelease.core.logins import login_status
+from profilelease.core.logins.login_check import Finding
 from profilelease.core.records import Condition, LoginStatus, Snapshot
 from profilelease.fleet import webhooks
 from profilelease.fleet.context import Fleet
@@ -35,7 +36,7 @@ def change(fleet, name, rule, *arguments):
 
 
 def found(fleet, name, status="logged_out"):
-    change(fleet, name, logins.record, LoginStatus(status), "The <check> said so.")
+    change(fleet, name, login_status.record, LoginStatus(status), "The <check> said so.")
 
 
 def send_all(fleet):
@@ -51,10 +52,10 @@ def test_the_webhook_hears_of_a_logout_and_of_the_last_attempt(database, hook):
     stores.add(ODD_NAME)
     with Fleet() as fleet:
         found(fleet, ODD_NAME)
-        for _ in range(logins.MAX_ATTEMPTS):
+        for _ in range(login_status.MAX_ATTEMPTS):
             send_all(fleet)
             assert len(hook.requests) == 1
-            change(fleet, ODD_NAME, logins.begin_attempt)
+            change(fleet, ODD_NAME, login_status.begin_attempt)
             found(fleet, ODD_NAME)
         send_all(fleet)
         assert outbox(fleet) == []
@@ -85,7 +86,7 @@ def test_the_commands_say_what_waits_and_what_to_do():
         histories.resumable(fleet, "out", "order-1")
         found(fleet, "out")
         token = histories.grant(fleet, "resting", kind=LeaseKind.WINDOW)
-        histories.apply(fleet, "resting", token, login_marks.rest, 600, "It answered 429.")
+        histories.apply(fleet, "resting", token, leases.rest, 600, "It answered 429.")
         histories.apply(fleet, "resting", token, leases.release)
     review = cli("review").stdout
     assert "The <check> said so." in review
@@ -110,9 +111,7 @@ def test_show_offers_the_newest_good_snapshot_for_damaged_files():
             ("c", "ok", False),
             ("d", "unknown", True),
         ]:
-            histories.apply(
-                fleet, "shop", token, login_marks.check_ended, Finding(LoginStatus(status), ""), True
-            )
+            histories.apply(fleet, "shop", token, leases.check_ended, Finding(LoginStatus(status), ""), True)
             snapshot = Snapshot(id=name, clean=clean, reason="release", files=1, size_bytes=1, added_bytes=1)
             histories.apply(fleet, "shop", token, leases.save_snapshot, snapshot, True)
         histories.crash(fleet, "shop", token, directory=Condition.DAMAGED)

@@ -3,16 +3,17 @@
 import pytest
 
 from profilelease import Busy, NeedsLogin
-from profilelease.core import admission, incidents, leases, login_marks, logins, progress, registry, verdicts
+from profilelease.core import admission, incidents, leases, progress, registry, verdicts
 from profilelease.core.change import Change
 from profilelease.core.incidents import Ending
 from profilelease.core.kinds import LeaseKind
-from profilelease.core.login_check import Finding, PageState, judge, shows
+from profilelease.core.logins import login_status
+from profilelease.core.logins.login_check import Finding, PageState, judge, shows
 from profilelease.core.records import Evidence, LoginStatus, Recoverer, Snapshot, StoredCheckpoint
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
+from profilelease.fleet import snapshotting
 from profilelease.fleet.context import new_id
-from profilelease.fleet.snapshots import taking
 from profilelease.fleet.views import list_snapshots
 from profilelease.store import queries
 from tests.support import stores
@@ -39,7 +40,7 @@ class Logins(Play):
 
     def check(self, status, **wanted):
         self.grant(None, kind=LeaseKind.CHECK, **wanted)
-        self.write(login_marks.check_ended, Finding(status, "It was seen."), True)
+        self.write(leases.check_ended, Finding(status, "It was seen."), True)
         self.release()
 
     def release(self):
@@ -53,7 +54,7 @@ class Logins(Play):
 
     def log_in(self, succeeded=True):
         self.grant(None, kind=LeaseKind.LOGIN_COMMAND)
-        self.write(login_marks.login_command_ended, succeeded)
+        self.write(leases.login_command_ended, succeeded)
         self.write(leases.release)
 
     def fail(self, url=None, cause=Cause.TASK_FAILED):
@@ -141,7 +142,7 @@ def test_a_review_outlasts_a_repair_and_a_check_holds_up_no_verdict(play):
 def test_a_look_that_finds_it_logged_out_is_not_one_of_the_three(play):
     play.crash_while_paying()
     play.grant(terms=Terms(verify_after_s=0))
-    play.write(login_marks.login, OUT, "It was seen.")
+    play.write(leases.login, OUT, "It was seen.")
     assert isinstance(verdicts.unresolved(play.store.read("a")), NeedsLogin)
     play.write(leases.release)
     assert play.store.task("t").verifications == 0
@@ -152,7 +153,7 @@ def test_a_wrong_password_is_tried_three_times_with_pauses_and_then_a_person_is_
     if not has_check:
         stores.configure("a", check_url=None, logged_in=None)
     play.check(OUT)
-    for pause_s in logins.PAUSES_S:
+    for pause_s in login_status.PAUSES_S:
         play.log_in(succeeded=has_check)  # with a check, the command's own word counts for nothing
         if has_check:
             play.check(OUT)
@@ -212,8 +213,8 @@ def test_a_resting_profile_is_busy_until_its_time(asked, play):
     stores.configure("a", min_gap_s=0 if asked else 60)
     play.grant()
     if asked:
-        play.write(login_marks.rest, 60, "429")
-        play.write(login_marks.rest, 5, "a shorter one")
+        play.write(leases.rest, 60, "429")
+        play.write(leases.rest, 5, "a shorter one")
     play.write(progress.finish)
     play.write(leases.release)
     play.now += 59
@@ -230,12 +231,12 @@ def test_only_the_files_that_a_check_saw_are_marked_and_they_outlast_many_tasks(
     good = play.profile.snapshot
     for number in range(14):
         play.grant(f"task-{number}")
-        play.write(login_marks.check_ended, Finding(OK, "Its task goes on afterwards."), False)
+        play.write(leases.check_ended, Finding(OK, "Its task goes on afterwards."), False)
         play.write(progress.finish)
         play.release()
 
     assert [each.id for each in list_snapshots(play.fleet, "a") if each.login is OK] == [good.id]
-    dropped, needed = taking.surplus(play.fleet, play.profile)
+    dropped, needed = snapshotting.surplus(play.fleet, play.profile)
     assert (len(dropped), good.id in needed) == (9, True)
 
 
@@ -250,9 +251,9 @@ def test_an_earlier_releases_mark_is_not_shown_but_keeps_its_snapshot_until_a_ch
     for _ in range(6):
         play.check(UNKNOWN)
     assert {each.login for each in list_snapshots(play.fleet, "a")} == {UNKNOWN}
-    assert "0" in taking.surplus(play.fleet, play.profile)[1]
+    assert "0" in snapshotting.surplus(play.fleet, play.profile)[1]
     play.check(OK)
-    assert "0" not in taking.surplus(play.fleet, play.profile)[1]
+    assert "0" not in snapshotting.surplus(play.fleet, play.profile)[1]
 
 
 @pytest.mark.parametrize("end", [Logins.release, Logins.crash])
@@ -267,7 +268,7 @@ def test_a_visit_that_no_check_ends_leaves_no_good_status(end, by_link, status, 
 
 def test_a_new_check_logs_nobody_out_by_inference_until_it_has_passed(play):
     def outcome(inferred):
-        return logins.weighed(play.profile.login, Finding(OUT, "", inferred)).status
+        return login_status.weighed(play.profile.login, Finding(OUT, "", inferred)).status
 
     assert outcome(inferred=True) is OUT  # nobody can have logged it in yet
     play.visit()

@@ -15,7 +15,7 @@ def snapshots(name: str, as_json: bool) -> None:
     from rich.filesize import decimal
 
     from profilelease.cli.output import local_time, print_json, print_line, print_table
-    from profilelease.fleet.snapshots.taking import left_out
+    from profilelease.fleet.snapshotting import left_out
     from profilelease.fleet.views import list_snapshots
 
     found = list_snapshots(open_fleet(), name)
@@ -55,10 +55,10 @@ def restore(name: str, snapshot_id: str, as_json: bool) -> None:
     The files that it replaces are kept as a snapshot too. A review stays open.
     """
     from profilelease.cli.output import print_json, print_line, progress
-    from profilelease.fleet.maintenance import restoring
+    from profilelease.fleet import history
 
     with progress("Restoring") as advance:
-        done = restoring.restore(fleet := open_fleet(), name, snapshot_id, advance, by=user_name())
+        done = history.restore(fleet := open_fleet(), name, snapshot_id, advance, by=user_name())
     for warning in done.warnings:
         tell(warning)
     if as_json:
@@ -88,10 +88,10 @@ def prune(name: str | None, days: int | None, as_json: bool) -> None:
 
     from profilelease.cli.output import print_json, print_line, progress
     from profilelease.core.retention import HISTORY_DAYS
-    from profilelease.fleet.maintenance import pruning
+    from profilelease.fleet import history
 
     with progress("Pruning") as advance:
-        pruned = pruning.prune(open_fleet(), name, HISTORY_DAYS if days is None else days, advance)
+        pruned = history.prune(open_fleet(), name, HISTORY_DAYS if days is None else days, advance)
     if as_json:
         return print_json(pruned)
     for each in pruned.busy:

@@ -180,7 +180,7 @@ def set_options(name: str, as_json: bool, **options: Any) -> None:
 
 
 def _try_check(fleet: Any, name: str) -> None:
-    from profilelease.core.login_schedule import is_worth_a_check
+    from profilelease.core.logins.login_status import is_worth_a_check
     from profilelease.logins.keeper import LoginKeeper
 
     profile = fleet.store.read(name).profile

@@ -57,13 +57,13 @@ def show(name: str, screenshot: str | None, as_json: bool) -> None:
     """Show a profile, its latest incident and what to do next."""
     from profilelease.cli.output import print_json
     from profilelease.cli.report import is_damaged, print_report
-    from profilelease.fleet import screenshot_files, views
+    from profilelease.fleet import trail_retention, views
     from profilelease.fleet.rules import offers
 
     fleet = open_fleet()
-    screenshot_files.remove_closed(fleet)
+    trail_retention.remove_closed_screenshots(fleet)
     s = fleet.store.read(name)
-    profile = views.profile_view(fleet, s, screenshot_files.write(fleet, s.incident))
+    profile = views.profile_view(fleet, s, trail_retention.screenshot_file(fleet, s.incident))
     if screenshot:
         if not (image := s.incident and views.screenshot(fleet, s.incident)):
             raise InvalidInput(f"Profile '{name}' has no incident with a screenshot. Leave out --screenshot.")
@@ -112,16 +112,18 @@ def review(as_json: bool) -> None:
     from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.cli.report import SHOWN_LOGOUTS, awaited, print_logouts
     from profilelease.core.states import State
-    from profilelease.fleet import screenshot_files, views
+    from profilelease.fleet import trail_retention, views
     from profilelease.fleet.reporting import console_views
     from profilelease.store import queries
 
     fleet = open_fleet()
-    screenshot_files.remove_closed(fleet)
+    trail_retention.remove_closed_screenshots(fleet)
     waiting = [
         (
             s.incident,
-            views.profile_view(fleet, s, screenshot_files.write(fleet, s.incident) if as_json else None),
+            views.profile_view(
+                fleet, s, trail_retention.screenshot_file(fleet, s.incident) if as_json else None
+            ),
         )
         for state in (State.MANUAL_REVIEW, State.HELD)
         for s in queries.all_profiles(fleet.store, state=state)

@@ -70,7 +70,7 @@ def _wait_for_site(held: Hold) -> None:
 
 
 def _check_login(name: str) -> None:
-    from profilelease.core.login_schedule import is_worth_a_check
+    from profilelease.core.logins.login_status import is_worth_a_check
     from profilelease.logins.keeper import LoginKeeper
 
     fleet = open_fleet()

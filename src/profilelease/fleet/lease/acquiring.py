@@ -26,12 +26,12 @@ from profilelease.core.incidents import Ending
 from profilelease.core.names import clip
 from profilelease.core.records import Profile, Task
 from profilelease.core.states import Cause
+from profilelease.fleet import trail_retention
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.fleet.lease import prepare, waiting
 from profilelease.fleet.lease.waiting import Place, Pool
 from profilelease.fleet.recovery import lapsed_leases
-from profilelease.fleet.snapshots import trail_retention
 from profilelease.host.clock import uptime_s
 from profilelease.store import waiters
 

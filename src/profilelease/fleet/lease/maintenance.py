@@ -9,10 +9,10 @@ from profilelease.core.admission import LeaseRequest
 from profilelease.core.errors import Busy, LeaseLost, StoreUnavailable
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.records import Profile
+from profilelease.fleet import snapshotting
 from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.holding.holder import LOCK_WAIT_S, Holder
+from profilelease.fleet.holder import LOCK_WAIT_S, Holder
 from profilelease.fleet.lease import acquiring, prepare
-from profilelease.fleet.snapshots import taking
 
 
 @contextlib.contextmanager
@@ -29,7 +29,7 @@ def prepared_lease(fleet: Fleet, name: str, *, wait_s: float = 0) -> Iterator[Ho
         finally:
             if not holder.heartbeat.lost:
                 if holder.roams and holder.profile.copy and not holder.profile.copy.published:
-                    taking.take_if_possible(holder, "after maintenance", clean=True)
+                    snapshotting.take_if_possible(holder, "after maintenance", clean=True)
                 holder.release()
 
 

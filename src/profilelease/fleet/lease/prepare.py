@@ -13,10 +13,9 @@ from profilelease.core.cookies import Jar
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
 from profilelease.core.records import Condition, DirectoryLock, Profile
-from profilelease.fleet import directory_marker, local_copies
+from profilelease.fleet import directory_marker, local_copies, snapshotting
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import LOCK_WAIT_S, Holder
-from profilelease.fleet.snapshots import taking
+from profilelease.fleet.holder import LOCK_WAIT_S, Holder
 from profilelease.host import process
 from profilelease.host.files import make_private_dir
 
@@ -117,7 +116,7 @@ def check_before_launch(build: Build | None, holder: Holder, key_store: str) -> 
     except InvalidInput as error:
         raise BrowserUnavailable(str(error)) from error
     if diagnosis.family and holder.profile.snapshot is None:
-        taking.take_if_possible(holder, "first use", clean=diagnosis.condition is Condition.FREE)
+        snapshotting.take_if_possible(holder, "first use", clean=diagnosis.condition is Condition.FREE)
     if diagnosis.condition is Condition.STALE:
         holder.commit(leases.record_event, "locks_moved", {"locks": diagnosis.native_locks})
         native_locks.move_aside(directory)
@@ -126,7 +125,7 @@ def check_before_launch(build: Build | None, holder: Holder, key_store: str) -> 
 def keep_aside(fleet: Fleet, holder: Holder) -> None:
     """Save files that the profile has moved on from, but that no snapshot has. The caller holds the lock."""
     if any(path.name != OWN_FOLDER for path in holder.directory.iterdir()):
-        taking.take(holder, "left on a lost host", clean=False, publish=False, side=True)
+        snapshotting.take(holder, "left on a lost host", clean=False, publish=False, side=True)
     if jar := _own_jar(holder):  # it may have a cookie that never left this host
         sealed = holder.sealed_files.seal(jar)
         holder.roaming_files.put_jar(jar.token, jar.sequence, sealed)

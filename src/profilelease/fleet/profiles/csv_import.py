@@ -15,7 +15,7 @@ from profilelease.core.errors import InvalidInput
 from profilelease.core.parsers.profile_csv import SETTING_COLUMNS, Row, refusal
 from profilelease.core.records import Options, Profile
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import Progress
+from profilelease.fleet.holder import Progress
 from profilelease.fleet.profiles import registration
 from profilelease.store import queries
 

@@ -20,7 +20,7 @@ from profilelease.core.records import Condition, Diagnosis, Finding, Profile
 from profilelease.core.states import State
 from profilelease.fleet import directory_marker
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import LOCK_WAIT_S
+from profilelease.fleet.holder import LOCK_WAIT_S
 from profilelease.fleet.lease import maintenance
 from profilelease.fleet.recovery import gather_evidence, lapsed_leases
 from profilelease.host import process

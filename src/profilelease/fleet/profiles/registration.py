@@ -11,19 +11,19 @@ from profilelease.browsers import last_use, native_locks, startup_pages
 from profilelease.browsers.builds import find_browser
 from profilelease.browsers.inspection import inspect, wrong_level
 from profilelease.browsers.layout import family_of, is_everyday_chrome, lock_path
-from profilelease.core import identity, leases, login_options, logins, registry
+from profilelease.core import identity, leases, registry
 from profilelease.core.change import Change
 from profilelease.core.copies import Marker
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, StoreUnavailable
+from profilelease.core.logins import login_options, login_status
 from profilelease.core.names import check_name, printable
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.core.records import Condition, Copy, Options
 from profilelease.core.terms import Approve
-from profilelease.fleet import directory_marker, local_copies
+from profilelease.fleet import directory_marker, local_copies, snapshotting
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import LOCK_WAIT_S, Progress
+from profilelease.fleet.holder import LOCK_WAIT_S, Progress
 from profilelease.fleet.lease import maintenance
-from profilelease.fleet.snapshots import taking
 from profilelease.host.files import make_private_dir
 from profilelease.host.locks import FileLock
 from profilelease.protocol.wire import Seconds
@@ -208,11 +208,11 @@ def first_snapshot(fleet: Fleet, name: str, progress: Progress | None = None) ->
         with maintenance.prepared_lease(fleet, name) as holder:
             condition = inspect(holder.directory, deep=False, own_lock_held=True).condition
             clean = condition is Condition.FREE
-            holder.commit(leases.fenced(logins.doubt_check))
-            taken, warning = taking.take_and_judge(holder, "registered", clean=clean, progress=progress)
+            holder.commit(leases.fenced(login_status.doubt_check))
+            taken, warning = snapshotting.take_and_judge(holder, "registered", clean=clean, progress=progress)
     except (Busy, StoreUnavailable, InvalidInput) as error:
         return f"Its first snapshot is put off until its first lease. {error}"
-    return warning or (taking.left_out(taken.skipped) if taken.skipped else None)
+    return warning or (snapshotting.left_out(taken.skipped) if taken.skipped else None)
 
 
 def configure(fleet: Fleet, name: str, fields: dict[str, object]) -> None:

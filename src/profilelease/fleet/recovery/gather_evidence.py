@@ -14,10 +14,9 @@ from profilelease.core.errors import InvalidInput, StoreUnavailable
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import Condition, Evidence, Finding, Lease, Stop
 from profilelease.core.states import Cause
-from profilelease.fleet import directory_marker, local_copies
+from profilelease.fleet import directory_marker, local_copies, snapshotting
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import Holder
-from profilelease.fleet.snapshots import taking
+from profilelease.fleet.holder import Holder
 from profilelease.host import clock, filesystems, process
 
 STAGE_S = 4.0  # for each of three ever firmer requests to end
@@ -128,7 +127,7 @@ def _keep_files(fleet: Fleet, holder: Holder, *, publish: bool) -> None:
     except (InvalidInput, StoreUnavailable) as error:
         holder.commit(leases.record_event, "snapshot_failed", {"why": str(error)})
     else:
-        taking.take_if_possible(holder, "before recovery", clean=False, publish=publish)
+        snapshotting.take_if_possible(holder, "before recovery", clean=False, publish=publish)
 
 
 def _last_seen(holder: Holder, key: Key) -> Evidence:

@@ -15,11 +15,10 @@ from profilelease.core.names import clip
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import Incident, Lease, Profile, Recoverer
 from profilelease.core.states import Cause, State
-from profilelease.fleet import guard_registry
+from profilelease.fleet import guard_registry, trail_retention
 from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.fleet.recovery import gather_evidence
-from profilelease.fleet.snapshots import trail_retention
 from profilelease.host import process
 from profilelease.host.clock import uptime_s
 from profilelease.host.locks import flock_is_held

@@ -11,9 +11,9 @@ from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.names import check_name, clip
 from profilelease.core.records import Condition, Diagnosis, Incident, Ruling, Task
 from profilelease.core.states import State
-from profilelease.fleet import screenshot_files
+from profilelease.fleet import trail_retention
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import LOCK_WAIT_S
+from profilelease.fleet.holder import LOCK_WAIT_S
 from profilelease.fleet.recovery import lapsed_leases
 from profilelease.fleet.views import TaskView, task_view
 from profilelease.host.locks import FileLock
@@ -28,7 +28,7 @@ def resolve(fleet: Fleet, name: str, ruling: Ruling, incident_id: str | None = N
     if not s.profile.lease:  # one that is verifying has passed the check before launch
         _check_directory(fleet, s, incident)
     change = fleet.store.update(name, lambda now: verdicts.resolve(now, ruling, incident.id))
-    screenshot_files.remove_closed(fleet, name)
+    trail_retention.remove_closed_screenshots(fleet, name)
     return change.profile.state
 
 

@@ -7,8 +7,8 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from profilelease.core import login_check
-from profilelease.core.login_check import Finding, PageState
+from profilelease.core.logins import login_check
+from profilelease.core.logins.login_check import Finding, PageState
 from profilelease.core.names import clip
 from profilelease.core.records import Options
 from profilelease.core.sites import same_site

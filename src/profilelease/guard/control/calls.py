@@ -6,14 +6,15 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from profilelease.core import leases, login_marks, logins, progress, verdicts
+from profilelease.core import leases, progress, verdicts
 from profilelease.core.errors import InvalidInput, NeedsReview, ProfileLeaseError
+from profilelease.core.logins import login_status
 from profilelease.core.names import clip
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import LoginStatus, StoredCheckpoint
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.ledger import Step
-from profilelease.fleet.holding.heartbeat import Heartbeat
+from profilelease.fleet.holder import Heartbeat
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser import login_check
 from profilelease.guard.browser.lifecycle import Browser
@@ -218,7 +219,7 @@ class Calls:
             if found.status == LoginStatus.UNKNOWN:
                 raise NeedsReview(f"The doubt stays, as the login could not be shown to work. {found.reason}")
         if holder.profile.login.logged_out:
-            raise logins.needs_login(holder.profile)
+            raise login_status.needs_login(holder.profile)
         await self._store_writer.commit(verdicts.resolve_own, call.went_through, clip(call.note))
         holder.doubt = None
 
@@ -227,11 +228,11 @@ class Calls:
 
     async def _logged_out(self, call: calls.LoggedOut) -> None:
         reason = f"The worker said: {call.reason}"
-        await self._store_writer.commit(login_marks.login, LoginStatus.LOGGED_OUT, reason)
-        raise logins.needs_login(self._holder.profile)
+        await self._store_writer.commit(leases.login, LoginStatus.LOGGED_OUT, reason)
+        raise login_status.needs_login(self._holder.profile)
 
     async def _rest(self, call: calls.Rest) -> None:
-        await self._store_writer.commit(login_marks.rest, call.seconds, call.reason)
+        await self._store_writer.commit(leases.rest, call.seconds, call.reason)
 
     # Our own calls
 
@@ -254,12 +255,12 @@ class Calls:
         await self._browser.save_cookies()
         if not leave_open:
             pipe.notify("Target.closeTarget", {"targetId": tab})
-        found = logins.weighed(self._holder.profile.login, found)
-        await self._store_writer.commit(login_marks.check_ended, found, leave_open)
+        found = login_status.weighed(self._holder.profile.login, found)
+        await self._store_writer.commit(leases.check_ended, found, leave_open)
         return calls.Finding(found.status.value, found.reason)
 
     async def _login_command_ended(self, call: calls.LoginCommandEnded) -> None:
-        await self._store_writer.commit(login_marks.login_command_ended, call.succeeded)
+        await self._store_writer.commit(leases.login_command_ended, call.succeeded)
 
     async def _unanswered_writes(self, call: calls.UnansweredWrites | calls.AwaitsSite) -> calls.Unanswered:
         before = self._recorder.open_writes.unanswered

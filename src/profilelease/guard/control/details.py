@@ -3,7 +3,7 @@
 from profilelease.core import admission
 from profilelease.core.records import Incident
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.guard.addresses import Addresses
 from profilelease.protocol.results import Doubt, DoubtedWrite, Grant, Summary
 

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 
-from profilelease.core import admission, hints, incidents, leases, logins, progress, retention
+from profilelease.core import admission, hints, incidents, leases, progress, retention
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import LeaseLost, NeedsReview, StoreUnavailable
+from profilelease.core.logins import login_status
 from profilelease.core.records import Options
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet.snapshots import trail_retention
+from profilelease.fleet import trail_retention
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.context import Guard
 from profilelease.guard.tasks import spawn
@@ -28,7 +29,7 @@ _NO_SNAPSHOT = (
 
 
 class Switch:
-    """Tells `progress.switch_task` what the store knows. It has the settings and rules that the guard began with."""
+    """Tells `progress.switch` what the store knows. It has the settings and rules that the guard began with."""
 
     def __init__(self, store: Store, tag: str | None, options: Options, user_rules: Sequence[Rule]) -> None:
         self._store, self._tag, self._options, self._rules = store, tag, options, list(user_rules)
@@ -36,7 +37,7 @@ class Switch:
     def to(self, s: Situation, token: int, task_id: str | None) -> Change:
         """A fenced rule. It reads anew each time that it runs, as another profile may have claimed the task."""
         name = s.profile.name
-        return progress.switch_task(
+        return progress.switch(
             s,
             token,
             self._look_up(name, task_id) if task_id else None,
@@ -93,7 +94,7 @@ class NextTask:
         if why := self._find_incomplete():
             self._guard.lifetime.cut_short(Cause.TASK_FAILED, why)
             if self._holder.profile.login.logged_out:
-                raise logins.needs_login(self._holder.profile)
+                raise login_status.needs_login(self._holder.profile)
             raise LeaseLost(
                 f"The task is not recorded as done, and the lease ends. {why} {hints.see(self._holder.name)}"
             )

@@ -17,9 +17,8 @@ from profilelease.core.writes.fields import Field
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.offers import Offer
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet import approvals, views
+from profilelease.fleet import approvals, history, views
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.profiles import registration
 from profilelease.fleet.recovery import review
 from profilelease.fleet.reporting import console_views
@@ -129,7 +128,7 @@ def list_snapshots(fleet: TheFleet, name: Name) -> Response:
     return as_json(views.list_snapshots(fleet, name))
 
 
-@router.post("/profiles/{name}/restore", **described(restoring.Restoration, Restore))
+@router.post("/profiles/{name}/restore", **described(history.Restoration, Restore))
 async def restore_profile(
     me: Admin,
     fleet: TheFleet,

@@ -7,9 +7,9 @@ import time
 from profilelease.core.cookies import Jar
 from profilelease.core.records import Ruling
 from profilelease.core.states import State, Verdict
+from profilelease.fleet import history
 from profilelease.fleet.context import Fleet
 from profilelease.fleet.lease import maintenance
-from profilelease.fleet.maintenance import restoring
 from profilelease.fleet.profiles import registration
 from profilelease.fleet.recovery import lapsed_leases, review
 from profilelease.settings import Settings
@@ -57,7 +57,7 @@ class Restore(Scenario):
             fleet.store.database.commit = lambda statements: (
                 tripwire.pass_point("commit") or commit(statements)
             )
-            restoring.restore(fleet, "p", wanted)
+            history.restore(fleet, "p", wanted)
 
         wanted = self.set_the_old_state()
         self.began = time.time()

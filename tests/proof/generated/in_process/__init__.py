@@ -22,7 +22,7 @@ from profilelease.core.records import Options, Owner
 from profilelease.core.states import Cause
 from profilelease.core.terms import Terms
 from profilelease.fleet.context import new_id
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.fleet.recovery import lapsed_leases
 from profilelease.guard import tasks
 from profilelease.guard.control.details import details

@@ -16,12 +16,10 @@ from profilelease.browsers import chromium
 from profilelease.core.change import Situation
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import Evidence, Profile, Stop
-from profilelease.fleet import guard_registry
+from profilelease.fleet import guard_registry, trail_retention
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.heartbeat import Heartbeat
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Heartbeat, Holder
 from profilelease.fleet.recovery import gather_evidence
-from profilelease.fleet.snapshots import trail_retention
 from profilelease.guard import shutdown, supervisor
 from profilelease.guard.browser import lifecycle
 from profilelease.guard.browser.pages import Pages

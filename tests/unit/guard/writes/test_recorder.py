@@ -18,7 +18,7 @@ from profilelease.core.records import StoredCheckpoint
 from profilelease.core.terms import Terms
 from profilelease.core.writes.ledger import Step
 from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.holding.holder import Holder
+from profilelease.fleet.holder import Holder
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.server import Gate

@@ -1,12 +1,9 @@
-"""A person puts a profile back to one of its snapshots. Recovery never does.
-
-The lease records its directory lock only once the new files are in place. Until then this host's files do not count as
-the profile's newest, so a restore that fails or is killed publishes nothing.
-"""
+"""What a person does with a profile's past: put it back to a snapshot, which recovery never does, or prune it."""
 
 import contextlib
 import os
 import shutil
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -17,16 +14,16 @@ from profilelease.backups.crypto import Key
 from profilelease.backups.jar import SealedFiles
 from profilelease.browsers.inspection import inspect, possible_holders
 from profilelease.browsers.layout import OWN_FOLDER
-from profilelease.core import copies, hints, leases, logins, retention
-from profilelease.core.errors import Busy, InvalidInput, StoreUnavailable
+from profilelease.core import copies, hints, leases, retention
+from profilelease.core.errors import Busy, InvalidInput, StoreUnavailable, UnknownProfile
+from profilelease.core.logins import login_status
 from profilelease.core.names import clip
 from profilelease.core.records import Condition, Profile, Snapshot
 from profilelease.core.states import State
-from profilelease.fleet import directory_marker, local_copies
+from profilelease.fleet import directory_marker, local_copies, snapshotting, trail_retention
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import Holder, Progress
+from profilelease.fleet.holder import Holder, Progress
 from profilelease.fleet.lease import maintenance, prepare
-from profilelease.fleet.snapshots import taking
 from profilelease.host.files import make_private_dir, sync_dir
 from profilelease.store import queries
 
@@ -62,7 +59,7 @@ def restore(
             ) from error
         prepare.lock_and_update(holder, fetch=False)
         holder.commit(leases.record_event, "restored", {"id": chosen.id, "replaced": replaced, "by": by})
-        holder.commit(leases.fenced(logins.forget_status), "A snapshot was restored.")
+        holder.commit(leases.fenced(login_status.forget_status), "A snapshot was restored.")
         warnings = _publish(holder, chosen)
     if is_former:
         warnings.append(
@@ -107,7 +104,7 @@ def _keep_present_files(
     sound = diagnosis.sound and _jar_opens(holder)
     replaced = None
     if any(path.name != OWN_FOLDER for path in holder.directory.iterdir()):
-        replaced = taking.take(
+        replaced = snapshotting.take(
             holder,
             retention.BEFORE_RESTORE,
             clean=sound and diagnosis.condition is Condition.FREE,
@@ -168,12 +165,12 @@ def _keep_newer_cookies(holder: Holder) -> str | None:
         holder.snapshots.restore(last.id, holder.directory, holder.reporting())
     own = sealed_files.jar() if _jar_opens(holder) else None
     sealed_files.adopt(copies.newest_jar(last, own, [jar]))
-    return taking.take(holder, retention.BEFORE_RESTORE, clean=False, publish=False, side=True).id
+    return snapshotting.take(holder, retention.BEFORE_RESTORE, clean=False, publish=False, side=True).id
 
 
 def _publish(holder: Holder, chosen: Snapshot) -> list[str]:
     """Make it the profile's current snapshot, unless it is damaged. Returns what a person should know."""
-    warnings = [taking.left_out(chosen.skipped)] if chosen.skipped else []
+    warnings = [snapshotting.left_out(chosen.skipped)] if chosen.skipped else []
     diagnosis = inspect(holder.directory, deep=True, own_lock_held=True)
     if diagnosis.condition is Condition.DAMAGED:
         return [*warnings, f"This snapshot is of a damaged profile. {diagnosis.explain()}"]
@@ -181,5 +178,51 @@ def _publish(holder: Holder, chosen: Snapshot) -> list[str]:
         return [*warnings, "This snapshot's cookie jar is corrupt. Restore an older one."]
     holder.commit(leases.save_snapshot, replace(chosen, reason="restored", side=False, added_bytes=0), True)
     with contextlib.suppress(StoreUnavailable, InvalidInput):  # the next lease tries again
-        taking.thin_out(holder, taking.SLACK)
+        snapshotting.thin_out(holder, snapshotting.SLACK)
     return warnings
+
+
+class Pruned(Struct, kw_only=True):
+    """What `prune --json` reports."""
+
+    snapshots: int = 0
+    freed_bytes: int = 0  # of snapshot storage
+    screenshots: int = 0
+    events: int = 0
+    tasks: int = 0
+    busy: list[str] = []  # profiles whose snapshots were left, because someone else has their lease
+
+
+def prune(
+    fleet: Fleet, name: str | None, days: float, progress: Callable[[int, int], object] | None = None
+) -> Pruned:
+    """Apply retention now, where leases apply it as they go."""
+    situations = [fleet.store.read(name)] if name else queries.all_profiles(fleet.store)
+    names, total = [s.profile.name for s in situations], Pruned()
+    for done, each in enumerate(names, 1):
+        # First: it needs no lease, and makes room in a full store.
+        trimmed = trail_retention.trim(fleet, each, days)
+        total.events += trimmed.events
+        total.screenshots += trimmed.screenshots
+        total.tasks += trimmed.tasks
+        try:
+            dropped, freed_bytes = _thin_out(fleet, each)
+            total.snapshots += dropped
+            total.freed_bytes += freed_bytes
+        except Busy:
+            total.busy.append(each)
+        except UnknownProfile:
+            pass  # removed meanwhile
+        if progress:
+            progress(done, len(names))
+    return total
+
+
+def _thin_out(fleet: Fleet, name: str) -> tuple[int, int]:
+    profile = fleet.store.read(name).profile
+    if not snapshotting.surplus(fleet, profile)[0]:
+        return 0, 0
+    if profile.lease:  # even a lapsed one: recovery may end processes, which is no job for housekeeping
+        raise Busy(f"Profile '{name}' has a lease.")
+    with maintenance.unprepared_lease(fleet, name) as holder:
+        return snapshotting.thin_out(holder)

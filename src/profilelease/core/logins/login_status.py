@@ -1,15 +1,20 @@
-"""Whether a profile still holds its login. The status stands beside the state machine, and is not a state of it."""
+"""Whether a profile still holds its login, and when it is due for a check or for its login command.
+
+The status stands beside the state machine, and is not a state of it.
+"""
 
 import math
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from profilelease.core import hints
 from profilelease.core.change import Change, Situation
 from profilelease.core.errors import Busy, NeedsLogin
-from profilelease.core.login_check import Finding
+from profilelease.core.logins.login_check import Finding
 from profilelease.core.records import Lease, Login, LoginStatus, Profile
+from profilelease.core.sites import site_of
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import matches
 
@@ -20,6 +25,8 @@ _UNPROVEN = (
     "No login page was seen, and this check has never passed, so the check may be what is wrong. Correct it, "
     "or log in and check again."
 )
+
+CONFIRMED_S = 60.0  # how long a check's finding is good enough to send a password on
 
 
 def record(change: Change, status: LoginStatus, reason: str) -> None:
@@ -198,3 +205,47 @@ def _advice(profile: Profile) -> Iterator[str]:
         enable = hints.command("enable", profile.name)
         yield f"{MAX_ATTEMPTS} attempts to log in have been made; `{enable}` allows more."
     yield f"Next: {hints.command('open', profile.name)}"
+
+
+def is_check_due(s: Situation, every_s: float) -> bool:
+    """The store decides again when it grants the lease."""
+    checked_at = s.profile.login.checked_at
+    is_fresh = checked_at is not None and 0 <= s.now - checked_at < every_s
+    return s.profile.options.has_check and not is_fresh and _may_be_free(s)
+
+
+def is_repair_due(s: Situation) -> bool:
+    """An attempt that nobody has judged needs its check, even if it was the last."""
+    profile = s.profile
+    unjudged = profile.login.logged_out and profile.login.attempt_pending and profile.options.has_check
+    return (unjudged or s.now >= next_attempt_at(profile)) and _may_be_free(s)
+
+
+def is_worth_a_check(profile: Profile) -> bool:
+    """For one that nobody has asked for. Without its identity, a browser could end the login that it looks for."""
+    may_hold_login = profile.snapshot is not None and profile.identity is not None
+    return profile.options.has_check and may_hold_login and profile.login.status is not LoginStatus.OK
+
+
+def is_just_confirmed(s: Situation) -> bool:
+    """Then the attempt comes next. Another check would only keep the process that made this one from its lease."""
+    at = s.profile.login.confirmed_at
+    return at is not None and at >= next_attempt_at(s.profile) and 0 <= s.now - at < CONFIRMED_S
+
+
+def shared_check(profile: Profile) -> str:
+    """The same for all the profiles that one change of a site's pages would seem to log out."""
+    options = profile.options
+    return f"{site_of(urlsplit(options.check_url or '').hostname or '')} {options.logged_in}"
+
+
+def may_be_redesign(profile: Profile, passed_at: float) -> bool:
+    """Has it seen no login page, and was it logged out after its check last passed on any profile?"""
+    login = profile.login
+    return profile.options.has_check and login.inferred and (login.logged_out_since or 0.0) > passed_at
+
+
+def _may_be_free(s: Situation) -> bool:
+    """Asking for a profile recovers a lease that has lapsed."""
+    lease = s.profile.lease
+    return s.now >= s.profile.ready_at and (lease is None or s.now >= lease.forfeits_at)

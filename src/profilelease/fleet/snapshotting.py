@@ -8,9 +8,9 @@ from profilelease.core import copies, hints, leases, retention
 from profilelease.core.errors import BrowserUnavailable, InvalidInput, StoreUnavailable
 from profilelease.core.names import clip
 from profilelease.core.records import Condition, Profile, Snapshot
+from profilelease.fleet import trail_retention
 from profilelease.fleet.context import Fleet
-from profilelease.fleet.holding.holder import Holder, Progress
-from profilelease.fleet.snapshots import trail_retention
+from profilelease.fleet.holder import Holder, Progress
 from profilelease.store import queries
 
 if TYPE_CHECKING:

@@ -1,1 +1,0 @@
-"""Holding a token: fenced commits, and the heartbeat that renews it."""

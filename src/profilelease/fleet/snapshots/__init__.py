@@ -1,1 +1,0 @@
-"""Taking a profile's snapshots, and bounding their number and its trail."""
