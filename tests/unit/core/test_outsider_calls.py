@@ -1,8 +1,8 @@
 import pytest
 
-from profilelease.core import outsider_calls
+from profilelease.core import outsiders
 from profilelease.core.errors import InvalidInput
-from profilelease.core.outsider_calls import ALLOWED, RULES
+from profilelease.core.outsiders import ALLOWED, RULES
 from profilelease.protocol import transfers
 
 
@@ -13,7 +13,7 @@ def test_every_rule_is_for_a_call_on_the_list():
 @pytest.mark.parametrize("method", ["Page.addedLater", "page.navigate", "Page.navigate ", "", "Page"])
 def test_what_is_not_listed_is_refused(method):
     with pytest.raises(InvalidInput, match="may not call"):
-        outsider_calls.check_method(method, on_browser=False)
+        outsiders.check_method(method, on_browser=False)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from profilelease.cdp import frames
-from profilelease.core import outsider_calls
+from profilelease.core import outsiders
 from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.guard.browser.confinement import Confinement
 from profilelease.guard.cdp_pipe import Call, Pipe, decode
@@ -111,8 +111,8 @@ class OutsiderPolicy(Policy):
 
     def _check(self, call: Call) -> None:
         on_browser = not call.sessionId or self._sessions[call.sessionId].target["type"] == "browser"
-        outsider_calls.check_method(call.method, on_browser=on_browser)
-        rule = outsider_calls.RULES.get(call.method)
+        outsiders.check_method(call.method, on_browser=on_browser)
+        rule = outsiders.RULES.get(call.method)
         if call.method in transfers.SETS_DOWNLOADS:
             _context(_params(call))
         elif rule or call.method in transfers.NAMES_FILES:
