@@ -96,7 +96,7 @@ def _play(runner, fixed, trace, seed):
 
 
 def _told(entry):
-    """In process, the log has the trail's events too."""
+    """The log has the trail's events too."""
     if isinstance(entry, str):
         return entry
     return f"  {entry.kind} " + " ".join(f"{name}={value}" for name, value in entry.detail.items())

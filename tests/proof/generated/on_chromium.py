@@ -27,6 +27,7 @@ from profilelease.fleet.profiles import registration
 from profilelease.fleet.recovery import review
 from profilelease.logins.keeper import check_login
 from profilelease.settings import Settings
+from profilelease.store import queries
 from tests.proof.generated.site import CLOSE, HANG, LOGIN_PAGE, ORDERS_PAGE
 from tests.proof.generated.trial import Trial
 from tests.proof.generated.worker import PROFILE, BrowserFailed
@@ -46,7 +47,8 @@ def run(case, *, outbox=None, browser="chromium-headless-shell"):
         if outbox:
             trial.site.scripts["/outbox.js"] = outbox
         with trial.set_up():
-            return trial.run()
+            record = trial.run()
+            return record._replace(log=sorted([*record.log, *trial.trail()], key=lambda entry: entry[0]))
 
 
 class _OnChromium(Trial):
@@ -54,7 +56,7 @@ class _OnChromium(Trial):
         super().__init__(case)
         self._home, self._browser = Path(home), browser
         self._network = _Network(self.site, reuses=case.connections == "reused")
-        self._worker = None
+        self._worker, self._began_at = None, time.time()
 
     @contextlib.contextmanager
     def set_up(self):
@@ -72,6 +74,10 @@ class _OnChromium(Trial):
             finally:
                 self._network.shutdown()
                 self.close_connections(None)
+
+    def trail(self):
+        """For whoever reads a failure. The judge does not."""
+        return [(event.at - self._began_at, event) for event in queries.events(self._fleet.store, PROFILE)]
 
     def work(self, job):
         ours, theirs = _processes.Pipe()
