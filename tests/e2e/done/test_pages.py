@@ -2,6 +2,7 @@
 
 import pytest
 
+from examples.shop import Response
 from tests.e2e.done.sites import answers, is_done, state
 from tests.support import stores
 from tests.support.tiers import BASIC
@@ -87,3 +88,25 @@ def test_a_keepalive_does_not_cost_the_delayed_save(begin, worker, shop):
     worker.do("page.fill('input', 'note')")
     worker.finish()
     assert saved == ["note"]
+
+
+def test_a_service_worker_gets_to_pass_on_what_its_page_has_sent(begin, worker, shop):
+    slow = "for (const until = Date.now() + 700; Date.now() < until;);"
+    source = f"""onactivate = () => clients.claim()
+        onfetch = event => {{
+            if (event.request.method == 'POST') {{ {slow} event.respondWith(fetch(event.request)) }}
+        }}"""
+    shop.routes["GET", "/sw.js"] = lambda _: Response(
+        body=source, headers={"Content-Type": "text/javascript"}
+    )
+    shop.serve("/app", """<button onclick="fetch('/save', {method: 'POST', body: 'note'})">Save</button>""")
+    saved = answers(shop, "/save", 200)
+    begin("/app")
+    worker.evaluate(
+        "new Promise(go => { navigator.serviceWorker.oncontrollerchange = () => go(1); "
+        "navigator.serviceWorker.register('/sw.js') })"
+    )
+    worker.do("page.click('button')")
+    worker.finish()
+
+    assert (saved, is_done()) == (["note"], True)

@@ -183,6 +183,8 @@ class Browser:
             if running := self.running:
                 # A changed jar is written while the pages take their time.
                 await asyncio.gather(running.pages.catch_up(used), self._cookies.try_to_save(running.pipe))
+                if used and self.recorder.activity.has_service_worker:
+                    await running.pages.catch_up_service_workers()
                 # A request is shown to the recorder after the same trip to the cookie store.
                 await self._cookies.try_to_save(running.pipe)
             rounds += not open_writes.only_preflights

@@ -9,13 +9,15 @@ import contextlib
 from collections.abc import Collection
 from typing import Any
 
-from profilelease.guard.cdp_pipe import CdpError, Pipe, Refused, attach
+from profilelease.guard.cdp_pipe import CdpError, Pipe, Refused, attach, attached
 
 MAX_PAGES = 16  # besides those that the worker has used
 CATCH_UP_S = 2.0  # a page with an open dialog or a slow navigation never answers
 
 # Timers fire in order, so this one follows those that are due. A hidden page's would be throttled.
 _NEXT_TASK = {"expression": "document.hidden || new Promise(go => setTimeout(go))", "awaitPromise": True}
+_WORKERS_NEXT_TASK = {"expression": "new Promise(go => setTimeout(go))", "awaitPromise": True}
+_SERVICE_WORKERS = {"filter": [{"type": "service_worker"}]}
 _LISTENS = {
     "expression": "frames.length > 0 || ['beforeunload', 'freeze', 'pagehide', 'unload', 'visibilitychange']"
     ".some(name => getEventListeners(window)[name] || getEventListeners(document)[name])",
@@ -44,6 +46,21 @@ class Pages:
         await asyncio.gather(
             *(self._catch_up(each, limit_s) for each in known), self._catch_up_others(known, used, limit_s)
         )
+
+    async def catch_up_service_workers(self) -> None:
+        """After the pages, whose writes they may have yet to pass on. Best effort."""
+
+        async def catch_up(target: str) -> None:
+            with contextlib.suppress(CdpError, TimeoutError):
+                # Only for now, since one that is attached to is never stopped.
+                async with asyncio.timeout(CATCH_UP_S), attached(self._pipe, target, CATCH_UP_S) as session:
+                    for _ in range(2):  # reading a request's body takes a task of its own
+                        await self._pipe.call("Runtime.evaluate", _WORKERS_NEXT_TASK, session=session)
+
+        with contextlib.suppress(CdpError):
+            listed = await self._pipe.call("Target.getTargets", _SERVICE_WORKERS, timeout_s=CATCH_UP_S)
+            of_sites = [each["targetId"] for each in listed["targetInfos"] if each["url"].startswith("http")]
+            await asyncio.gather(*map(catch_up, of_sites[:MAX_PAGES]))
 
     async def that_listen(self, tabs: Collection[str]) -> list[str]:
         """Those that have something to do when they are left. For the others, that would only take time."""

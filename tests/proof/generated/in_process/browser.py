@@ -134,6 +134,8 @@ class Chromium(asyncio.Transport):
                 self._decide(params)
             case "Target.createTarget":
                 return self._create_tab(params["url"])
+            case "Target.getTargets" if "filter" in params:  # its outbox is never behind its page
+                return {"targetInfos": []}
             case "Target.getTargets":
                 return {"targetInfos": [each.info for each in self._tabs.values()]}
             case "Target.getTargetInfo":
