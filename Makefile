@@ -7,8 +7,8 @@ VENV = PYTHONDONTWRITEBYTECODE= PATH="$(CURDIR)/.venv/bin:$$PATH"
 JOBS ?= 3
 PYTEST = $(VENV) pytest -n $(JOBS) --dist worksteal -ra
 # The basic tests that start no browser.
-QUICK = tests/unit tests/formats $(addprefix tests/integration/,fleet host store \
-	web/test_access.py web/test_counting.py web/test_timeline.py)
+QUICK = tests/unit tests/formats $(addprefix tests/integration/,services host store \
+	server/test_access.py server/test_counting.py server/test_timeline.py)
 
 # Two runs at once would starve each other.
 .NOTPARALLEL:

@@ -9,8 +9,8 @@ import psutil
 
 from benchmarks.measuring import bench, show, sized
 from profilelease.core.writes.approvals import MAX_WAITING
-from profilelease.fleet import approvals
-from profilelease.fleet.context import Fleet
+from profilelease.services import approvals
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.approvals import asked
 from tests.support.hosts import Host

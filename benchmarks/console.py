@@ -13,7 +13,7 @@ from functools import partial
 
 from benchmarks.filling import TAG, fill, name_of
 from benchmarks.measuring import bench, interleave, show_ratio, sized, timed
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support import histories
 from tests.support.console import Console
 from tests.support.postgres import Postgres, new_key

@@ -1,7 +1,7 @@
 """A large store, made quickly."""
 
-from profilelease.core import registry
 from profilelease.core.change import Situation
+from profilelease.core.profiles import registry
 from profilelease.core.records import Event, Options, Profile
 from profilelease.core.states import State
 from profilelease.store.rows import as_json

@@ -11,14 +11,15 @@ import resource
 import time
 
 from benchmarks.measuring import bench, show, sized
-from profilelease.core import leases, registry
-from profilelease.core.admission import LeaseRequest
+from profilelease.core.leasing import leases
+from profilelease.core.leasing.admission import LeaseRequest
+from profilelease.core.profiles import registry
 from profilelease.core.records import Options
 from profilelease.core.terms import Terms
-from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.holder import Holder
-from profilelease.fleet.recovery import lapsed_leases
 from profilelease.host.clock import uptime_s
+from profilelease.services.context import Fleet, new_id
+from profilelease.services.holder import Holder
+from profilelease.services.recovery import lapsed_leases
 from tests.support.postgres import PgBouncer, Postgres, new_key
 
 TERMS = sized(Terms(), Terms(grace_s=1))  # a short grace makes the beats quick

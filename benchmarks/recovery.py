@@ -7,7 +7,7 @@ import time
 
 from benchmarks.measuring import bench, interleave, show, show_ratio
 from benchmarks.sides import command, run, set_up
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.site import Site
 from tests.support.waiting import until

@@ -14,7 +14,7 @@ import psutil
 import profilelease
 from benchmarks.measuring import bench, interleave, rounds_or, show, show_ratio, sized, timed
 from benchmarks.sides import run, show_phases
-from profilelease.web.leases.registry import DEFAULT_MAX_BROWSERS
+from profilelease.server.leases.registry import DEFAULT_MAX_BROWSERS
 from tests.support import stores
 from tests.support.https_servers import HttpsServer
 from tests.support.site import Site

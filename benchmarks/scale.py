@@ -7,15 +7,15 @@ from functools import partial
 from benchmarks.filling import BATCH, fill, name_of
 from benchmarks.measuring import bench, interleave, show_ratio, sized
 from benchmarks.stores import each_of_a_batch
-from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.logins import login_status
 from profilelease.core.records import LoginStatus
-from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.lease.acquiring import Search
-from profilelease.fleet.recovery import lapsed_leases
-from profilelease.fleet.reporting import console_views
+from profilelease.services import console_views
+from profilelease.services.context import Fleet, new_id
+from profilelease.services.leasing.acquiring import Search
+from profilelease.services.recovery import lapsed_leases
 from profilelease.settings import Settings
 from profilelease.store import queries
 from tests.support.postgres import Postgres

@@ -14,12 +14,12 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.measuring import bench, interleave, rounds_or, show, show_ratio, sized, timed
-from profilelease.core import progress
-from profilelease.core.admission import LeaseRequest
-from profilelease.fleet import history, snapshotting
-from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.lease import acquiring, prepare
-from profilelease.fleet.profiles import doctor, registration
+from profilelease.core.leasing import progress
+from profilelease.core.leasing.admission import LeaseRequest
+from profilelease.services import history, snapshotting
+from profilelease.services.context import Fleet, new_id
+from profilelease.services.leasing import acquiring, prepare
+from profilelease.services.profiles import doctor, registration
 from profilelease.settings import Settings
 from tests.support.profiles import Pages, chromium, make_used_profile
 

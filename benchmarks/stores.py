@@ -6,11 +6,11 @@ from functools import partial
 from unittest.mock import patch
 
 from benchmarks.measuring import bench, interleave, show, show_ratio, sized, timed
-from profilelease.core import leases, progress
-from profilelease.core.admission import LeaseRequest
 from profilelease.core.kinds import LeaseKind
-from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.profiles import registration
+from profilelease.core.leasing import leases, progress
+from profilelease.core.leasing.admission import LeaseRequest
+from profilelease.services.context import Fleet, new_id
+from profilelease.services.profiles import registration
 from profilelease.settings import Settings
 
 BATCH = sized(100, 2)

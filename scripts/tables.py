@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from profilelease.core import decision, kinds, phases, states
+from profilelease.core import decision, kinds, states
+from profilelease.core.leasing import phases
 from profilelease.core.logins import login_check
 from profilelease.core.terms import Terms
 from profilelease.core.writes import classes, operations, outcomes, requests, telemetry

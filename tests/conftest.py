@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support import needs, tiers
 from tests.support.isolation import keep_to_loopback
 from tests.support.needs import need

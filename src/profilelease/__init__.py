@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from profilelease.core.errors import (
+from profilelease.protocol.errors import (
     AlreadyDone,
     BrowserUnavailable,
     Busy,

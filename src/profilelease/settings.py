@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, NamedTuple
 
-from profilelease.core.errors import InvalidInput
+from profilelease.protocol.errors import InvalidInput
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from profilelease.settings import Settings
 from tests.support.commands import report
 from tests.support.needs import ROOT

@@ -12,16 +12,16 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from profilelease.core import leases, progress
 from profilelease.core.access import Role
 from profilelease.core.cookies import Jar
+from profilelease.core.leasing import leases, progress
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet import access_tokens, snapshotting
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.lease import maintenance
-from profilelease.fleet.profiles import registration
-from profilelease.fleet.rules.editing import add_rule
+from profilelease.services import access_tokens, snapshotting
+from profilelease.services.context import Fleet
+from profilelease.services.leasing import maintenance
+from profilelease.services.profiles import registration
+from profilelease.services.rules.editing import add_rule
 from profilelease.settings import Settings
 from tests.support import histories
 from tests.support.needs import need

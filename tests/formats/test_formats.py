@@ -7,10 +7,10 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from profilelease.backups.jar import JAR_FORMAT
-from profilelease.backups.manifest import VERSION as SNAPSHOT_FORMAT
-from profilelease.fleet import access_tokens
-from profilelease.fleet.context import Fleet
+from profilelease.services import access_tokens
+from profilelease.services.context import Fleet
+from profilelease.storage.jar import JAR_FORMAT
+from profilelease.storage.manifest import VERSION as SNAPSHOT_FORMAT
 from profilelease.store import database
 from tests.support.commands import cli, report
 from tests.support.surface import surface

@@ -7,20 +7,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from profilelease.core import admission, decision, leases, progress, verdicts
-from profilelease.core.admission import LeaseRequest
+from profilelease.core import decision
 from profilelease.core.cookies import Jar
-from profilelease.core.errors import (
-    AlreadyDone,
-    Busy,
-    LeaseLost,
-    NeedsReview,
-    ProfileLeaseError,
-    StoreUnavailable,
-)
-from profilelease.core.incidents import Ending
+from profilelease.core.leasing import admission, leases, progress
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.processes import Liveness
 from profilelease.core.records import Ruling, StoredCheckpoint
+from profilelease.core.recovery import verdicts
+from profilelease.core.recovery.incidents import Ending
 from profilelease.core.states import Cause, State, Verdict
 from profilelease.core.writes import classes, duplicates, outcomes, refusals
 from profilelease.core.writes.duplicates import Attempt, Moment, Submission
@@ -28,12 +22,20 @@ from profilelease.core.writes.ledger import Excuse, Step, WriteOutcome
 from profilelease.core.writes.operations import Body
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.requests import Request
-from profilelease.fleet import rounds, snapshotting
-from profilelease.fleet.context import new_id
-from profilelease.fleet.lease import acquiring, maintenance, prepare
-from profilelease.fleet.recovery import lapsed_leases, review
 from profilelease.host import clock
 from profilelease.host.clock import uptime_s
+from profilelease.protocol.errors import (
+    AlreadyDone,
+    Busy,
+    LeaseLost,
+    NeedsReview,
+    ProfileLeaseError,
+    StoreUnavailable,
+)
+from profilelease.services import rounds, snapshotting
+from profilelease.services.context import new_id
+from profilelease.services.leasing import acquiring, maintenance, prepare
+from profilelease.services.recovery import lapsed_leases, review
 from profilelease.store import queries
 from tests.proof.promises import require
 

@@ -19,9 +19,9 @@ from unittest.mock import patch
 from greenlet import getcurrent, greenlet
 
 from profilelease.core.processes import Liveness, ProcessId
-from profilelease.fleet import holder
 from profilelease.host import process, procfs
 from profilelease.host.locks import FileLock
+from profilelease.services import holder
 
 LEAST_SLEEP_S = 0.15  # any sleep may overrun, and polling every 10 ms would spend the steps on nothing
 

@@ -1,4 +1,4 @@
-"""Seeded simulation of the real `core/`, `fleet/` and SQLite store, under faults.
+"""Seeded simulation of the real `core/`, `services/` and SQLite store, under faults.
 
 python -m tests.proof.simulation --steps 1000000
 python -m tests.proof.simulation --seed 17 --steps 1 --trace     # replay one seed
@@ -17,10 +17,10 @@ from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
-from profilelease.core.errors import StoreUnavailable
 from profilelease.core.terms import Terms
-from profilelease.fleet import context as fleets
-from profilelease.fleet.profiles import registration
+from profilelease.protocol.errors import StoreUnavailable
+from profilelease.services import context as fleets
+from profilelease.services.profiles import registration
 from profilelease.settings import Settings
 from profilelease.store import queries
 from profilelease.store.database import Conflict

@@ -3,10 +3,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from profilelease.core import decision, incidents, leases, verdicts
+from profilelease.core import decision
+from profilelease.core.leasing import leases
+from profilelease.core.recovery import incidents, verdicts
 from profilelease.core.writes import classes, duplicates, ledger, outcomes, refusals
-from profilelease.fleet.recovery import review
 from profilelease.host import clock
+from profilelease.services.recovery import review
 from profilelease.store import rows
 from tests.proof import actors, simulation
 from tests.proof.actors import Job

@@ -10,19 +10,11 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from profilelease.core import incidents, leases, progress, registry, verdicts
-from profilelease.core.admission import LeaseRequest
-from profilelease.core.errors import (
-    AlreadyDone,
-    Busy,
-    InvalidInput,
-    LeaseLost,
-    NeedsReview,
-    StepAlreadyDone,
-)
-from profilelease.core.incidents import Ending, Signs
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing import leases, progress
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.processes import ProcessId
+from profilelease.core.profiles import registry
 from profilelease.core.records import (
     Evidence,
     Options,
@@ -32,12 +24,22 @@ from profilelease.core.records import (
     Stop,
     StoredCheckpoint,
 )
+from profilelease.core.recovery import incidents, verdicts
+from profilelease.core.recovery.incidents import Ending, Signs
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
 from profilelease.core.writes import classes
 from profilelease.core.writes.ledger import Step
 from profilelease.core.writes.requests import UNWATCHED, Request
 from profilelease.guard.control.next_task import Switch
+from profilelease.protocol.errors import (
+    AlreadyDone,
+    Busy,
+    InvalidInput,
+    LeaseLost,
+    NeedsReview,
+    StepAlreadyDone,
+)
 from profilelease.store.sqlite import SQLite
 from profilelease.store.store import Store
 from tests.proof.promises import LIVE, Promises

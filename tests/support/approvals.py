@@ -1,7 +1,7 @@
 """A person who answers approvals, without starting a process."""
 
-from profilelease.fleet import approvals
-from profilelease.fleet.context import Fleet
+from profilelease.services import approvals
+from profilelease.services.context import Fleet
 from tests.support.waiting import until
 
 

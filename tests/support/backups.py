@@ -2,10 +2,10 @@
 
 import pytest
 
-from profilelease.backups.crypto import Key
-from profilelease.backups.snapshots import Snapshots
-from profilelease.fleet.context import open_blobs
+from profilelease.services.context import open_blobs
 from profilelease.settings import Settings
+from profilelease.storage.crypto import Key
+from profilelease.storage.snapshots import Snapshots
 from tests.support.small_profiles import state, write
 
 

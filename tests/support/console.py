@@ -7,8 +7,8 @@ import tempfile
 import httpx
 
 from profilelease.core.access import Role
-from profilelease.fleet import access_tokens
-from profilelease.fleet.context import Fleet
+from profilelease.services import access_tokens
+from profilelease.services.context import Fleet
 from profilelease.settings import Settings
 from tests.support.commands import PROFILELEASE, command_for
 from tests.support.needs import need

@@ -1,9 +1,9 @@
 """Looking at, damaging and saving a profile's directory."""
 
-from profilelease.fleet import snapshotting
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.lease import maintenance
-from profilelease.fleet.views import list_snapshots
+from profilelease.services import snapshotting
+from profilelease.services.context import Fleet
+from profilelease.services.leasing import maintenance
+from profilelease.services.views import list_snapshots
 from tests.support.commands import report
 from tests.support.profiles import fingerprint
 

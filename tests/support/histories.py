@@ -1,19 +1,20 @@
 """Leases and incidents written by the real rules into a real store, with no browser: quick to make."""
 
-from profilelease.core import approving, incidents, leases, progress
-from profilelease.core.admission import LeaseRequest
-from profilelease.core.incidents import Ending
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing import approving, leases, progress
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.records import Evidence, Recoverer, StoredCheckpoint
+from profilelease.core.recovery import incidents
+from profilelease.core.recovery.incidents import Ending
 from profilelease.core.states import Cause
 from profilelease.core.terms import Terms
 from profilelease.core.writes import fields
 from profilelease.core.writes.approvals import Approval
 from profilelease.core.writes.ledger import Risk, Step, Write
 from profilelease.core.writes.operations import Body
-from profilelease.fleet import approvals
-from profilelease.fleet.context import new_id
 from profilelease.host.files import make_private_dir
+from profilelease.services import approvals
+from profilelease.services.context import new_id
 from profilelease.store.queries import approval_repeat
 
 

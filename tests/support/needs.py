@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from profilelease.browsers.builds import find_browser
-from profilelease.core.errors import BrowserUnavailable
+from profilelease.protocol.errors import BrowserUnavailable
 
 ROOT = next(folder for folder in Path(__file__).parents if (folder / "pyproject.toml").exists())
 

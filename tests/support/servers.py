@@ -8,8 +8,8 @@ from urllib.parse import urlencode, urlsplit
 from websockets.sync.client import connect
 
 from profilelease.core.access import Role
-from profilelease.fleet import access_tokens
-from profilelease.fleet.context import Fleet
+from profilelease.services import access_tokens
+from profilelease.services.context import Fleet
 from tests.support.console import Console
 from tests.support.forwarders import Forwarder, _end
 from tests.support.tools import Cdp

@@ -4,12 +4,12 @@ import contextlib
 import json
 from unittest.mock import patch
 
-from profilelease.core import registry
+from profilelease.core.profiles import registry
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.rules import Rule, checked
-from profilelease.fleet import views
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.profiles import registration
+from profilelease.services import views
+from profilelease.services.context import Fleet
+from profilelease.services.profiles import registration
 from profilelease.store import queries, rules
 from profilelease.store.database import migration_files
 

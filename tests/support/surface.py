@@ -9,7 +9,7 @@ import profilelease.aio
 from profilelease.cli import commands
 from profilelease.cli.group import cli
 from profilelease.protocol.results import Grant
-from profilelease.web.server import create_app
+from profilelease.server.app import create_app
 
 GRANTED = Grant(**dict.fromkeys(Grant._fields, "some"))._replace(patience_s=0)
 

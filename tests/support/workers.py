@@ -29,10 +29,10 @@ from pathlib import Path
 import pytest
 
 from profilelease.core.processes import Liveness
-from profilelease.fleet.context import Fleet
 from profilelease.host import process, procfs
 from profilelease.host.locks import FileLock
 from profilelease.host.process import is_alive
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.needs import need, need_root
 from tests.support.waiting import until

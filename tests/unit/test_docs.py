@@ -63,7 +63,7 @@ def test_the_paths_that_a_page_names_exist(page):
 
 def test_the_architecture_names_every_package():
     page = (ROOT / "ARCHITECTURE.md").read_text()
-    packages = [*PACKAGE.glob("*/__init__.py"), *PACKAGE.glob("fleet/*/__init__.py")]
+    packages = [*PACKAGE.glob("*/__init__.py"), *PACKAGE.glob("services/*/__init__.py")]
     assert [path for path in packages if f"`{path.parent.relative_to(PACKAGE)}/`" not in page] == []
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 
 from profilelease.browsers.layout import read_start
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.host import machine, spawning
 from profilelease.host.files import make_private_dir, write_atomically
+from profilelease.protocol.errors import BrowserUnavailable
 
 _NAMES = (
     "chromium",

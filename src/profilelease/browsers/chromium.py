@@ -8,9 +8,9 @@ from pathlib import Path
 from profilelease.browsers import builds, layout, own_proxies
 from profilelease.browsers.builds import Build, find_browser, identify_build
 from profilelease.browsers.layout import FIRST_FOLDER, is_folder_name, last_used_folder
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.launch_flags import read_switches, refuse_rerouting
 from profilelease.host import machine
+from profilelease.protocol.errors import BrowserUnavailable
 
 __all__ = ["Build", "command_line", "debugging_port", "find_browser", "identify_build"]
 

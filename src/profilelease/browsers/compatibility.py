@@ -8,8 +8,8 @@ import apsw
 
 from profilelease.browsers import cookie_db, last_use, layout
 from profilelease.browsers.builds import Build
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.host import keyring, machine
+from profilelease.protocol.errors import BrowserUnavailable
 
 # An encrypted cookie's first bytes tell which key it needs. "v10" is the fixed key on Linux.
 _KEY_STORES = {b"v11": "keyring", b"v12": "keyring", b"v20": "windows"}

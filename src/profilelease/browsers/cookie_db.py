@@ -11,7 +11,7 @@ import apsw
 from profilelease.browsers import databases
 from profilelease.browsers.layout import cookies_path
 from profilelease.core.cookies import CookieKey, Row, Stored, partition, site_of
-from profilelease.core.errors import BrowserUnavailable, StoreUnavailable
+from profilelease.protocol.errors import BrowserUnavailable, StoreUnavailable
 
 _WINDOWS_EPOCH_S = 11_644_473_600  # Chromium counts microseconds from 1601
 # Chromium starts by deleting the rows that are not persistent. It loads one like this as a session cookie.

@@ -9,8 +9,8 @@ import re
 from pathlib import Path
 
 from profilelease.browsers.layout import open_regular
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.host.files import write_atomically
+from profilelease.protocol.errors import BrowserUnavailable
 
 _OURS = b" // profilelease"
 _BEFORE = b"// before: "  # then a line that prefs.js had

@@ -11,9 +11,9 @@ from typing import Any
 
 from profilelease.browsers.builds import Build
 from profilelease.browsers.layout import MAX_JSON_BYTES, lookup, profile_folders, read_settings, read_start
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.launch_flags import Switches
 from profilelease.core.records import Condition, Finding
+from profilelease.protocol.errors import BrowserUnavailable
 
 # By the start of the brand. The first that fits counts.
 POLICY_ROOTS = {

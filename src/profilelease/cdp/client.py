@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from profilelease.cdp import frames
-from profilelease.core.errors import BrowserUnavailable
+from profilelease.protocol.errors import BrowserUnavailable
 
 CALL_TIMEOUT_S = 30.0
 

@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidSta
 
 from profilelease.cdp import frames
 from profilelease.cdp.client import Client
-from profilelease.core.errors import BrowserUnavailable
+from profilelease.protocol.errors import BrowserUnavailable
 
 LAUNCH_TIMEOUT_S = 70  # the handshake waits for the browser to start
 MAX_READ_BYTES = 32 << 20  # of a message that is parsed, and not just passed on

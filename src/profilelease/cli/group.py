@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from profilelease.core.errors import (
+from profilelease.host import machine
+from profilelease.protocol.errors import (
     Busy,
     InvalidInput,
     LeaseLost,
@@ -13,11 +14,10 @@ from profilelease.core.errors import (
     ProfileLeaseError,
     UnknownProfile,
 )
-from profilelease.core.names import check_name, printable
-from profilelease.host import machine
+from profilelease.protocol.names import check_name, printable
 
 if TYPE_CHECKING:
-    from profilelease.fleet.context import Fleet
+    from profilelease.services.context import Fleet
 
 
 EXIT_LEASE_LOST = 74
@@ -64,7 +64,7 @@ def for_workers(command: click.Command) -> click.Command:
 
 def open_fleet() -> "Fleet":
     """The fleet of the environment's settings, closed when the command ends."""
-    from profilelease.fleet.context import Fleet
+    from profilelease.services.context import Fleet
 
     return click.get_current_context().with_resource(Fleet())
 
@@ -78,7 +78,7 @@ class _ProfileName(click.ParamType):  # type: ignore[type-arg]
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
         from click.shell_completion import CompletionItem
 
-        from profilelease.fleet.context import Fleet
+        from profilelease.services.context import Fleet
         from profilelease.store import queries
 
         try:

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from profilelease.fleet.setup_checks import Check, Result, run
+from profilelease.services.setup_checks import Check, Result, run
 from profilelease.settings import ACCESS_TOKEN_VARIABLE, SERVER_VARIABLE, Settings
 
 
@@ -13,7 +13,7 @@ def each() -> Iterator[Check]:
         yield run("server", _server)
         return
     from profilelease.cli import trial_lease
-    from profilelease.fleet.setup_checks import SetupChecks
+    from profilelease.services.setup_checks import SetupChecks
 
     settings, failed = Settings.from_environment(), set()
     for check in itertools.chain(SetupChecks(settings), [run("proxy", _proxy)]):

@@ -6,8 +6,8 @@ import sys
 
 from profilelease.cli import commands
 from profilelease.cli.group import cli
-from profilelease.core.errors import ProfileLeaseError
 from profilelease.host import machine
+from profilelease.protocol.errors import ProfileLeaseError
 from profilelease.settings import SERVER_VARIABLE
 
 

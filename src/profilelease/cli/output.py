@@ -10,7 +10,7 @@ from datetime import datetime
 import click
 import msgspec
 
-from profilelease.core.names import printable
+from profilelease.protocol.names import printable
 
 STATE_COLOURS = {
     "available": "green",

@@ -4,14 +4,15 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from profilelease.cli.output import local_time, print_line, print_table
-from profilelease.core import hints, timeline
+from profilelease.core import hints
 from profilelease.core.logins import login_status
 from profilelease.core.records import Condition
+from profilelease.core.recovery import timeline
 from profilelease.core.states import CAUSES, VERDICTS, State
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.offers import Offer, label
-from profilelease.fleet.rules.offers import Cure
-from profilelease.fleet.views import IncidentView, ProfileView, SnapshotView, is_awaited
+from profilelease.services.rules.offers import Cure
+from profilelease.services.views import IncidentView, ProfileView, SnapshotView, is_awaited
 
 Rows = Iterator[tuple[str, object]]
 _SHOWN_WRITES = 8

@@ -3,8 +3,8 @@
 from typing import Any, Self
 
 from profilelease.client.local import LocalTransport
-from profilelease.core.errors import LeaseLost
 from profilelease.core.kinds import LeaseKind
+from profilelease.protocol.errors import LeaseLost
 from profilelease.protocol.options import LeaseOptions
 
 

@@ -15,11 +15,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from profilelease.core import errors
-from profilelease.core.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
-from profilelease.core.names import clip
 from profilelease.host import signals
-from profilelease.protocol import calls, resumption, wire
+from profilelease.protocol import calls, errors, resumption, wire
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
+from profilelease.protocol.names import clip
 from profilelease.protocol.wire import Message
 from profilelease.settings import PREFIX, TRUSTED_NETWORK_VARIABLE, is_on
 

@@ -13,10 +13,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from profilelease.core import hints
-from profilelease.core.errors import InvalidInput, LeaseLost, ProfileLeaseError
 from profilelease.host.sockets import connect_locally
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import Call, R
+from profilelease.protocol.errors import InvalidInput, LeaseLost, ProfileLeaseError
 from profilelease.protocol.results import Checkpoint, Denial, Doubt, Grant, Summary
 from profilelease.protocol.wire import Message
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from profilelease.client.lease import Lease, receive
 from profilelease.client.transport import Transport, log
-from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.host import machine, sockets, spawning
 from profilelease.protocol import calls, wire
+from profilelease.protocol.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.options import Acquire, End, LeaseOptions, Recover
 from profilelease.protocol.results import Grant, Result
 

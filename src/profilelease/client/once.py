@@ -6,9 +6,9 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol
 
-from profilelease.core.errors import InvalidInput
-from profilelease.core.names import MAX_NAME_CHARS, check_name
 from profilelease.protocol import calls
+from profilelease.protocol.errors import InvalidInput
+from profilelease.protocol.names import MAX_NAME_CHARS, check_name
 from profilelease.protocol.results import Summary
 
 Work = Callable[[], Any]

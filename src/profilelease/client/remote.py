@@ -13,8 +13,8 @@ from profilelease.client.bridge.listener import Bridge
 from profilelease.client.http import RETRY_S, Heartbeats, Requester, Unreachable, check_server
 from profilelease.client.lease import Lease
 from profilelease.client.transport import Transport, log
-from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.protocol import wire
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 from profilelease.protocol.options import DEFAULTS, LeaseOptions
 from profilelease.protocol.results import Grant, Result
 from profilelease.protocol.wire import Message

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from profilelease.core.errors import Busy, StoreUnavailable
+from profilelease.protocol.errors import Busy, StoreUnavailable
 from profilelease.protocol.options import LeaseOptions
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from profilelease.client.lease import Lease
 from profilelease.core import hints
-from profilelease.core.errors import LeaseLost, NeedsReview
 from profilelease.protocol import wire
+from profilelease.protocol.errors import LeaseLost, NeedsReview
 from profilelease.protocol.options import LeaseOptions
 from profilelease.protocol.results import Result
 

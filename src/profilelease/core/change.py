@@ -6,13 +6,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.records import Event, Incident, Profile, Snapshot, Task
 from profilelease.core.states import ALLOWED, State
 from profilelease.core.writes import replays
 from profilelease.core.writes.approvals import Approval, ApprovalStatus
 from profilelease.core.writes.ledger import Write
+from profilelease.protocol.errors import ProfileLeaseError
 
 
 class Situation(Struct, frozen=True):

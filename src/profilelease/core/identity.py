@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from profilelease.core.change import Change
-from profilelease.core.errors import InvalidInput
 from profilelease.core.kinds import LeaseKind
-from profilelease.core.leases import fenced
+from profilelease.core.leasing.leases import fenced
 from profilelease.core.records import BrowserKind, Identity, Profile
+from profilelease.protocol.errors import InvalidInput
 
 MAX_USER_AGENT_CHARS = 1000
 MAX_LANGUAGES = 32

@@ -2,7 +2,7 @@
 
 import re
 
-from profilelease.core.errors import BrowserUnavailable
+from profilelease.protocol.errors import BrowserUnavailable
 
 Switches = list[tuple[str, str]]
 

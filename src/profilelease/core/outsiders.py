@@ -8,8 +8,8 @@ from collections.abc import Callable
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Any
 
-from profilelease.core.errors import InvalidInput
-from profilelease.core.names import clip
+from profilelease.protocol.errors import InvalidInput
+from profilelease.protocol.names import clip
 
 # Guards listen at the first address and answer only callers from it. An outsider's browser calls from the second.
 GUARDS_ADDRESS, OUTSIDERS_ADDRESS = "127.0.0.1", "127.0.0.2"

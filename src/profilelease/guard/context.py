@@ -2,19 +2,19 @@
 
 from functools import partial
 
-from profilelease.core import leases
+from profilelease.core.leasing import leases
 from profilelease.core.parsers.proxy import without_proxies
 from profilelease.core.writes import refusals
 from profilelease.core.writes.duplicates import Moment
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.refusals import REFUSALS, Refusal
-from profilelease.fleet.holder import Holder
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.gate.upstream import Failures
+from profilelease.guard.lifetime import Lifetime, spawn
 from profilelease.guard.store_writer import Counter, StoreWriter, Warnings
 from profilelease.guard.task_state import RepeatableSteps, TaskState
-from profilelease.guard.tasks import Lifetime, spawn
+from profilelease.services.holder import Holder
 from profilelease.store import rules
 
 

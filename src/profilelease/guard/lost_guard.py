@@ -3,14 +3,15 @@
 import contextlib
 import time
 
-from profilelease.core import incidents, leases
-from profilelease.core.errors import LeaseLost
+from profilelease.core.leasing import leases
 from profilelease.core.records import Incident
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.recovery import lapsed_leases
+from profilelease.core.recovery import incidents
 from profilelease.host.clock import uptime_s
+from profilelease.protocol.errors import LeaseLost
 from profilelease.protocol.options import Recover
 from profilelease.protocol.results import Result
+from profilelease.services.context import Fleet
+from profilelease.services.recovery import lapsed_leases
 from profilelease.store import queries
 
 WAIT_S = 30.0

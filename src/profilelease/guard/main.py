@@ -8,19 +8,19 @@ import sys
 import msgspec
 
 from profilelease.core.access import Scope
-from profilelease.core.admission import LeaseRequest
-from profilelease.core.errors import ProfileLeaseError, about_this_host
 from profilelease.core.kinds import LeaseKind
-from profilelease.core.names import clip
-from profilelease.core.phases import Phase
+from profilelease.core.leasing.admission import LeaseRequest
+from profilelease.core.leasing.phases import Phase
 from profilelease.core.terms import Terms
-from profilelease.fleet.context import Fleet, new_id
 from profilelease.guard.control.parent_socket import ParentSocket
-from profilelease.guard.deadline import Deadline
-from profilelease.guard.phases import Phases
+from profilelease.guard.life.phases import Phases
+from profilelease.guard.watchdog import Deadline
 from profilelease.host import process, spawning
 from profilelease.protocol import wire
+from profilelease.protocol.errors import ProfileLeaseError, about_this_host
+from profilelease.protocol.names import clip
 from profilelease.protocol.options import Acquire, Recover
+from profilelease.services.context import Fleet, new_id
 
 
 def main() -> None:

@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Concatenate, ParamSpec
 
-from profilelease.core import incidents, leases, progress
 from profilelease.core.change import Change, Situation
-from profilelease.core.errors import LeaseLost, ProfileLeaseError, StoreUnavailable
-from profilelease.core.leases import FencedRule
+from profilelease.core.leasing import leases, progress
+from profilelease.core.leasing.leases import FencedRule
+from profilelease.core.recovery import incidents
 from profilelease.core.states import Cause
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet.holder import Holder
-from profilelease.guard.tasks import Lifetime, Stage, spawn
+from profilelease.guard.lifetime import Lifetime, Stage, spawn
+from profilelease.protocol.errors import LeaseLost, ProfileLeaseError, StoreUnavailable
+from profilelease.services.holder import Holder
 
 P = ParamSpec("P")
 

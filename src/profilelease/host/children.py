@@ -9,10 +9,10 @@ import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 
-from profilelease.core.errors import InvalidInput
 from profilelease.core.processes import Liveness
 from profilelease.host import signals
 from profilelease.host.clock import wait_until
+from profilelease.protocol.errors import InvalidInput
 
 END_S = 10.0
 _POLL_S = 0.1

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from profilelease.core.errors import ProfileLeaseError
+from profilelease.protocol.errors import ProfileLeaseError
 
 
 def check_supported() -> None:

@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 
-from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.processes import Liveness, ProcessId
+from profilelease.protocol.errors import ProfileLeaseError
 
 if sys.platform == "darwin":
     from profilelease.host import macos as system

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from profilelease.client.hold import Hold
 from profilelease.client.program import environment
-from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.kinds import MAX_LOGIN_COMMAND_S, LeaseKind
 from profilelease.host import children, signals
 from profilelease.protocol import calls, wire
+from profilelease.protocol.errors import ProfileLeaseError
 
 WAIT_S = 5.0  # for a check of another process to end
 

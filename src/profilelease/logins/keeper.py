@@ -10,16 +10,16 @@ from msgspec import Struct
 from profilelease.client.hold import Hold
 from profilelease.core import hints
 from profilelease.core.change import Situation
-from profilelease.core.errors import Busy, LeaseLost, NeedsLogin, ProfileLeaseError
 from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
 from profilelease.core.logins import login_status
 from profilelease.core.logins.login_status import is_just_confirmed, may_be_redesign, shared_check
 from profilelease.core.records import LoginStatus, Profile
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.lease import prepare
 from profilelease.logins.command import LoginCommand
 from profilelease.protocol.calls import CheckLogin, Finding
+from profilelease.protocol.errors import Busy, LeaseLost, NeedsLogin, ProfileLeaseError
 from profilelease.protocol.wire import MAX_SPAN_S
+from profilelease.services.context import Fleet
+from profilelease.services.leasing import prepare
 from profilelease.store.store import Store
 
 TURN_START_S = 60.0  # a turn lapses if no attempt begins

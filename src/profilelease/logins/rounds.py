@@ -6,12 +6,12 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
 from profilelease.core.change import Situation
-from profilelease.core.errors import StoreUnavailable, UnknownProfile
 from profilelease.core.logins.login_status import is_check_due, is_repair_due
 from profilelease.core.records import Profile
 from profilelease.host import signals
 from profilelease.host.clock import uptime_s
 from profilelease.logins.keeper import LoginKeeper, Obstructed, Result, Turns
+from profilelease.protocol.errors import StoreUnavailable, UnknownProfile
 from profilelease.store import console_queries, queries
 from profilelease.store.store import Store
 

@@ -19,9 +19,9 @@ from typing import (
     get_args,
 )
 
-from profilelease.core.errors import InvalidInput
-from profilelease.core.names import check_name, clip
 from profilelease.protocol import results, wire
+from profilelease.protocol.errors import InvalidInput
+from profilelease.protocol.names import check_name, clip
 from profilelease.protocol.wire import Message
 
 R = TypeVar("R")

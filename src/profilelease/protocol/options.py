@@ -6,8 +6,8 @@ The first sentence about an option is the help of its flag.
 
 from typing import Annotated, Any, Literal, NamedTuple
 
-from profilelease.core.errors import InvalidInput
-from profilelease.core.names import check_name
+from profilelease.protocol.errors import InvalidInput
+from profilelease.protocol.names import check_name
 from profilelease.protocol.wire import Seconds
 
 DAY_S = 86_400.0

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
-from profilelease.core import errors
-from profilelease.core.errors import AlreadyDone, InvalidInput, ProfileLeaseError
-from profilelease.core.names import printable
+from profilelease.protocol import errors
+from profilelease.protocol.errors import AlreadyDone, InvalidInput, ProfileLeaseError
+from profilelease.protocol.names import printable
 from profilelease.protocol.results import Checkpoint, Failure
 
 Message = dict[str, Any]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from profilelease.core.errors import ProfileLeaseError
+from profilelease.protocol.errors import ProfileLeaseError
 
 Statement = tuple[str, Sequence[Any]]  # SQL with `?` for each value
 

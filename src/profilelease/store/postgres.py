@@ -20,9 +20,9 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGconn, PGresult
 
-from profilelease.core.errors import InvalidInput, StoreUnavailable
 from profilelease.host.clock import uptime_s
 from profilelease.host.sockets import is_ready
+from profilelease.protocol.errors import InvalidInput, StoreUnavailable
 from profilelease.store.database import Conflict, Statement
 
 WAIT_S = 5  # for our turn on the connection, again for connecting to each address, and again for the answer

@@ -10,8 +10,8 @@ from typing import Any
 
 import apsw
 
-from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.host.locks import FairLock
+from profilelease.protocol.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.store.database import Conflict, Statement
 
 WAIT_S = 3.0  # for our turn, and again for a writer that does not take turns

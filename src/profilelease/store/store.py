@@ -9,9 +9,9 @@ from msgspec.json import Decoder
 
 from profilelease.core import hints
 from profilelease.core.change import Change, Situation
-from profilelease.core.errors import StoreUnavailable, UnknownProfile
 from profilelease.core.records import Incident, Profile, Task
 from profilelease.host.clock import uptime_s
+from profilelease.protocol.errors import StoreUnavailable, UnknownProfile
 from profilelease.store import rows
 from profilelease.store.database import Conflict, Database, upgrade
 

@@ -8,8 +8,8 @@ import pytest
 import profilelease
 from profilelease import aio
 from profilelease.core.writes.approvals import MAX_WAITING
-from profilelease.fleet.context import Fleet
 from profilelease.host.machine import user_name
+from profilelease.services.context import Fleet
 from tests.e2e.approvals.pages import CLICK, FETCH, PAY
 from tests.support import stores
 from tests.support.approvals import approve, asked, contents, deny, find, waiting, writes

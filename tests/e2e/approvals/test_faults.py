@@ -3,9 +3,9 @@
 import pytest
 
 from profilelease import ProfileLeaseError
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.recovery import lapsed_leases
 from profilelease.host import process
+from profilelease.services.context import Fleet
+from profilelease.services.recovery import lapsed_leases
 from tests.e2e.approvals.pages import CLICK, FETCH
 from tests.support import stores
 from tests.support.approvals import approve, asked, contents, deny, find, waiting, writes

@@ -15,8 +15,8 @@ from selenium import webdriver
 
 import profilelease
 from profilelease.core.parsers.cookie_files import parse_cookie_file
-from profilelease.fleet.context import Fleet
-from profilelease.guard.browser import import_login
+from profilelease.guard import import_login
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.needs import ROOT, need, need_node_package

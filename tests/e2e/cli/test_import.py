@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from profilelease.core.errors import InvalidInput
 from profilelease.core.parsers.profile_csv import MAX_PROFILES, parse_profiles
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.profiles import csv_import
+from profilelease.protocol.errors import InvalidInput
+from profilelease.services.context import Fleet
+from profilelease.services.profiles import csv_import
 from profilelease.store import queries
 from tests.support import stores
 from tests.support.commands import cli, report

@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
-from profilelease.core import progress
+from profilelease.core.leasing import progress
 from profilelease.core.writes.ledger import MAX_WRITES, Risk, Write
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from profilelease.store import rules
 from tests.support import histories, stores
 from tests.support.commands import PROFILELEASE, cli, report

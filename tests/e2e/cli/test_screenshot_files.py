@@ -5,12 +5,13 @@ from pathlib import Path
 import pytest
 
 import profilelease
-from profilelease.core import leases, progress, verdicts
+from profilelease.core.leasing import leases, progress
 from profilelease.core.records import Ruling, StoredCheckpoint
+from profilelease.core.recovery import verdicts
 from profilelease.core.states import Verdict
 from profilelease.core.writes.ledger import Step
-from profilelease.fleet.context import Fleet
 from profilelease.host.files import make_private_dir
+from profilelease.services.context import Fleet
 from tests.support import histories, stores
 from tests.support.commands import cli, report
 from tests.support.tiers import BASIC

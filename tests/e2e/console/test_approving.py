@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from profilelease.core import approving
-from profilelease.fleet import approvals
+from profilelease.core.leasing import approving
+from profilelease.services import approvals
 from tests.support import histories, stores
 from tests.support.approvals import asked, writes
 from tests.support.console_pages import misfits, press, sign_in

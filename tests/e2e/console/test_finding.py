@@ -4,12 +4,13 @@ import re
 
 from playwright.sync_api import expect
 
-from profilelease.core import leases, verdicts
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing import leases
 from profilelease.core.records import LoginStatus, Ruling
+from profilelease.core.recovery import verdicts
 from profilelease.core.states import Verdict
-from profilelease.fleet import snapshotting
-from profilelease.fleet.lease import maintenance
+from profilelease.services import snapshotting
+from profilelease.services.leasing import maintenance
 from tests.support import histories, stores
 from tests.support.commands import cli
 from tests.support.console_pages import misfits, press, sign_in

@@ -2,11 +2,11 @@
 
 from playwright.sync_api import expect
 
-from profilelease.core import verdicts
 from profilelease.core.records import Ruling
+from profilelease.core.recovery import verdicts
 from profilelease.core.states import Verdict
-from profilelease.fleet import snapshotting
-from profilelease.fleet.lease import maintenance
+from profilelease.services import snapshotting
+from profilelease.services.leasing import maintenance
 from tests.support import histories, stores
 from tests.support.commands import report
 from tests.support.console_pages import press, sign_in

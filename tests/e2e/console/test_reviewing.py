@@ -7,7 +7,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support import histories, stores
 from tests.support.commands import report
 from tests.support.console_pages import sign_in

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from profilelease.core import leases, progress
+from profilelease.core.leasing import leases, progress
 from profilelease.host.machine import user_name
 from tests.support import histories, stores
 from tests.support.commands import cli

@@ -3,7 +3,7 @@
 import pytest
 
 import profilelease
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.waiting import until
 from tests.support.workers import Raised, decided, freeze, thaw

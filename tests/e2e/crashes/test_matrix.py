@@ -14,11 +14,11 @@ from typing import NamedTuple
 import pytest
 
 from profilelease import LeaseLost
-from profilelease.core import progress
+from profilelease.core.leasing import progress
 from profilelease.core.records import Ruling, StoredCheckpoint
 from profilelease.core.states import Verdict
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.recovery import review
+from profilelease.services.context import Fleet
+from profilelease.services.recovery import review
 from tests.support import stores
 from tests.support.needs import need
 from tests.support.tiers import LONG

@@ -9,13 +9,13 @@ import pytest
 from msgspec.structs import replace
 
 from profilelease.browsers.layout import lock_path
-from profilelease.core import leases
-from profilelease.core.admission import LeaseRequest
+from profilelease.core.leasing import leases
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.processes import Liveness
-from profilelease.fleet.context import Fleet
 from profilelease.host import process
 from profilelease.host.locks import FileLock
 from profilelease.host.process import is_alive
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.needs import need

@@ -10,8 +10,8 @@ import pytest
 
 import profilelease
 from examples.shop import Response
-from profilelease.fleet.context import Fleet
 from profilelease.host.process import is_alive
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.tiers import BASIC
 from tests.support.tools import add, cdp

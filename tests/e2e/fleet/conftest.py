@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from profilelease.fleet.context import new_id
+from profilelease.services.context import new_id
 from tests.support.s3 import shared_s3
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import profilelease
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from profilelease.store import queries
 
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import profilelease
-from profilelease.core.errors import NeedsReview
+from profilelease.protocol.errors import NeedsReview
 from tests.e2e.fleet.signatures import sign, signatures_in, snapshots, visit
 from tests.support import stores
 from tests.support.commands import cli, report

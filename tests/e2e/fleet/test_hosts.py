@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from profilelease.store import queries
 from tests.e2e.fleet.signatures import snapshots
 from tests.support import stores

@@ -3,10 +3,11 @@
 import pytest
 
 import profilelease
-from profilelease.core import leases, registry
-from profilelease.core.admission import LeaseRequest
-from profilelease.core.errors import AlreadyDone, ProfileLeaseError, StoreUnavailable
-from profilelease.fleet.context import Fleet
+from profilelease.core.leasing import leases
+from profilelease.core.leasing.admission import LeaseRequest
+from profilelease.core.profiles import registry
+from profilelease.protocol.errors import AlreadyDone, ProfileLeaseError, StoreUnavailable
+from profilelease.services.context import Fleet
 from profilelease.store import tallies, transfer
 from tests.e2e.fleet.signatures import sign, snapshots, visit
 from tests.support import stores

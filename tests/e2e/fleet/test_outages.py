@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import profilelease
-from profilelease.core.errors import Busy, InvalidInput, StoreUnavailable
+from profilelease.protocol.errors import Busy, InvalidInput, StoreUnavailable
 from tests.e2e.fleet.signatures import sign, visit
 from tests.support import stores
 from tests.support.commands import cli

@@ -7,16 +7,16 @@ import time
 import pytest
 
 import profilelease
-from profilelease.core import incidents
-from profilelease.core.admission import LeaseRequest
-from profilelease.core.errors import Busy, InvalidInput, LeaseLost, NeedsReview
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import Owner
+from profilelease.core.recovery import incidents
 from profilelease.core.terms import Terms
-from profilelease.fleet import snapshotting as taking
-from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.lease import acquiring, prepare
-from profilelease.fleet.recovery import lapsed_leases
+from profilelease.protocol.errors import Busy, InvalidInput, LeaseLost, NeedsReview
+from profilelease.services import snapshotting as taking
+from profilelease.services.context import Fleet, new_id
+from profilelease.services.leasing import acquiring, prepare
+from profilelease.services.recovery import lapsed_leases
 from tests.e2e.fleet.signatures import sign, signatures_in, snapshots, visit
 from tests.support import stores
 from tests.support.commands import cli, report

@@ -2,7 +2,7 @@
 
 import pytest
 
-from profilelease.fleet.context import new_id
+from profilelease.services.context import new_id
 from tests.support import live_view, stores
 from tests.support.needs import need
 from tests.support.servers import Server

@@ -9,11 +9,11 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from profilelease.core.kinds import LeaseKind
-from profilelease.fleet import access_tokens, guard_registry
-from profilelease.fleet.context import Fleet
 from profilelease.guard.addresses import view_address
 from profilelease.guard.relay.policies import MAX_VIEWERS
 from profilelease.host.sockets import connect_locally
+from profilelease.services import access_tokens, guard_registry
+from profilelease.services.context import Fleet
 from tests.support import histories, live_view, stores
 from tests.support.live_view import LiveView
 from tests.support.scripts import post_fields

@@ -12,10 +12,10 @@ import pytest
 from examples.shop import Response
 from profilelease import Busy
 from profilelease.core.logins.login_status import PAUSES_S
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.lease.waiting import TURN_S
 from profilelease.host.process import identify
 from profilelease.logins.keeper import check_login
+from profilelease.services.context import Fleet
+from profilelease.services.leasing.waiting import TURN_S
 from profilelease.store import waiters
 from profilelease.store.rows import LOGIN_NOTICE
 from tests.support import stores

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from profilelease.browsers import startup_pages
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.e2e.logins.leases import hand_over, lease
 from tests.support import stores
 from tests.support.commands import cli

@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 import profilelease
 from examples.shop import Response
 from profilelease.core.change import Change
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.needs import need, need_node_package

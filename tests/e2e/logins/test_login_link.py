@@ -6,11 +6,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from websockets.sync.client import connect
 
-from profilelease.core import leases
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing import leases
 from profilelease.core.records import LoginStatus
-from profilelease.fleet import access_tokens
-from profilelease.fleet.context import Fleet
+from profilelease.services import access_tokens
+from profilelease.services.context import Fleet
 from tests.support import histories, stores
 from tests.support.console import Console
 from tests.support.needs import need

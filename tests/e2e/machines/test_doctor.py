@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
-from profilelease.fleet import local_copies
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.setup_checks import SetupChecks
+from profilelease.services import local_copies
+from profilelease.services.context import Fleet
+from profilelease.services.setup_checks import SetupChecks
 from profilelease.settings import Settings
 from profilelease.store.postgres import PostgreSQL
 from tests.support import stores

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import httpx
 import pytest
 
-from profilelease.fleet.context import new_id
+from profilelease.services.context import new_id
 from tests.support.installs import install, repository, wheel  # noqa: F401
 from tests.support.machines import Machine
 from tests.support.needs import ROOT, need_installed

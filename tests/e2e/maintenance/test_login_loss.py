@@ -10,13 +10,13 @@ import pyrage
 import pytest
 
 import profilelease
-from profilelease.backups.crypto import Key
-from profilelease.backups.jar import SealedFiles
 from profilelease.browsers.inspection import inspect
 from profilelease.core.cookies import Jar
-from profilelease.fleet import history
-from profilelease.fleet.lease import maintenance, prepare
-from profilelease.fleet.profiles import registration
+from profilelease.services import history
+from profilelease.services.leasing import maintenance, prepare
+from profilelease.services.profiles import registration
+from profilelease.storage.crypto import Key
+from profilelease.storage.jar import SealedFiles
 from tests.support import stores
 from tests.support.commands import cli
 from tests.support.directories import (

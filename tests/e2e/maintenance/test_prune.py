@@ -3,15 +3,16 @@ import time
 import pytest
 
 import profilelease
-from profilelease.core import leases, progress, retention
-from profilelease.core.admission import LeaseRequest
-from profilelease.core.incidents import Ending
+from profilelease.core.leasing import leases, progress
+from profilelease.core.leasing.admission import LeaseRequest
+from profilelease.core.profiles import retention
 from profilelease.core.records import Ruling
+from profilelease.core.recovery.incidents import Ending
 from profilelease.core.states import Cause, Verdict
-from profilelease.fleet import history, snapshotting, trail_retention
-from profilelease.fleet.context import Fleet, new_id, slug
-from profilelease.fleet.lease import acquiring, prepare
-from profilelease.fleet.recovery import lapsed_leases, review
+from profilelease.services import history, snapshotting, trail_retention
+from profilelease.services.context import Fleet, new_id, slug
+from profilelease.services.leasing import acquiring, prepare
+from profilelease.services.recovery import lapsed_leases, review
 from profilelease.store import queries
 from tests.support import stores
 from tests.support.commands import cli, report

@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 import profilelease
-from profilelease.core import leases
 from profilelease.core.cookies import Jar
-from profilelease.fleet import history
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.lease import maintenance
+from profilelease.core.leasing import leases
+from profilelease.services import history
+from profilelease.services.context import Fleet
+from profilelease.services.leasing import maintenance
 from profilelease.settings import Settings
 from tests.support import stores
 from tests.support.commands import cli, report

@@ -5,9 +5,9 @@ import urllib.request
 import pytest
 
 from profilelease.core.parsers.cookie_files import parse_cookie_file
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.profiles import registration
-from profilelease.guard.browser import import_login
+from profilelease.guard import import_login
+from profilelease.services.context import Fleet
+from profilelease.services.profiles import registration
 from tests.support.loopback import free_port
 from tests.support.needs import need
 

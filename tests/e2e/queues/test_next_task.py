@@ -9,9 +9,9 @@ import pytest
 
 import profilelease
 from profilelease import AlreadyDone, Busy, InvalidInput, NeedsLogin, NeedsReview, aio
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.reporting import console_views
 from profilelease.protocol.results import Grant
+from profilelease.services import console_views
+from profilelease.services.context import Fleet
 from tests.e2e.approvals.pages import FETCH
 from tests.support import approvals, stores
 from tests.support.commands import PROFILELEASE, cli

@@ -11,10 +11,10 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from profilelease import AlreadyDone, BrowserUnavailable, Busy, NeedsReview, UnknownProfile, acquire
-from profilelease.core.admission import LeaseRequest
-from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.lease import acquiring, prepare, waiting
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.host import process
+from profilelease.services.context import Fleet, new_id
+from profilelease.services.leasing import acquiring, prepare, waiting
 from tests.support import stores
 from tests.support.commands import cli
 from tests.support.needs import need

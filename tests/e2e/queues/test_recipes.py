@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-from profilelease.fleet.context import Fleet
 from profilelease.host import process
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.commands import cli
 from tests.support.needs import ROOT, need

@@ -10,12 +10,12 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import profilelease
-from profilelease.core import leases, progress
+from profilelease.core.leasing import leases, progress
 from profilelease.core.records import StoredCheckpoint
-from profilelease.fleet.context import Fleet
 from profilelease.protocol import calls
-from profilelease.web.leases.passage import MAX_CDP_MESSAGE_BYTES
-from profilelease.web.server import ROUTERS
+from profilelease.server.app import ROUTERS
+from profilelease.server.leases.passage import MAX_CDP_MESSAGE_BYTES
+from profilelease.services.context import Fleet
 from tests.support import histories, stores
 from tests.support.commands import cli, report
 from tests.support.loopback import free_port

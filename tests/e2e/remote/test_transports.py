@@ -7,8 +7,8 @@ import pytest
 
 import profilelease
 from profilelease.client.api import start
-from profilelease.fleet.context import Fleet
 from profilelease.protocol.options import LeaseOptions
+from profilelease.services.context import Fleet
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 from tests.support.workers import kill, stored

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import profilelease
-from profilelease.core import leases, progress
+from profilelease.core.leasing import leases, progress
 from profilelease.core.records import StoredCheckpoint
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support import histories, stores
 from tests.support.loopback import free_port
 from tests.support.proxies import http_proxy

@@ -14,7 +14,7 @@ import pytest
 
 import profilelease
 import profilelease.aio
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support import approvals, stores
 from tests.support.commands import PROFILELEASE, cli
 from tests.support.scripts import post

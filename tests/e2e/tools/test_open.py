@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import profilelease
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.proxies import http_proxy
 from tests.support.tools import add, decided, started, visit, wait_for_request, xvfb

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.support import stores
 from tests.support.tiers import BASIC
 from tests.support.waiting import until

@@ -11,7 +11,7 @@ from profilelease.browsers.chromium import Build, command_line, identify_build
 from profilelease.browsers.compatibility import check_launch, key_store_of
 from profilelease.browsers.cookie_db import stored_cookies
 from profilelease.browsers.startup_pages import put_back, set_aside
-from profilelease.core.errors import BrowserUnavailable
+from profilelease.protocol.errors import BrowserUnavailable
 from tests.support.profiles import fingerprint
 
 BUILD = Build(Path("/chromium"), "chromium", "Chromium", "156.0.1.1", False)

@@ -4,7 +4,7 @@ import pytest
 
 from profilelease.browsers.builds import find_browser, identify_build
 from profilelease.browsers.chromium import command_line
-from profilelease.core.errors import BrowserUnavailable
+from profilelease.protocol.errors import BrowserUnavailable
 
 PORTS = {"http_port": 1, "unwatched_port": 2, "websocket_port": 3}
 

@@ -8,10 +8,10 @@ import pytest
 
 from examples.shop import Response
 from profilelease import Busy, ProfileLeaseError
-from profilelease.core import approving
-from profilelease.fleet import approvals, webhooks
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.profiles import registration
+from profilelease.core.leasing import approving
+from profilelease.services import approvals, webhooks
+from profilelease.services.context import Fleet
+from profilelease.services.profiles import registration
 from profilelease.store import queries
 from tests.support import histories
 from tests.support.commands import cli, report

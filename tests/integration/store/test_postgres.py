@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import profilelease
-from profilelease.core import leases
-from profilelease.core.errors import InvalidInput, StoreUnavailable
-from profilelease.fleet.context import Fleet
+from profilelease.core.leasing import leases
+from profilelease.protocol.errors import InvalidInput, StoreUnavailable
+from profilelease.services.context import Fleet
 from profilelease.store import postgres as dialect
 from profilelease.store.postgres import PostgreSQL
 from profilelease.store.store import Store
@@ -96,7 +96,7 @@ def test_every_wait_on_a_frozen_peer_ends(url, server, pool, frozen, monkeypatch
 def test_a_frozen_client_blocks_nobody(url):
     script = """
 from profilelease.core import registry
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 store = Fleet().store
 while True:
     store.update("p", lambda s: registry.enable(s, not s.profile.enabled))

@@ -3,10 +3,12 @@
 import pytest
 
 from profilelease import AlreadyDone, InvalidInput, ProfileLeaseError
-from profilelease.core import leases, progress, registry, verdicts
+from profilelease.core.leasing import leases, progress
+from profilelease.core.profiles import registry
 from profilelease.core.records import StoredCheckpoint
+from profilelease.core.recovery import verdicts
 from profilelease.core.states import Verdict
-from profilelease.fleet.recovery import review
+from profilelease.services.recovery import review
 from profilelease.store import queries
 from tests.support import stores
 from tests.unit.core.test_tasks import PAY, Play

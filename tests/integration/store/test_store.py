@@ -6,13 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
-from profilelease.core import incidents, leases, progress, registry
-from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change
-from profilelease.core.errors import Busy, LeaseLost, ProfileLeaseError, UnknownProfile
+from profilelease.core.leasing import leases, progress
+from profilelease.core.leasing.admission import LeaseRequest
+from profilelease.core.profiles import registry
 from profilelease.core.records import Evidence, Options, Recoverer, StoredCheckpoint
+from profilelease.core.recovery import incidents
 from profilelease.core.states import Cause
-from profilelease.fleet.context import Fleet, new_id
+from profilelease.protocol.errors import Busy, LeaseLost, ProfileLeaseError, UnknownProfile
+from profilelease.services.context import Fleet, new_id
 from profilelease.store import queries
 from profilelease.store.database import Conflict, migration_files
 

@@ -4,14 +4,15 @@ import pytest
 from msgspec.structs import replace
 
 from profilelease import AlreadyDone, Busy, NeedsReview, ProfileLeaseError
-from profilelease.core import incidents, leases, progress, verdicts
-from profilelease.core.incidents import Ending
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing import leases, progress
 from profilelease.core.records import Evidence, Recoverer, Stop, StoredCheckpoint
+from profilelease.core.recovery import incidents, verdicts
+from profilelease.core.recovery.incidents import Ending
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
 from profilelease.core.writes.ledger import Risk, Step
-from profilelease.fleet.context import new_id
+from profilelease.services.context import new_id
 from profilelease.store import outbox
 from tests.support import stores
 from tests.unit.core.test_tasks import CART, PAY, Play

@@ -10,13 +10,13 @@ from contextlib import suppress
 from types import SimpleNamespace
 from typing import NamedTuple
 
-from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.records import Ruling
 from profilelease.core.states import State, Verdict
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.recovery import review
 from profilelease.host import clock
 from profilelease.host.process import is_alive
+from profilelease.protocol.errors import ProfileLeaseError
+from profilelease.services.context import Fleet
+from profilelease.services.recovery import review
 from tests.proof.chaos import judge
 from tests.proof.chaos.faults import FAULTS, SUDDEN, WITHOUT_A_WORKER
 from tests.proof.chaos.report import Findings

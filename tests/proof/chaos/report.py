@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from profilelease.core.states import Verdict
-from profilelease.fleet.context import Fleet
+from profilelease.services.context import Fleet
 from tests.proof.chaos import judge, logins
 from tests.proof.chaos.shop import FAILURES
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.profiles import registration
-from profilelease.fleet.rules.editing import add_rule
 from profilelease.host import process
+from profilelease.services.context import Fleet
+from profilelease.services.profiles import registration
+from profilelease.services.rules.editing import add_rule
 from profilelease.settings import Settings
 from profilelease.store import queries
 from tests.proof.apps.caddy import caddy

@@ -13,10 +13,8 @@ from urllib.parse import quote, urlencode
 
 import google_crc32c
 
-from profilelease.backups import manifest as manifests
 from profilelease.browsers import leveldb as leveldbs
 from profilelease.cdp.frames import Framer
-from profilelease.core.errors import BrowserUnavailable, InvalidInput
 from profilelease.core.parsers.cookie_files import parse_cookie_file
 from profilelease.core.parsers.profile_csv import parse_profiles
 from profilelease.core.parsers.proxy import parse_proxy
@@ -25,13 +23,15 @@ from profilelease.core.writes import operations as operation_reader
 from profilelease.core.writes import rules as rule_book
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.requests import UNWATCHED, Request
-from profilelease.guard.browser.scratch_page import ScratchPage
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.gate import socks as socks5
 from profilelease.guard.gate import upstream
 from profilelease.guard.gate.framing import TlsRecords
 from profilelease.guard.gate.raw_socket import RawSocket
+from profilelease.guard.login.scratch_page import ScratchPage
 from profilelease.guard.relay.clients import Relay
+from profilelease.protocol.errors import BrowserUnavailable, InvalidInput
+from profilelease.storage import manifest as manifests
 
 GATE = "socks5://127.0.0.1:1"
 

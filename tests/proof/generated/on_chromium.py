@@ -22,10 +22,10 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
 import profilelease
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.profiles import registration
-from profilelease.fleet.recovery import review
 from profilelease.logins.keeper import check_login
+from profilelease.services.context import Fleet
+from profilelease.services.profiles import registration
+from profilelease.services.recovery import review
 from profilelease.settings import Settings
 from profilelease.store import queries
 from tests.proof.generated.site import CLOSE, HANG, LOGIN_PAGE, ORDERS_PAGE

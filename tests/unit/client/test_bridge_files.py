@@ -6,7 +6,7 @@ import pytest
 
 from profilelease.client.bridge import files
 from profilelease.protocol import calls
-from profilelease.web.request_checks import BODY_TIMEOUT_S
+from profilelease.server.request_checks import BODY_TIMEOUT_S
 
 
 @pytest.mark.parametrize(("bits_per_s", "most_requests"), [(200_000, 130), (1_000_000, 50), (10**9, 10)])

@@ -7,8 +7,7 @@ import re
 import pytest
 
 import profilelease
-from profilelease.core import errors
-from profilelease.protocol import wire
+from profilelease.protocol import errors, wire
 from tests.support.needs import ROOT
 
 TABLE = re.findall(r"^\| `(\w+)` \| `(True|False)` \|", (ROOT / "docs/reference/api.md").read_text(), re.M)

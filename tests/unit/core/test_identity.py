@@ -3,10 +3,10 @@ from msgspec.structs import replace
 
 from profilelease.browsers import client_hints
 from profilelease.core import identity
-from profilelease.core.errors import InvalidInput
 from profilelease.core.records import BrowserKind, Identity, Options, Profile
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.profiles import registration
+from profilelease.protocol.errors import InvalidInput
+from profilelease.services.context import Fleet
+from profilelease.services.profiles import registration
 from tests.support import stores
 
 CHROME = BrowserKind(brand="Google Chrome", version="131.0.6778.85", mode="headless", system="linux")

@@ -4,8 +4,9 @@ import msgspec
 import pytest
 
 from profilelease import Busy, NeedsReview
-from profilelease.core import leases, progress, registry
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing import leases, progress
+from profilelease.core.profiles import registry
 from profilelease.core.records import Lease
 from profilelease.core.states import Verdict
 from tests.support import stores

@@ -1,7 +1,7 @@
 import pytest
 
-from profilelease.core.errors import InvalidInput
 from profilelease.core.logins import login_options
+from profilelease.protocol.errors import InvalidInput
 
 
 @pytest.mark.parametrize(

@@ -3,18 +3,20 @@
 import pytest
 
 from profilelease import Busy, NeedsLogin
-from profilelease.core import admission, incidents, leases, progress, registry, verdicts
 from profilelease.core.change import Change
-from profilelease.core.incidents import Ending
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing import admission, leases, progress
 from profilelease.core.logins import login_status
 from profilelease.core.logins.login_check import Finding, PageState, judge, shows
+from profilelease.core.profiles import registry
 from profilelease.core.records import Evidence, LoginStatus, Recoverer, Snapshot, StoredCheckpoint
+from profilelease.core.recovery import incidents, verdicts
+from profilelease.core.recovery.incidents import Ending
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.terms import Terms
-from profilelease.fleet import snapshotting
-from profilelease.fleet.context import new_id
-from profilelease.fleet.views import list_snapshots
+from profilelease.services import snapshotting
+from profilelease.services.context import new_id
+from profilelease.services.views import list_snapshots
 from profilelease.store import queries
 from tests.support import stores
 from tests.unit.core.test_tasks import CART, PAY, Play

@@ -1,9 +1,9 @@
 import pytest
 
 from profilelease.core import outsiders
-from profilelease.core.errors import InvalidInput
 from profilelease.core.outsiders import ALLOWED, RULES
 from profilelease.protocol import transfers
+from profilelease.protocol.errors import InvalidInput
 
 
 def test_every_rule_is_for_a_call_on_the_list():

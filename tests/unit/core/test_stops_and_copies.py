@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from profilelease.core import copies, incidents, stops
 from profilelease.core.change import Situation
-from profilelease.core.copies import Here, Marker, Reach
 from profilelease.core.kinds import Purpose
 from profilelease.core.processes import Liveness, ProcessId
+from profilelease.core.profiles import copies
+from profilelease.core.profiles.copies import Here, Marker, Reach
 from profilelease.core.records import (
     Condition,
     Copy,
@@ -22,6 +22,7 @@ from profilelease.core.records import (
     Snapshot,
     Stop,
 )
+from profilelease.core.recovery import incidents, stops
 from profilelease.core.states import Cause, State
 from profilelease.core.terms import Terms
 

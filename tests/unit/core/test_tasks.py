@@ -11,15 +11,16 @@ from profilelease import (
     ProfileLeaseError,
     StepAlreadyDone,
 )
-from profilelease.core import incidents, leases, progress, verdicts
-from profilelease.core.admission import LeaseRequest
-from profilelease.core.incidents import Ending
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing import leases, progress
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.records import Evidence, Recoverer, Ruling, StoredCheckpoint
+from profilelease.core.recovery import incidents, verdicts
+from profilelease.core.recovery.incidents import Ending
 from profilelease.core.states import Cause, Verdict
 from profilelease.core.writes.ledger import Risk, Step, Write
-from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.profiles import registration
+from profilelease.services.context import Fleet, new_id
+from profilelease.services.profiles import registration
 from profilelease.store import queries
 from tests.support import stores
 

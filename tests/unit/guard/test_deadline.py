@@ -4,11 +4,11 @@ import threading
 
 import pytest
 
-from profilelease.core.errors import LeaseLost
-from profilelease.core.phases import RECOVERY_S, STALL_S, Phase, limit_s
+from profilelease.core.leasing.phases import RECOVERY_S, STALL_S, Phase, limit_s
 from profilelease.core.terms import Terms
-from profilelease.guard import deadline as deadline_module
-from profilelease.guard.deadline import Deadline
+from profilelease.guard import watchdog as deadline_module
+from profilelease.guard.watchdog import Deadline
+from profilelease.protocol.errors import LeaseLost
 
 
 @pytest.fixture

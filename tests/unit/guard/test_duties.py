@@ -7,14 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from profilelease.core import progress
+from profilelease.core.leasing import progress
 from profilelease.core.records import Status
 from profilelease.core.states import Cause
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser import lifecycle
 from profilelease.guard.browser.lifecycle import Browser
-from profilelease.guard.shutdown import Shutdown
-from profilelease.guard.supervisor import Supervisor
+from profilelease.guard.life.shutdown import Shutdown
+from profilelease.guard.life.supervisor import Supervisor
 from tests.proof.generated import in_process
 from tests.proof.generated.choices import Case
 from tests.proof.generated.in_process import guard as played

@@ -7,10 +7,10 @@ from click.testing import CliRunner
 
 from profilelease.cli.commands import marks
 from profilelease.cli.group import cli
-from profilelease.core.errors import InvalidInput, LeaseLost
 from profilelease.guard.control.calls import Calls
 from profilelease.protocol import calls, results, wire
 from profilelease.protocol.calls import By
+from profilelease.protocol.errors import InvalidInput, LeaseLost
 
 ANYONE = ~By(0)
 

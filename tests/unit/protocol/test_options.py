@@ -12,7 +12,7 @@ from profilelease.core.terms import Approve, Terms
 from profilelease.protocol import wire
 from profilelease.protocol.options import DEFAULTS, Acquire, LeaseOptions
 from profilelease.protocol.results import Grant, Summary
-from profilelease.web.leases import requests
+from profilelease.server.leases import requests
 
 CHANGED = LeaseOptions("p", "pool", "t", None, 1, 2, None, 4, True, True, 5, "all", 6)
 GIVEN = {name: value for name, value in CHANGED._asdict().items() if value != getattr(DEFAULTS, name)}

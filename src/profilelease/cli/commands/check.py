@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from profilelease.cli.group import PROFILE, WithOptionalProgram, cli, json_option, open_fleet, tell
-from profilelease.core.errors import InvalidInput
+from profilelease.protocol.errors import InvalidInput
 
 if TYPE_CHECKING:
     from profilelease.logins.keeper import Result
@@ -29,10 +29,10 @@ def check(
 
     Exit: 0; 77 if one stays logged out; otherwise 1 if one could not be told.
     """
-    from profilelease.core.names import check_name
     from profilelease.host import signals
     from profilelease.logins.keeper import LoginKeeper
     from profilelease.logins.rounds import Loop, Schedule, Selection
+    from profilelease.protocol.names import check_name
     from profilelease.protocol.wire import Seconds
 
     if every is not None:

@@ -44,7 +44,7 @@ def _check_directory(directory: str, fix: bool, as_json: bool) -> bool:
     from pathlib import Path
 
     from profilelease.cli.output import print_json, print_line, print_table, progress
-    from profilelease.fleet.profiles.doctor import check
+    from profilelease.services.profiles.doctor import check
 
     with progress("Inspecting"):
         checkup = check(Path(directory).absolute(), fix=fix)

@@ -15,8 +15,8 @@ def snapshots(name: str, as_json: bool) -> None:
     from rich.filesize import decimal
 
     from profilelease.cli.output import local_time, print_json, print_line, print_table
-    from profilelease.fleet.snapshotting import left_out
-    from profilelease.fleet.views import list_snapshots
+    from profilelease.services.snapshotting import left_out
+    from profilelease.services.views import list_snapshots
 
     found = list_snapshots(open_fleet(), name)
     if found and found[0].skipped:
@@ -55,7 +55,7 @@ def restore(name: str, snapshot_id: str, as_json: bool) -> None:
     The files that it replaces are kept as a snapshot too. A review stays open.
     """
     from profilelease.cli.output import print_json, print_line, progress
-    from profilelease.fleet import history
+    from profilelease.services import history
 
     with progress("Restoring") as advance:
         done = history.restore(fleet := open_fleet(), name, snapshot_id, advance, by=user_name())
@@ -87,8 +87,8 @@ def prune(name: str | None, days: int | None, as_json: bool) -> None:
     from rich.filesize import decimal
 
     from profilelease.cli.output import print_json, print_line, progress
-    from profilelease.core.retention import HISTORY_DAYS
-    from profilelease.fleet import history
+    from profilelease.core.profiles.retention import HISTORY_DAYS
+    from profilelease.services import history
 
     with progress("Pruning") as advance:
         pruned = history.prune(open_fleet(), name, HISTORY_DAYS if days is None else days, advance)
@@ -112,7 +112,7 @@ def migrate(url: str, snapshots: str | None, as_json: bool) -> None:
     Stop the workers first. The old store is kept, but refuses every change. If interrupted, run it again.
     """
     from profilelease.cli.output import print_json, print_line, progress
-    from profilelease.fleet import uploads
+    from profilelease.services import uploads
 
     fleet = open_fleet()
     with progress("Copying snapshots") as advance:
@@ -140,7 +140,7 @@ def catch_up(names: tuple[str, ...], note: str, as_json: bool) -> None:
     first. Run this on the host that used the profile last, so that its files are the ones to go on with.
     """
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet import local_copies, rounds
+    from profilelease.services import local_copies, rounds
 
     fleet, results = open_fleet(), []
     for name in names:
@@ -172,7 +172,7 @@ def give_up_host(name: str, note: str, as_json: bool) -> None:
     It goes on with its last snapshot, if it has one, and its newest cookies.
     """
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet import uploads, views
+    from profilelease.services import uploads, views
 
     uploads.give_up_host(fleet := open_fleet(), name, user_name(), note)
     if as_json:

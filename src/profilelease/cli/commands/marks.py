@@ -9,7 +9,7 @@ import click
 
 from profilelease.cli.group import WithProgram, cli, for_workers, tell
 from profilelease.client.lease import current
-from profilelease.core.errors import AlreadyDone, InvalidInput, StepAlreadyDone
+from profilelease.protocol.errors import AlreadyDone, InvalidInput, StepAlreadyDone
 
 EXIT_ALREADY_DONE = 3
 

@@ -58,7 +58,7 @@ def _typed(options: dict[str, Any]) -> dict[str, Any]:
 
 def _report(fleet: Any, name: str, as_json: bool, text: str) -> None:
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet import views
+    from profilelease.services import views
 
     if as_json:
         print_json(views.profile_view(fleet, fleet.store.read(name)))
@@ -79,7 +79,7 @@ def _report(fleet: Any, name: str, as_json: bool, text: str) -> None:
 def add(name: str, cookies: BinaryIO | None, as_json: bool, **options: Any) -> None:
     """Register a profile."""
     from profilelease.cli.output import progress
-    from profilelease.fleet.profiles import registration
+    from profilelease.services.profiles import registration
 
     fleet = open_fleet()
     fields = registration.checked_options(fleet, name, **_typed(options))
@@ -99,8 +99,8 @@ def _add_with_cookies(
     import time
 
     from profilelease.core.parsers import cookie_files
-    from profilelease.fleet.profiles import registration
-    from profilelease.guard.browser import import_login
+    from profilelease.guard import import_login
+    from profilelease.services.profiles import registration
 
     login = cookie_files.parse_cookie_file(file.read(cookie_files.MAX_FILE_BYTES + 1), time.time())
     imported = import_login.add_with_login(fleet, name, fields, login)
@@ -140,7 +140,7 @@ def import_profiles(file: BinaryIO, dry_run: bool, as_json: bool) -> None:
 
     from profilelease.cli.output import print_json, print_line, print_table, progress
     from profilelease.core.parsers import profile_csv
-    from profilelease.fleet.profiles import csv_import
+    from profilelease.services.profiles import csv_import
 
     rows = profile_csv.parse_profiles(file.read(profile_csv.MAX_FILE_BYTES + 1))
     is_stream = not os.path.isfile(file.name) or file.name.startswith(("/dev/stdin", "/dev/fd/"))
@@ -167,7 +167,7 @@ def import_profiles(file: BinaryIO, dry_run: bool, as_json: bool) -> None:
 @_options
 def set_options(name: str, as_json: bool, **options: Any) -> None:
     """Change a profile. An empty value clears an option; --tag replaces all tags."""
-    from profilelease.fleet.profiles import registration
+    from profilelease.services.profiles import registration
 
     fleet = open_fleet()
     fields = registration.checked_options(fleet, name, **_typed(options))
@@ -196,7 +196,7 @@ def _try_check(fleet: Any, name: str) -> None:
 @json_option
 def disable(name: str, as_json: bool) -> None:
     """Give a profile no new tasks. A running one goes on."""
-    from profilelease.fleet.profiles import registration
+    from profilelease.services.profiles import registration
 
     registration.enable(fleet := open_fleet(), name, False, user_name())
     _report(fleet, name, as_json, f"Disabled {name}.")
@@ -207,7 +207,7 @@ def disable(name: str, as_json: bool) -> None:
 @json_option
 def enable(name: str, as_json: bool) -> None:
     """Let a disabled profile take tasks again."""
-    from profilelease.fleet.profiles import registration
+    from profilelease.services.profiles import registration
 
     registration.enable(fleet := open_fleet(), name, True, user_name())
     _report(fleet, name, as_json, f"Enabled {name}.")
@@ -219,7 +219,7 @@ def enable(name: str, as_json: bool) -> None:
 def remove(name: str, as_json: bool) -> None:
     """Unregister a profile. Its files are kept."""
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet.profiles import registration
+    from profilelease.services.profiles import registration
 
     directory = registration.remove(open_fleet(), name)
     if as_json:

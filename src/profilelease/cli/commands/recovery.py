@@ -8,12 +8,12 @@ import click
 
 from profilelease.cli.group import PROFILE, UNDER_A_LEASE, cli, json_option, open_fleet, tell
 from profilelease.client.lease import current
-from profilelease.core.errors import InvalidInput, ProfileLeaseError, UnknownProfile
-from profilelease.core.names import printable
 from profilelease.host.machine import user_name
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, UnknownProfile
+from profilelease.protocol.names import printable
 
 if TYPE_CHECKING:
-    from profilelease.fleet.views import ApprovalView
+    from profilelease.services.views import ApprovalView
 
 
 @cli.command()
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 def recover(name: str | None, watch: bool, as_json: bool) -> None:
     """Drive lapsed leases to their decisions."""
     from profilelease.cli.output import print_json, print_line
-    from profilelease.core import incidents
-    from profilelease.fleet import rounds, views
+    from profilelease.core.recovery import incidents
+    from profilelease.services import rounds, views
 
     if watch:
         return _watch(name, as_json)
@@ -50,8 +50,8 @@ def _watch(name: str | None, as_json: bool) -> None:
     import msgspec
 
     from profilelease.cli.output import print_line
-    from profilelease.core import incidents
-    from profilelease.fleet import rounds, views, webhooks
+    from profilelease.core.recovery import incidents
+    from profilelease.services import rounds, views, webhooks
 
     fleet = open_fleet()
     with webhooks.sending(fleet, tell):
@@ -98,8 +98,8 @@ def resolve(
     from profilelease.cli.output import print_json, print_line
     from profilelease.core.records import Ruling
     from profilelease.core.states import Verdict
-    from profilelease.fleet import views
-    from profilelease.fleet.recovery import review
+    from profilelease.services import views
+    from profilelease.services.recovery import review
 
     if incident and len(set(names)) > 1:
         raise click.UsageError("--incident goes with one profile.")
@@ -133,7 +133,7 @@ def reopen(task: str, note: str, as_json: bool) -> None:
     asked first.
     """
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet.recovery import review
+    from profilelease.services.recovery import review
 
     fleet = open_fleet()
     found, refusal = review.preview_reopening(fleet, task)
@@ -157,7 +157,7 @@ def reopen(task: str, note: str, as_json: bool) -> None:
 def list_approvals(approval_id: str | None, screenshot: str | None, as_json: bool) -> None:
     """List the writes that wait for approval, or show one with its fields."""
     from profilelease.cli.output import local_time, print_json, print_line, print_table
-    from profilelease.fleet import approvals
+    from profilelease.services import approvals
 
     if approval_id is not None:
         return _show(approval_id, screenshot, as_json)
@@ -194,8 +194,8 @@ def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
     import msgspec
 
     from profilelease.cli.output import local_time, print_json, print_line, print_table
-    from profilelease.fleet import approvals
-    from profilelease.fleet.views import repeat_warning
+    from profilelease.services import approvals
+    from profilelease.services.views import repeat_warning
 
     fleet = open_fleet()
     contents, view = approvals.contents(fleet, approval_id), approvals.find(fleet, approval_id)
@@ -255,7 +255,7 @@ def deny(approval_id: str, note: str, as_json: bool) -> None:
 
 def _answer(approval_id: str, approved: bool, note: str, as_json: bool) -> None:
     from profilelease.cli.output import print_json, print_line
-    from profilelease.fleet import approvals
+    from profilelease.services import approvals
 
     view = approvals.answer(open_fleet(), approval_id, approved=approved, by=user_name(), note=note)
     if as_json:

@@ -46,7 +46,7 @@ def _rule(risk: str, **fields: Any) -> "Rule":
 @_rule_options
 def add(**fields: Any) -> None:
     """Add a rule, such as: harmless 'shop.example/api/track*'. It holds from the next lease on."""
-    from profilelease.fleet.rules.editing import add_rule
+    from profilelease.services.rules.editing import add_rule
 
     for notice in add_rule(open_fleet(), _rule(**fields), user_name()):
         tell(notice)
@@ -56,7 +56,7 @@ def add(**fields: Any) -> None:
 @_rule_options
 def remove(**fields: Any) -> None:
     """Remove a rule. Give it as it was added."""
-    from profilelease.fleet.rules.editing import remove_rule
+    from profilelease.services.rules.editing import remove_rule
 
     remove_rule(open_fleet(), _rule(**fields))
 
@@ -66,7 +66,7 @@ def remove(**fields: Any) -> None:
 def list_all(as_json: bool) -> None:
     """List the rules, and when each last matched."""
     from profilelease.cli.output import local_time, print_json, print_table
-    from profilelease.fleet.rules.editing import list_rules
+    from profilelease.services.rules.editing import list_rules
 
     found = list_rules(open_fleet())
     if as_json:
@@ -100,7 +100,7 @@ def test(url: str, method: str | None, names: tuple[str, ...], profile: str | No
     """Say which class such a write gets, and why. Nothing is sent."""
     from profilelease.cli.output import print_json, print_line, print_table
     from profilelease.core.writes.offers import as_typed
-    from profilelease.fleet.rules.editing import try_rules
+    from profilelease.services.rules.editing import try_rules
 
     result = try_rules(open_fleet(), url, method, names, profile)
     if as_json:
@@ -123,7 +123,7 @@ def suggest(name: str | None, as_json: bool) -> None:
     """List the writes behind the most reviews, each with the command that would excuse it."""
     from profilelease.cli.output import print_json, print_line
     from profilelease.cli.report import print_offer
-    from profilelease.fleet.rules import offers
+    from profilelease.services.rules import offers
 
     found = offers.suggest(open_fleet(), name)
     if as_json:
@@ -156,8 +156,8 @@ def learn(name: str, urls: tuple[str, ...], seconds: float, yes: bool, as_json: 
 
     from profilelease.cli.output import print_json, print_line
     from profilelease.cli.report import print_offer
-    from profilelease.fleet.rules import offers
-    from profilelease.fleet.rules.editing import add_rule
+    from profilelease.services.rules import offers
+    from profilelease.services.rules.editing import add_rule
 
     fleet = open_fleet()
     found = offers.of_lease(fleet, name, _watch_pages(name, urls, seconds))
@@ -182,7 +182,7 @@ def _watch_pages(name: str, urls: tuple[str, ...], seconds: float) -> int:
     """Returns the token of the lease under which they were open."""
     from profilelease.client.hold import Hold
     from profilelease.core.kinds import LeaseKind
-    from profilelease.fleet.rules import learning
+    from profilelease.services.rules import learning
 
     learning.check(urls, seconds)
     with Hold(LeaseKind.LEARN, name, "rules learn") as held:

@@ -10,8 +10,8 @@ from profilelease.cli.group import EXIT_LEASE_LOST, PROFILE, WithProgram, cli, t
 from profilelease.client.api import start
 from profilelease.client.program import environment
 from profilelease.client.transport import Transport
-from profilelease.core.errors import AlreadyDone
 from profilelease.protocol import wire
+from profilelease.protocol.errors import AlreadyDone
 from profilelease.protocol.options import LeaseOptions
 from profilelease.protocol.results import Result
 

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 import click
 
 from profilelease.cli.group import cli, json_option, open_fleet, tell
-from profilelease.core.errors import ProfileLeaseError
 from profilelease.host import machine
+from profilelease.protocol.errors import ProfileLeaseError
 
 _WEB_EXTRA = ("fastapi", "jinja2", "prometheus_client", "python_multipart", "uvicorn")
 
@@ -40,9 +40,9 @@ def serve(host: str, port: int, urls: tuple[str, ...], max_browsers: int, allow_
     """Run the console, the API and the metrics, and lease to remote workers. Also recovers lapsed leases."""
     if not all(map(find_spec, _WEB_EXTRA)):
         raise ProfileLeaseError(f"The console needs the `web` extra. Run: {machine.install_command('web')}")
-    from profilelease.web import server
+    from profilelease.server import app
 
-    server.serve(
+    app.serve(
         open_fleet(),
         host,
         port,
@@ -78,7 +78,7 @@ def create(name: str, role: str, profiles: tuple[str, ...], tags: tuple[str, ...
     worker    Leases the profiles given, from any machine, and does nothing else.
     """
     from profilelease.core.access import Role
-    from profilelease.fleet import access_tokens
+    from profilelease.services import access_tokens
 
     fleet = open_fleet()
     secret = access_tokens.create(fleet, name, Role(role), profiles, tags)
@@ -93,7 +93,7 @@ def create(name: str, role: str, profiles: tuple[str, ...], tags: tuple[str, ...
 def list_tokens(as_json: bool) -> None:
     """List the tokens, without their secrets."""
     from profilelease.cli.output import local_time, print_json, print_line, print_table
-    from profilelease.fleet import access_tokens
+    from profilelease.services import access_tokens
 
     found = access_tokens.list_tokens(open_fleet())
     if as_json:
@@ -118,7 +118,7 @@ def list_tokens(as_json: bool) -> None:
 def revoke(name: str) -> None:
     """End a token and its leases, and sign out every browser that used it."""
     from profilelease.cli.output import print_line
-    from profilelease.fleet import access_tokens
+    from profilelease.services import access_tokens
 
     access_tokens.revoke(open_fleet(), name)
     print_line(f"Revoked {name}.")
@@ -127,6 +127,6 @@ def revoke(name: str) -> None:
 @cli.command("webhook-secret")
 def webhook_secret() -> None:
     """Print the secret with which a receiver checks the webhook's signatures."""
-    from profilelease.fleet import webhooks
+    from profilelease.services import webhooks
 
     click.echo(webhooks.secret(open_fleet()))

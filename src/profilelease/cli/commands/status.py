@@ -7,8 +7,8 @@ import click
 
 from profilelease.cli.group import PROFILE, cli, json_option, open_fleet
 from profilelease.core import hints
-from profilelease.core.errors import InvalidInput
-from profilelease.core.names import check_name
+from profilelease.protocol.errors import InvalidInput
+from profilelease.protocol.names import check_name
 
 
 @cli.command("list")
@@ -18,7 +18,7 @@ def list_profiles(tag: str | None, as_json: bool) -> None:
     """List the profiles."""
     from profilelease.cli.output import print_json, print_line, print_table
     from profilelease.cli.report import remarks
-    from profilelease.fleet import views
+    from profilelease.services import views
     from profilelease.store import queries
 
     fleet = open_fleet()
@@ -57,8 +57,8 @@ def show(name: str, screenshot: str | None, as_json: bool) -> None:
     """Show a profile, its latest incident and what to do next."""
     from profilelease.cli.output import print_json
     from profilelease.cli.report import is_damaged, print_report
-    from profilelease.fleet import trail_retention, views
-    from profilelease.fleet.rules import offers
+    from profilelease.services import trail_retention, views
+    from profilelease.services.rules import offers
 
     fleet = open_fleet()
     trail_retention.remove_closed_screenshots(fleet)
@@ -84,8 +84,8 @@ def show(name: str, screenshot: str | None, as_json: bool) -> None:
 def log(name: str, last: int | None, as_json: bool) -> None:
     """Print a profile's trail, oldest first."""
     from profilelease.cli.output import local_time, print_json, print_table
-    from profilelease.core import timeline
-    from profilelease.fleet import views
+    from profilelease.core.recovery import timeline
+    from profilelease.services import views
     from profilelease.store import queries
 
     store = open_fleet().store
@@ -112,8 +112,7 @@ def review(as_json: bool) -> None:
     from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.cli.report import SHOWN_LOGOUTS, awaited, print_logouts
     from profilelease.core.states import State
-    from profilelease.fleet import trail_retention, views
-    from profilelease.fleet.reporting import console_views
+    from profilelease.services import console_views, trail_retention, views
     from profilelease.store import queries
 
     fleet = open_fleet()

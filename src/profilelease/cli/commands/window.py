@@ -7,10 +7,10 @@ import click
 
 from profilelease.cli.group import PROFILE, cli, open_fleet, tell
 from profilelease.client.hold import Hold
-from profilelease.core.errors import InvalidInput, ProfileLeaseError
 from profilelease.core.kinds import LeaseKind
 from profilelease.host import machine, signals
 from profilelease.protocol import calls
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 
 ANSWER_WAIT_S = 30
 ASK_AGAIN_S = 0.25

@@ -13,8 +13,8 @@ from websockets.exceptions import ConnectionClosed
 from profilelease.cdp import frames
 from profilelease.client.bridge.files import Files
 from profilelease.client.bridge.resuming import ResumingConnection
-from profilelease.core.errors import ProfileLeaseError
 from profilelease.protocol import transfers, wire
+from profilelease.protocol.errors import ProfileLeaseError
 from profilelease.protocol.wire import Message
 
 _ABOUT_FILES = re.compile("|".join(map(re.escape, transfers.NAMES_FILES + transfers.SETS_DOWNLOADS)).encode())

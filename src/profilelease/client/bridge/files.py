@@ -8,8 +8,8 @@ from collections import deque
 from pathlib import Path, PureWindowsPath
 from typing import Protocol
 
-from profilelease.core.errors import InvalidInput
 from profilelease.protocol import calls, transfers
+from profilelease.protocol.errors import InvalidInput
 
 # Of a long lease's earlier uploads, the newest stay: the browser reads a file only when its form is sent.
 _KEPT_BYTES, _KEPT_FILES = transfers.MAX_BYTES // 2, transfers.MAX_FILES // 2

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from profilelease.client.bridge.files import MarkCall
-from profilelease.core.errors import InvalidInput
 from profilelease.core.launch_flags import NO_GATE
 from profilelease.host import machine, signals
 from profilelease.host.files import write_script
+from profilelease.protocol.errors import InvalidInput
 
 # Playwright sends `context.request` from the worker's own machine, with the account's cookies and past the gate.
 # A proxy that cannot exist makes that fail.

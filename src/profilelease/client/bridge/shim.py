@@ -24,8 +24,8 @@ def _pass_calls(bridge: _socket.socket) -> None:
 
 def _check_flags() -> None:
     sys.path.append(__file__.rsplit(os.sep, 4)[0])  # without `site`, the package is not on the path
-    from profilelease.core.errors import BrowserUnavailable
     from profilelease.core.launch_flags import read_switches, refuse_for_a_server
+    from profilelease.protocol.errors import BrowserUnavailable
 
     try:
         refuse_for_a_server(read_switches(sys.argv[1:]))

@@ -3,11 +3,11 @@
 import re
 from urllib.parse import urlsplit
 
-from profilelease.core.errors import InvalidInput
-from profilelease.core.names import MAX_TEXT_CHARS
 from profilelease.core.records import Options
 from profilelease.core.writes import rules
 from profilelease.core.writes.ledger import Risk
+from profilelease.protocol.errors import InvalidInput
+from profilelease.protocol.names import MAX_TEXT_CHARS
 
 _LITERAL = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _INNERMOST_BRACKETS = re.compile(r"""\[[^][()"']+\]|\([^][()"']*\)""")

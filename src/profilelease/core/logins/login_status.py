@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from profilelease.core import hints
 from profilelease.core.change import Change, Situation
-from profilelease.core.errors import Busy, NeedsLogin
 from profilelease.core.logins.login_check import Finding
 from profilelease.core.records import Lease, Login, LoginStatus, Profile
 from profilelease.core.sites import site_of
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import matches
+from profilelease.protocol.errors import Busy, NeedsLogin
 
 PAUSES_S = (10.0, 30.0)  # after the first and the second failed attempt to log in
 MAX_ATTEMPTS = len(PAUSES_S) + 1  # so that no account is locked out

@@ -13,7 +13,6 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from profilelease.core.errors import InvalidInput
 from profilelease.core.parsers.cookie_entries import (
     NOT_UTF8,
     SavedCookie,
@@ -22,6 +21,7 @@ from profilelease.core.parsers.cookie_entries import (
     origin_of,
     require,
 )
+from profilelease.protocol.errors import InvalidInput
 
 MAX_FILE_BYTES = 20_000_000
 MAX_ENTRIES = 50_000  # cookies, origins and what those store, together

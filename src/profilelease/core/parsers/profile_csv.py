@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from profilelease.core.errors import InvalidInput
-from profilelease.core.names import check_name, printable
 from profilelease.core.parsers.proxy import Proxy, parse_proxy
+from profilelease.protocol.errors import InvalidInput
+from profilelease.protocol.names import check_name, printable
 
 MAX_FILE_BYTES = 10_000_000
 MAX_PROFILES = 50_000

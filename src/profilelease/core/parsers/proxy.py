@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 
 from msgspec import Struct
 
-from profilelease.core.errors import BrowserUnavailable, InvalidInput
+from profilelease.protocol.errors import BrowserUnavailable, InvalidInput
 
 Scheme = Literal["http", "https", "socks5"]
 

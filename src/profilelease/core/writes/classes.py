@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from profilelease.core.names import clip
 from profilelease.core.writes import telemetry
 from profilelease.core.writes.ledger import Excuse, Risk, Step, Write
 from profilelease.core.writes.requests import READS, Request, has_sensitive_word, redact
 from profilelease.core.writes.rules import Rule, matching
+from profilelease.protocol.names import clip
 
 
 class Reason(NamedTuple):

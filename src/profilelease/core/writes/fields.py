@@ -9,10 +9,10 @@ from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
 
-from profilelease.core.names import printable
 from profilelease.core.writes import operations, secrets
 from profilelease.core.writes.operations import Body
 from profilelease.core.writes.requests import MAX_URL_CHARS, without_parameters
+from profilelease.protocol.names import printable
 
 MAX_FIELDS = 200
 MAX_NAME_CHARS = 200

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core.errors import InvalidInput
 from profilelease.core.writes import operations
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.core.writes.operations import Content
 from profilelease.core.writes.requests import MAX_URL_CHARS, Request, has_sensitive_word
 from profilelease.core.writes.rules import ANY_ID, KEY, NO_OPERATION, UUID, Rule, checked, matching
 from profilelease.core.writes.secrets import MASKED_KEY
+from profilelease.protocol.errors import InvalidInput
 
 _UUID = re.compile(rf"(?<![0-9A-Za-z])(?:{UUID})(?![0-9A-Za-z])")
 _ID = re.compile(rf"(?<=/)((?:\d+|{KEY}|{MASKED_KEY})(?=/|$))", re.ASCII)

@@ -5,10 +5,10 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from profilelease.core.names import printable
 from profilelease.core.writes import operations
 from profilelease.core.writes.operations import Content
 from profilelease.core.writes.secrets import masked_path
+from profilelease.protocol.names import printable
 
 READS = frozenset({"GET", "HEAD", "OPTIONS"})
 UNWATCHED = "CONNECT"  # the method of traffic that cannot be read; its URL is `host:port`

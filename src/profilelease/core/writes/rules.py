@@ -9,8 +9,6 @@ from urllib.parse import quote, urlsplit
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core.errors import InvalidInput
-from profilelease.core.names import printable
 from profilelease.core.writes import operations
 from profilelease.core.writes.ledger import Risk
 from profilelease.core.writes.requests import (
@@ -23,6 +21,8 @@ from profilelease.core.writes.requests import (
     without_parameters,
 )
 from profilelease.core.writes.secrets import MASKED_KEY, MASKED_SEGMENT, masked_path
+from profilelease.protocol.errors import InvalidInput
+from profilelease.protocol.names import printable
 
 NO_OPERATION = "-"  # as a rule's operation: only the writes that have none
 ANY_ID = "{id}"

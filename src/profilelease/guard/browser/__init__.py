@@ -1,1 +1,1 @@
-"""The lease's browser: its process, its cookies and its screenshots."""
+"""The lease's browser: its process, its pages and its screenshots."""

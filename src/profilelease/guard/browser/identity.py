@@ -16,8 +16,8 @@ from profilelease.browsers.builds import Build
 from profilelease.core import identity
 from profilelease.core.records import BrowserKind, Identity, Profile
 from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, decode
+from profilelease.guard.lifetime import spawn
 from profilelease.guard.store_writer import StoreWriter
-from profilelease.guard.tasks import spawn
 from profilelease.host import machine
 
 _ATTACHED = b'{"method":"Target.attachedToTarget"'

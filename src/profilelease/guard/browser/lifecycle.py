@@ -6,23 +6,24 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from profilelease.browsers import chromium
-from profilelease.core import incidents, leases
-from profilelease.core.errors import BrowserUnavailable
+from profilelease.core.leasing import leases
+from profilelease.core.recovery import incidents
 from profilelease.core.states import Cause
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
-from profilelease.fleet import guard_registry
-from profilelease.guard.browser.confinement import Transfers, without_openers
-from profilelease.guard.browser.cookie_saver import CookieSaver
 from profilelease.guard.browser.escapes import Escapes, early_contexts_covered
 from profilelease.guard.browser.identity import BrowserIdentity
 from profilelease.guard.browser.process import BrowserProcess, Launch, network_service_died
 from profilelease.guard.browser.screenshots import Screenshots
-from profilelease.guard.browser.site_storage import SiteStorage
 from profilelease.guard.cdp_pipe import Call, CdpError, Pipe
+from profilelease.guard.confinement import Transfers, without_openers
 from profilelease.guard.context import Guard
-from profilelease.guard.tasks import spawn
+from profilelease.guard.lifetime import spawn
+from profilelease.guard.login.cookie_saver import CookieSaver
+from profilelease.guard.login.site_storage import SiteStorage
 from profilelease.guard.writes.recorder import Recorder
 from profilelease.host import process
+from profilelease.protocol.errors import BrowserUnavailable
+from profilelease.services import guard_registry
 
 CLOSE_S = 10.0
 MAX_WRITES_IN_A_ROW = 3

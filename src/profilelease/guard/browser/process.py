@@ -11,16 +11,16 @@ from pathlib import Path
 
 from profilelease.browsers import chromium, compatibility, last_use, native_locks, own_proxies, startup_pages
 from profilelease.browsers.builds import Build
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.launch_flags import read_switches, refuse_rerouting
-from profilelease.core.names import printable
 from profilelease.guard.addresses import Addresses
-from profilelease.guard.browser.confinement import Confinement, Transfers
 from profilelease.guard.browser.pages import Pages
-from profilelease.guard.browser.scratch_page import ScratchPage
 from profilelease.guard.cdp_pipe import CdpError, Pipe
-from profilelease.guard.tasks import readable
+from profilelease.guard.confinement import Confinement, Transfers
+from profilelease.guard.lifetime import readable
+from profilelease.guard.login.scratch_page import ScratchPage
 from profilelease.host import process, sockets, spawning
+from profilelease.protocol.errors import BrowserUnavailable
+from profilelease.protocol.names import printable
 from profilelease.settings import PREFIX
 
 _KEPT_STDERR_BYTES = 16 << 10  # the cause may be followed by a stack trace

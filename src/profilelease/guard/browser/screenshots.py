@@ -8,13 +8,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from profilelease.backups.jar import LastSeen, SealedFiles
-from profilelease.core import leases
-from profilelease.core.errors import StoreUnavailable
+from profilelease.core.leasing import leases
 from profilelease.core.writes.requests import redact
 from profilelease.guard.cdp_pipe import CdpError, Pipe, attached
 from profilelease.guard.context import Guard
 from profilelease.host.clock import uptime_s
+from profilelease.protocol.errors import StoreUnavailable
+from profilelease.storage.jar import LastSeen, SealedFiles
 
 AFTER_CHANGE_S = 1.0
 EVERY_S = 3.0

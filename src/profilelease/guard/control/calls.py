@@ -6,28 +6,29 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from profilelease.core import leases, progress, verdicts
-from profilelease.core.errors import InvalidInput, NeedsReview, ProfileLeaseError
+from profilelease.core.leasing import leases, progress
 from profilelease.core.logins import login_status
-from profilelease.core.names import clip
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import LoginStatus, StoredCheckpoint
+from profilelease.core.recovery import verdicts
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.ledger import Step
-from profilelease.fleet.holder import Heartbeat
 from profilelease.guard.addresses import Addresses
-from profilelease.guard.browser import login_check
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import all_windows_closed, is_loading
 from profilelease.guard.context import Guard
 from profilelease.guard.control.details import details, summary
 from profilelease.guard.control.next_task import NextTask
+from profilelease.guard.login import login_check
 from profilelease.guard.task_state import Caller
 from profilelease.host import process
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import By, Call
+from profilelease.protocol.errors import InvalidInput, NeedsReview, ProfileLeaseError
+from profilelease.protocol.names import clip
 from profilelease.protocol.results import Grant, Summary
 from profilelease.protocol.wire import Message
+from profilelease.services.holder import Heartbeat
 
 
 class Worker:

@@ -1,11 +1,11 @@
 """What a worker is told about its lease."""
 
-from profilelease.core import admission
+from profilelease.core.leasing import admission
 from profilelease.core.records import Incident
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
-from profilelease.fleet.holder import Holder
 from profilelease.guard.addresses import Addresses
 from profilelease.protocol.results import Doubt, DoubtedWrite, Grant, Summary
+from profilelease.services.holder import Holder
 
 
 def details(holder: Holder, addresses: Addresses) -> Grant:

@@ -4,18 +4,21 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 
-from profilelease.core import admission, hints, incidents, leases, progress, retention
+from profilelease.core import hints
 from profilelease.core.change import Change, Situation
-from profilelease.core.errors import LeaseLost, NeedsReview, StoreUnavailable
+from profilelease.core.leasing import admission, leases, progress
 from profilelease.core.logins import login_status
+from profilelease.core.profiles import retention
 from profilelease.core.records import Options
+from profilelease.core.recovery import incidents
 from profilelease.core.states import Cause
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet import trail_retention
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.context import Guard
-from profilelease.guard.tasks import spawn
+from profilelease.guard.lifetime import spawn
 from profilelease.host.clock import uptime_s
+from profilelease.protocol.errors import LeaseLost, NeedsReview, StoreUnavailable
+from profilelease.services import trail_retention
 from profilelease.store import rules
 from profilelease.store.store import Store
 

@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from profilelease.browsers import chromium
-from profilelease.core.errors import BrowserUnavailable, Busy, ProfileLeaseError
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.process import BrowserProcess
+from profilelease.guard.lifetime import readable, spawn
 from profilelease.guard.relay.clients import Launcher, Relay
 from profilelease.guard.relay.policies import ViewerPolicy
 from profilelease.guard.task_state import Caller
-from profilelease.guard.tasks import readable, spawn
 from profilelease.host import process, sockets
 from profilelease.host.files import write_atomically
 from profilelease.host.peers import is_own_user, peer_pid
 from profilelease.host.process import is_alive
 from profilelease.protocol import wire
+from profilelease.protocol.errors import BrowserUnavailable, Busy, ProfileLeaseError
 from profilelease.protocol.wire import Message
 
 if TYPE_CHECKING:

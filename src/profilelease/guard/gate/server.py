@@ -7,7 +7,6 @@ import functools
 import socket
 from collections.abc import Awaitable, Callable, Iterator
 
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.parsers.proxy import MachineProxies, Proxy
 from profilelease.core.terms import Terms
 from profilelease.guard.gate import socks, upstream
@@ -17,6 +16,7 @@ from profilelease.guard.gate.resends import Site, Transit, WritesInFlight
 from profilelease.guard.gate.tunnel import DOWN_CHUNK_BYTES, UP_CHUNK_BYTES, Tunnel
 from profilelease.guard.gate.upstream import Failures, Forwarding
 from profilelease.host.peers import is_own_user
+from profilelease.protocol.errors import BrowserUnavailable
 
 MAX_CONNECTIONS = 400  # two descriptors each, under the usual limit of 1024
 MAX_RECORDED_SITES = 4096

@@ -13,7 +13,6 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from profilelease.browsers import builds
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.outsiders import GUARDS_ADDRESS, OUTSIDERS_ADDRESS, is_public, leads_to_guards
 from profilelease.core.parsers.proxy import MachineProxies, Proxy
 from profilelease.core.terms import Terms
@@ -21,6 +20,7 @@ from profilelease.guard.gate import socks
 from profilelease.guard.gate.raw_socket import Clearance, RawSocket, unchecked
 from profilelease.guard.gate.resends import Site
 from profilelease.host.sockets import is_own_address
+from profilelease.protocol.errors import BrowserUnavailable
 
 if TYPE_CHECKING:
     import ssl

@@ -13,17 +13,17 @@ import msgspec
 
 from profilelease.browsers import own_proxies
 from profilelease.cdp import frames
-from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.core.writes import actions
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, decode, unwrap
+from profilelease.guard.lifetime import spawn
 from profilelease.guard.relay.policies import OutsiderPolicy, Policy
 from profilelease.guard.store_writer import Warnings
 from profilelease.guard.task_state import Caller
-from profilelease.guard.tasks import spawn
 from profilelease.protocol import transfers
 from profilelease.protocol.calls import CDP_PREFIX
+from profilelease.protocol.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.protocol.wire import Message
 
 MarkCall = Callable[[str, Any, Caller], Awaitable[Message]]

@@ -18,13 +18,13 @@ from websockets.protocol import State
 from profilelease.cdp import json_pages
 from profilelease.cdp.client import Client
 from profilelease.cdp.frames import MAX_MESSAGE_BYTES
-from profilelease.core.errors import ProfileLeaseError
 from profilelease.core.outsiders import GUARDS_ADDRESS
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.relay.clients import Relay
 from profilelease.host.peers import is_own_user
 from profilelease.protocol import wire
+from profilelease.protocol.errors import ProfileLeaseError
 
 OPEN_TIMEOUT_S = 60  # the handshake waits for the browser to start
 

@@ -9,11 +9,11 @@ import msgspec
 
 from profilelease.cdp import frames
 from profilelease.core import outsiders
-from profilelease.core.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
-from profilelease.guard.browser.confinement import Confinement
 from profilelease.guard.cdp_pipe import Call, Pipe, decode
+from profilelease.guard.confinement import Confinement
 from profilelease.protocol import transfers, wire
 from profilelease.protocol.calls import CDP_PREFIX
+from profilelease.protocol.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 
 MAX_CLIENTS = 32
 MAX_VIEWERS = 4

@@ -13,10 +13,10 @@ from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.replays import Prompt
 from profilelease.core.writes.requests import READS, Request
 from profilelease.core.writes.rules import Rule
-from profilelease.fleet.holder import Holder
 from profilelease.guard.context import Guard
 from profilelease.guard.writes.activity import Activity
 from profilelease.guard.writes.paused_request import Paused
+from profilelease.services.holder import Holder
 
 MAX_NOTED = 1000
 

@@ -11,8 +11,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from profilelease.core import approving, progress
-from profilelease.core.errors import ProfileLeaseError, StoreUnavailable
+from profilelease.core.leasing import approving, progress
 from profilelease.core.sites import same_site
 from profilelease.core.writes import fields
 from profilelease.core.writes.approvals import (
@@ -27,11 +26,10 @@ from profilelease.core.writes.duplicates import Attempt, Moment
 from profilelease.core.writes.fields import Field
 from profilelease.core.writes.ledger import Excuse
 from profilelease.core.writes.refusals import Refusal
-from profilelease.fleet import approvals
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site
-from profilelease.guard.tasks import spawn
+from profilelease.guard.lifetime import spawn
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
 from profilelease.guard.writes.paused_request import (
     Paused,
@@ -40,7 +38,9 @@ from profilelease.guard.writes.paused_request import (
     refuse,
 )
 from profilelease.host.clock import uptime_s
+from profilelease.protocol.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.results import Denial
+from profilelease.services import approvals
 from profilelease.store import queries
 
 LOOK_EVERY_S = 0.4

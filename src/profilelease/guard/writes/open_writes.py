@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from profilelease.core import progress
 from profilelease.core.change import Change
+from profilelease.core.leasing import progress
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.duplicates import Attempt, Moment, SentForms
 from profilelease.core.writes.ledger import Risk, Write, WriteOutcome

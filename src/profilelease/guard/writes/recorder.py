@@ -8,8 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from profilelease.core import progress
-from profilelease.core.errors import Busy, NeedsReview, ProfileLeaseError
+from profilelease.core.leasing import progress
 from profilelease.core.records import StoredCheckpoint
 from profilelease.core.writes import classes, duplicates, ledger, refusals
 from profilelease.core.writes.duplicates import Attempt, Moment, Submission
@@ -20,8 +19,8 @@ from profilelease.core.writes.requests import READS, redact
 from profilelease.core.writes.rules import Rule
 from profilelease.guard.cdp_pipe import CdpError, Pipe
 from profilelease.guard.context import Guard
+from profilelease.guard.lifetime import spawn
 from profilelease.guard.task_state import Caller
-from profilelease.guard.tasks import spawn
 from profilelease.guard.writes.activity import Activity, OpenReads
 from profilelease.guard.writes.classifier import Classifier, ReplayWatch
 from profilelease.guard.writes.held_writes import HeldWrites, TakeScreenshot
@@ -41,6 +40,7 @@ from profilelease.guard.writes.paused_request import (
     release,
 )
 from profilelease.guard.writes.unwatched import FirstRequest, Unwatched
+from profilelease.protocol.errors import Busy, NeedsReview, ProfileLeaseError
 
 LATE_WRITE_S = 0.5  # a sensitive step that has sent nothing waits this long for its write
 

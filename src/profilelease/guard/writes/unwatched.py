@@ -5,18 +5,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from profilelease.core import progress
-from profilelease.core.errors import ProfileLeaseError
+from profilelease.core.leasing import progress
 from profilelease.core.writes import refusals
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.requests import UNWATCHED, Request, redact
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
-from profilelease.guard.tasks import spawn
+from profilelease.guard.lifetime import spawn
 from profilelease.guard.writes.activity import Activity
 from profilelease.guard.writes.classifier import Classifier
 from profilelease.guard.writes.open_writes import new_write_id
 from profilelease.guard.writes.paused_request import read_paused, refuse, release
+from profilelease.protocol.errors import ProfileLeaseError
 
 # These stand in place of the host.
 _COOKIE_READ = Request(UNWATCHED, "a client read the cookies, as Playwright's context.request does")

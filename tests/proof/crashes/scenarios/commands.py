@@ -6,11 +6,11 @@ from collections import Counter
 from contextlib import suppress
 
 import profilelease
-from profilelease.backups.jar import SealedFiles
 from profilelease.core.cookies import Jar
-from profilelease.core.errors import AlreadyDone, NeedsReview, ProfileLeaseError, UnknownProfile
-from profilelease.fleet import rounds
-from profilelease.fleet.context import Fleet, slug
+from profilelease.protocol.errors import AlreadyDone, NeedsReview, ProfileLeaseError, UnknownProfile
+from profilelease.services import rounds
+from profilelease.services.context import Fleet, slug
+from profilelease.storage.jar import SealedFiles
 from profilelease.store import queries
 from tests.proof.crashes.processes import command, fork_guards
 from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new, empty_postgres

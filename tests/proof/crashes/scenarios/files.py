@@ -3,11 +3,11 @@
 import itertools
 import os
 
-from profilelease.backups.blobs import DiskBlobs
-from profilelease.backups.crypto import Key
-from profilelease.backups.install import finish_restore
-from profilelease.backups.snapshots import Snapshots
 from profilelease.settings import Settings
+from profilelease.storage.blobs import DiskBlobs
+from profilelease.storage.crypto import Key
+from profilelease.storage.install import finish_restore
+from profilelease.storage.snapshots import Snapshots
 from tests.proof.crashes.processes import Tripwire, killed
 from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new
 from tests.support.isolation import drop_capabilities, mount_tmpfs

@@ -7,11 +7,11 @@ import time
 from profilelease.core.cookies import Jar
 from profilelease.core.records import Ruling
 from profilelease.core.states import State, Verdict
-from profilelease.fleet import history
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.lease import maintenance
-from profilelease.fleet.profiles import registration
-from profilelease.fleet.recovery import lapsed_leases, review
+from profilelease.services import history
+from profilelease.services.context import Fleet
+from profilelease.services.leasing import maintenance
+from profilelease.services.profiles import registration
+from profilelease.services.recovery import lapsed_leases, review
 from profilelease.settings import Settings
 from tests.proof.crashes.processes import killed
 from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new, empty_postgres

@@ -13,23 +13,24 @@ import msgspec
 from profilelease import Busy, ProfileLeaseError
 from profilelease.client import lease as client
 from profilelease.client.transport import Transport
-from profilelease.core import leases, verdicts
-from profilelease.core.admission import LeaseRequest
 from profilelease.core.change import Change
-from profilelease.core.incidents import Ending
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.leasing import leases
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.records import Options, Owner
+from profilelease.core.recovery import verdicts
+from profilelease.core.recovery.incidents import Ending
 from profilelease.core.states import Cause
 from profilelease.core.terms import Terms
-from profilelease.fleet.context import new_id
-from profilelease.fleet.holder import Holder
-from profilelease.fleet.recovery import lapsed_leases
-from profilelease.guard import tasks
+from profilelease.guard import lifetime
 from profilelease.guard.control.details import details
-from profilelease.guard.supervisor import Supervisor
+from profilelease.guard.life.supervisor import Supervisor
 from profilelease.guard.writes import recorder
 from profilelease.protocol import wire
 from profilelease.protocol.options import LeaseOptions
+from profilelease.services.context import new_id
+from profilelease.services.holder import Holder
+from profilelease.services.recovery import lapsed_leases
 from tests.proof.generated import worker
 from tests.proof.generated.in_process.browser import Chromium
 from tests.proof.generated.in_process.guard import NOWHERE, MemoryFleet, new_process_id, stand_ins
@@ -60,7 +61,7 @@ def run(case):
             (time, "monotonic", loop.time),
             (time, "clock_gettime", lambda clock: loop.now),
             (time, "time", lambda: _EPOCH_S + loop.now),
-            (tasks, "_log", errors),
+            (lifetime, "_log", errors),
             (recorder, "_log", errors),
             (logging.getLogger("profilelease"), "disabled", True),
         ):

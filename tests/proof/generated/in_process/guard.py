@@ -11,22 +11,22 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 from pyrage import x25519
 
-from profilelease.backups.crypto import Key
 from profilelease.browsers import chromium
 from profilelease.core.change import Situation
 from profilelease.core.processes import ProcessId
 from profilelease.core.records import Evidence, Profile, Stop
-from profilelease.fleet import guard_registry, trail_retention
-from profilelease.fleet.context import Fleet
-from profilelease.fleet.holder import Heartbeat, Holder
-from profilelease.fleet.recovery import gather_evidence
-from profilelease.guard import shutdown, supervisor
 from profilelease.guard.browser import lifecycle
 from profilelease.guard.browser.pages import Pages
 from profilelease.guard.browser.process import BrowserProcess
-from profilelease.guard.browser.scratch_page import ScratchPage
+from profilelease.guard.life import shutdown, supervisor
+from profilelease.guard.login.scratch_page import ScratchPage
 from profilelease.host import process
+from profilelease.services import guard_registry, trail_retention
+from profilelease.services.context import Fleet
+from profilelease.services.holder import Heartbeat, Holder
+from profilelease.services.recovery import gather_evidence
 from profilelease.settings import Settings
+from profilelease.storage.crypto import Key
 from tests.proof.generated.in_process.network import PlayedGate
 
 NOWHERE = Path("/dev/null/nowhere")  # nothing can be made there

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profilelease.core.errors import InvalidInput
 from profilelease.core.parsers.cookie_files import (
     MAX_ENTRIES,
     MAX_FILE_BYTES,
@@ -12,6 +11,7 @@ from profilelease.core.parsers.cookie_files import (
     MAX_RECORDS,
     parse_cookie_file,
 )
+from profilelease.protocol.errors import InvalidInput
 from tests.support.cookie_samples import (
     ACCEPTED,
     FROM_NETSCAPE,

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from profilelease.core.errors import InvalidInput
 from profilelease.core.parsers.profile_csv import MAX_FILE_BYTES, MAX_PROFILES, Row, parse_profiles
 from profilelease.core.parsers.proxy import Proxy
+from profilelease.protocol.errors import InvalidInput
 
 CLEAN = """name,dir,proxy,account,tags,browser
 shop-1,/srv/shop 1,http://user:SECRET@proxy.example:8080,alice@example.com,"eu, vip",/usr/bin/chromium

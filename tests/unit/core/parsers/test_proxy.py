@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.pretty import pretty_repr
 
-from profilelease.core.errors import InvalidInput
 from profilelease.core.parsers.proxy import Proxy, parse_proxy
+from profilelease.protocol.errors import InvalidInput
 
 
 @pytest.mark.parametrize(

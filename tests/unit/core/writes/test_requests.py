@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profilelease.core.decision import decide
-from profilelease.core.errors import InvalidInput
 from profilelease.core.records import Evidence
 from profilelease.core.writes import ledger, operations
 from profilelease.core.writes.classes import Circumstances, classify, describe, is_write
@@ -14,6 +13,7 @@ from profilelease.core.writes.operations import Body
 from profilelease.core.writes.outcomes import of_answer
 from profilelease.core.writes.requests import Request, redact
 from profilelease.core.writes.rules import Rule, checked, matches
+from profilelease.protocol.errors import InvalidInput
 
 SITE = "https://shop.example"
 EXCUSED = [Rule(Risk.HARMLESS, "*")]

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profilelease.guard.browser.session_storage import MAX_BYTES, MAX_ITEM_BYTES, MAX_ORIGINS, SessionStorage
+from profilelease.guard.login.storage_copies import MAX_BYTES, MAX_ITEM_BYTES, MAX_ORIGINS, SessionStorage
 
 SHOP = "https://shop.example"
 

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from profilelease.client.bridge import files as client_files
-from profilelease.core.errors import InvalidInput
-from profilelease.guard.browser.confinement import Confinement, Transfers
+from profilelease.guard.confinement import Confinement, Transfers
 from profilelease.protocol import transfers
 from profilelease.protocol.calls import RemoveFile, Upload
+from profilelease.protocol.errors import InvalidInput
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@
 
 from unittest.mock import AsyncMock, Mock, patch
 
-from profilelease.core import leases, retention
+from profilelease.core.leasing import leases
+from profilelease.core.profiles import retention
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.guard.control import next_task
 from profilelease.guard.control.next_task import NextTask, Switch

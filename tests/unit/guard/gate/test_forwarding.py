@@ -7,11 +7,11 @@ import socks as pysocks
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.parsers.proxy import machine_proxies, parse_proxy
 from profilelease.guard.gate import upstream
 from profilelease.guard.gate.resends import Transit
 from profilelease.guard.gate.upstream import Forwarding
+from profilelease.protocol.errors import BrowserUnavailable
 from tests.support.gates import RunningGate, read_all
 from tests.support.proxies import http_proxy
 

@@ -5,9 +5,9 @@ import pytest
 import socks as pysocks
 import uvloop
 
-from profilelease.core.errors import BrowserUnavailable
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.guard.gate import upstream
+from profilelease.protocol.errors import BrowserUnavailable
 from tests.support.gates import TIMEOUT_S, RunningGate
 from tests.support.proxies import https_proxy, running_proxy
 

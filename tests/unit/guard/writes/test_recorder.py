@@ -11,22 +11,22 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from profilelease.core import leases
-from profilelease.core.admission import LeaseRequest
-from profilelease.core.errors import NeedsReview, ProfileLeaseError
+from profilelease.core.leasing import leases
+from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.records import StoredCheckpoint
 from profilelease.core.terms import Terms
 from profilelease.core.writes.ledger import Step
-from profilelease.fleet.context import Fleet, new_id
-from profilelease.fleet.holder import Holder
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.server import Gate
-from profilelease.guard.tasks import Lifetime
+from profilelease.guard.lifetime import Lifetime
 from profilelease.guard.writes import open_writes
 from profilelease.guard.writes import recorder as recorder_module
 from profilelease.guard.writes.recorder import Recorder
 from profilelease.host.clock import uptime_s
+from profilelease.protocol.errors import NeedsReview, ProfileLeaseError
+from profilelease.services.context import Fleet, new_id
+from profilelease.services.holder import Holder
 from profilelease.store import queries
 from tests.support import stores
 

@@ -1,0 +1,1 @@
+"""The rules of a profile: its registration, its copies and its past."""

@@ -1,0 +1,1 @@
+"""The rules of a recovery, from the quarantine to the verdict."""

@@ -1,0 +1,1 @@
+"""A guard from its start to its end."""

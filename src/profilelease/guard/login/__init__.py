@@ -1,0 +1,1 @@
+"""Keeping the login: cookies, site storage, and the check that it still works."""

@@ -1,0 +1,229 @@
+"""What the console and the API read and decide. The shapes here are public, like those of `views`."""
+
+import re
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from profilelease.core.records import Incident
+from profilelease.core.recovery import timeline
+from profilelease.core.states import State
+from profilelease.core.writes.ledger import MAX_WRITES
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, UnknownProfile
+from profilelease.protocol.names import check_name
+from profilelease.services import views
+from profilelease.services.context import Fleet
+from profilelease.services.views import EventView, IncidentView, ProfileView, TaskView
+from profilelease.store import console_queries, queries, tallies
+from profilelease.store.console_queries import Group
+
+STORY_EVENTS = 500  # read on each side of a decision
+TASK_INCIDENTS = 50
+_FIRST_LOGOUT = (0.0, "")
+_LATEST_TASK = (1e15, "")
+
+
+class UnknownIncident(ProfileLeaseError):
+    """No incident has that id."""
+
+
+class FleetView(Struct, frozen=True):
+    profiles: dict[State, int]
+    reviews: int
+    oldest_review_at: datetime | None
+    logouts: int
+    oldest_logout_at: datetime | None
+    approvals: int  # writes that wait for one
+    out_of_use: int  # of the available profiles: those that are disabled or logged out
+
+
+class ProfilePage(Struct, frozen=True):
+    items: list[ProfileView]
+    next: str | None
+
+
+class IncidentPage(Struct, frozen=True):
+    items: list[IncidentView]
+    next: str | None
+
+
+class TaskPage(Struct, frozen=True):
+    items: list[TaskView]
+    next: str | None
+
+
+class EventPage(Struct, frozen=True):
+    items: list[EventView]
+    next: str | None
+
+
+class Story(NamedTuple):
+    entries: list[timeline.Entry]
+    path: list[State]
+    whole: bool  # does the trail that was read reach back to the lease's grant?
+    crowded: bool  # may doubtful writes be missing from the evidence?
+
+
+def summary(fleet: Fleet, totals: tallies.Totals | None = None) -> FleetView:
+    totals = totals or tallies.read(fleet.store)
+    oldest = [views.incident_view(each) for each in console_queries.reviews(fleet.store, after="", limit=1)]
+    longest = console_queries.logouts(fleet.store, after=_FIRST_LOGOUT, limit=1)
+    return FleetView(
+        profiles=tallies.by_state(totals),
+        reviews=int(totals["reviews"][""]),
+        oldest_review_at=oldest[0].decided_at if oldest else None,
+        logouts=int(totals["logouts"].get("", 0)),
+        oldest_logout_at=views.moment(longest[0][0]) if longest else None,
+        approvals=queries.count_waiting_approvals(fleet.store),
+        out_of_use=int(totals["out_of_use"].get("", 0)),
+    )
+
+
+def reviews(fleet: Fleet, after: str, limit: int) -> IncidentPage:
+    found = console_queries.reviews(fleet.store, after=after and check_name("cursor", after), limit=limit + 1)
+    items = [views.incident_view(each) for each in found[:limit]]
+    return IncidentPage(items, items[-1].id if len(found) > limit else None)
+
+
+def _moment_and_name(cursor: str) -> tuple[float, str]:
+    """Such a `next` holds its moment, because what it names may have left the list by the next page."""
+    at, _, name = cursor.partition(":")
+    if not re.fullmatch(r"[0-9]{1,15}\.[0-9]{1,20}", at):
+        raise InvalidInput("That is not a place in the list. Pass the `next` of the page before.")
+    return float(at), check_name("cursor", name)
+
+
+def logouts(fleet: Fleet, after: str, limit: int) -> ProfilePage:
+    place = _moment_and_name(after) if after else _FIRST_LOGOUT
+    found = console_queries.logouts(fleet.store, after=place, limit=limit + 1)
+    items = [views.profile_view(fleet, s) for _, s in found[:limit]]
+    return ProfilePage(items, f"{found[limit - 1][0]!r}:{items[-1].name}" if len(found) > limit else None)
+
+
+def latest_incidents(fleet: Fleet, name: str | None, after: str, limit: int) -> IncidentPage:
+    found = console_queries.latest_incidents(
+        fleet.store, name, limit + 1, after and incident(fleet, after).id
+    )
+    items = [views.incident_view(each) for each in found[:limit]]
+    return IncidentPage(items, items[-1].id if len(found) > limit else None)
+
+
+def other_incidents_of_task(fleet: Fleet, this: Incident) -> list[IncidentView]:
+    """Oldest first. Their verdicts outlive the trail."""
+    if this.task is None:
+        return []
+    found = console_queries.incidents_of_task(fleet.store, this.profile, this.task, TASK_INCIDENTS)
+    return [views.incident_view(each) for each in reversed(found) if each.id != this.id]
+
+
+def latest_tasks(fleet: Fleet, name: str, after: str, limit: int) -> TaskPage:
+    place = _moment_and_name(after) if after else _LATEST_TASK
+    found = console_queries.latest_tasks(fleet.store, name, after=place, limit=limit + 1)
+    items = [views.task_view(task) for _, task in found[:limit]]
+    return TaskPage(items, "{!r}:{.id}".format(*found[limit - 1]) if len(found) > limit else None)
+
+
+def trail(fleet: Fleet, name: str, after: str, limit: int) -> EventPage:
+    """Newest first."""
+    place = console_queries.END_OF_TRAIL
+    if after:
+        version, _, ordinal = after.partition("-")
+        if not all(part.isascii() and part.isdecimal() and len(part) < 18 for part in (version, ordinal)):
+            raise InvalidInput("That is not a place in a trail. Pass the `next` of the page before.")
+        place = (int(version), int(ordinal))
+    found = console_queries.events_before(fleet.store, name, place, limit + 1)
+    if not found:
+        fleet.store.read(name)  # a removed profile keeps its trail; an unknown one is an error
+    items = [views.event_view(event) for _, event in found[:limit]]
+    return EventPage(items, "{}-{}".format(*found[limit - 1][0]) if len(found) > limit else None)
+
+
+def incident(fleet: Fleet, incident_id: str) -> Incident:
+    found = queries.incident(fleet.store, check_name("incident's id", incident_id))
+    if found is None:
+        raise UnknownIncident(
+            f"There is no incident '{incident_id}'. Check the id; old ones may have been pruned."
+        )
+    return found
+
+
+def story(fleet: Fleet, incident: Incident) -> Story:
+    store, name = fleet.store, incident.profile
+    place = (
+        console_queries.place_of_decision(store, incident.id)
+        if incident.outcome
+        else console_queries.END_OF_TRAIL
+    )
+    events = []
+    if place:
+        earlier = (event for _, event in console_queries.events_before(store, name, place, STORY_EVENTS))
+        events = timeline.leading_to(incident, earlier)
+        events += timeline.following(incident, console_queries.events_from(store, name, place, STORY_EVENTS))
+    whole = any(event.kind in timeline.BEGINNINGS and event.token == incident.token for event in events)
+    crowded = len(incident.evidence.writes) >= MAX_WRITES
+    return Story(timeline.tell(incident, events), timeline.path(incident, events), whole, crowded)
+
+
+def awaiting_verdict(fleet: Fleet, incident_id: str) -> Incident:
+    """Says early, and in a reviewer's terms, what the verdict's own commit would refuse anyway."""
+    found = incident(fleet, incident_id)
+    if ruling := found.ruling:
+        raise ProfileLeaseError(
+            f"{ruling.by} has already given incident {found.id} the verdict '{ruling.verdict}'. Nothing was changed.",
+            profile=found.profile,
+        )
+    if console_queries.open_review(fleet.store, found.profile) != found.id:
+        raise ProfileLeaseError(
+            f"Incident {found.id} does not wait for a verdict. Nothing was changed.", profile=found.profile
+        )
+    return found
+
+
+def tag_spellings(fleet: Fleet, tag: str) -> list[str]:
+    return console_queries.tag_spellings(fleet.store, check_name("tag", tag))
+
+
+def profile_of_task(fleet: Fleet, task_id: str) -> views.ProfileView | None:
+    task = fleet.store.task(check_name("search", task_id))
+    try:
+        return views.profile_view(fleet, fleet.store.read(task.profile)) if task else None
+    except UnknownProfile:
+        return None
+
+
+def find_profiles(
+    fleet: Fleet,
+    among: State | Group | None,
+    tag: str,
+    text: str,
+    after: str,
+    limit: int,
+    *,
+    every_spelling: bool = False,
+) -> ProfilePage:
+    """`text` is a task's id, whose profile comes first, or the start of a name or an account.
+
+    A tag that exists as it is written names one pool, and only with `every_spelling` do the others count too.
+    """
+    store, text, after = (
+        fleet.store,
+        text and check_name("search", text),
+        after and check_name("cursor", after),
+    )
+    tags = tag_spellings(fleet, tag) if tag else []
+    if tag and (not tags or (check_name("tag", tag) in tags and not every_spelling)):
+        tags = [check_name("tag", tag)]
+    task = store.task(text) if text else None
+    first = task.profile if task else None
+    found = (
+        console_queries.matching_profiles(store, among=among, tags=tags, name=first)
+        if first and not after
+        else []
+    )
+    rest = console_queries.matching_profiles(
+        store, among=among, tags=tags, start=text, after="" if after == first else after, limit=limit + 2
+    )
+    found += [s for s in rest if s.profile.name != first]
+    items = [views.profile_view(fleet, s) for s in found[:limit]]
+    return ProfilePage(items, items[-1].name if len(found) > limit else None)

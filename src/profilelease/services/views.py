@@ -1,0 +1,418 @@
+"""What `--json`, the API and the webhook report. These shapes are public: add fields, never change one."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, unquote
+
+from msgspec import Struct
+
+from profilelease.core.change import Situation
+from profilelease.core.kinds import Purpose
+from profilelease.core.leasing import leases
+from profilelease.core.logins import login_status
+from profilelease.core.records import (
+    Condition,
+    Event,
+    Finding,
+    Incident,
+    Lease,
+    LoginStatus,
+    Profile,
+    Status,
+    Stop,
+    Task,
+)
+from profilelease.core.states import Cause, Outcome, State, Verdict
+from profilelease.core.terms import Approve
+from profilelease.core.writes.approvals import Approval, ApprovalStatus
+from profilelease.core.writes.ledger import Risk, Write
+from profilelease.services.context import Fleet
+from profilelease.store import queries
+
+# Clients resolve these two as folders, even when they are encoded.
+_DOT_SEGMENTS = {".": ".;", "..": "..;"}
+_DOT_NAMES = {segment: name for name, segment in _DOT_SEGMENTS.items()}
+
+
+class WriteView(Struct, frozen=True):
+    at: datetime
+    method: str
+    url: str
+    risk: Risk
+    status: int | None
+    operation: str | None
+    why: str
+
+
+class EvidenceView(Struct, frozen=True, kw_only=True):
+    last_url: str | None
+    last_step: str | None
+    step_was_sensitive: bool
+    screenshot: str | None
+    screenshot_age_s: float | None
+    proxy_id: str | None
+    browser_was_running: bool | None
+    stop: Stop
+    directory: Condition
+    findings: tuple[Finding, ...]
+    native_locks: dict[str, str]
+    checkpoint: str | None
+    unfinished_steps: tuple[str, ...]
+    writes: list[WriteView]
+    flags: tuple[str, ...]
+    storage_went_back_s: float | None
+
+
+class VerdictView(Struct, frozen=True):
+    verdict: Verdict
+    by: str
+    at: datetime
+    note: str
+    step_done: bool
+
+
+class IncidentView(Struct, frozen=True, kw_only=True):
+    id: str
+    profile: str
+    task: str | None
+    token: int
+    cause: Cause
+    detail: str
+    opened_at: datetime
+    outcome: Outcome | None
+    reason: str | None
+    decided_at: datetime | None
+    evidence: EvidenceView
+    verdict: VerdictView | None
+    awaited_until: datetime | None  # its task may still come back and settle it
+
+
+class LeaseView(Struct, frozen=True, kw_only=True):
+    owner: str
+    purpose: Purpose
+    token: int
+    granted_at: datetime
+    heartbeat_at: datetime
+    expires_at: datetime
+    worker_pid: int
+    guard_pid: int
+    browser_pid: int | None
+
+
+class TaskView(Struct, frozen=True, kw_only=True):
+    id: str | None
+    status: Status
+    attempts: int
+    checkpoint: str | None
+    finished_steps: list[str]
+
+
+class LoginView(Struct, frozen=True, kw_only=True):
+    status: LoginStatus
+    checked_at: datetime | None
+    reason: str | None
+    logged_out_since: datetime | None
+    attempts: int  # by the login command, since the login last worked
+    gave_up: bool  # the command will not be run again, so a person is needed
+
+
+class ProfileView(Struct, frozen=True, kw_only=True):
+    name: str
+    state: State
+    token: int
+    enabled: bool
+    directory: str
+    account: str | None
+    tags: tuple[str, ...]
+    proxy_id: str | None
+    browser: str | None
+    review_rollback: bool
+    files_only_with: str | None  # set while a failed upload keeps a roaming profile from other hosts
+    lease: LeaseView | None
+    task: TaskView | None
+    resume_by: datetime | None
+    incident: IncidentView | None
+    login: LoginView
+    check_url: str | None
+    logged_in: str | None
+    logged_in_text: str | None
+    login_url: str | None
+    min_gap_s: float
+    rests_until: datetime | None
+    rest_reason: str | None
+    approve: Approve | None
+    user_agent: str | None  # an adopted one has the version that the browser had then
+
+
+class EventView(Struct, frozen=True):
+    at: datetime
+    kind: str
+    token: int
+    state: State
+    task: str | None
+    incident: str | None
+    detail: dict[str, Any]
+
+
+def moment(at: float) -> datetime:
+    return datetime.fromtimestamp(at, UTC)
+
+
+def profile_view(fleet: Fleet, s: Situation, screenshot: str | None = None) -> ProfileView:
+    """`screenshot` says where the reader can find the incident's."""
+    profile, options, copy = s.profile, s.profile.options, s.profile.copy
+    stranded = fleet.roams(profile) and not profile.lease
+    rests = s.now < profile.ready_at
+    return ProfileView(
+        name=profile.name,
+        state=leases.suspect(s).profile.state,  # true even before anyone has written it down
+        token=profile.token,
+        enabled=profile.enabled,
+        directory=str(fleet.directory(profile)),
+        account=options.account,
+        tags=options.tags,
+        proxy_id=options.proxy_id,
+        browser=options.browser,
+        review_rollback=options.review_rollback,
+        files_only_with=(copy.owner or copy.host) if stranded and copy and not copy.published else None,
+        lease=_lease_view(profile.lease) if profile.lease else None,
+        task=task_view(s.task) if s.task else None,
+        resume_by=moment(profile.resume_by) if profile.resume_by else None,
+        incident=incident_view(s.incident, screenshot) if s.incident else None,
+        login=_login_view(profile),
+        check_url=options.check_url,
+        logged_in=options.logged_in,
+        logged_in_text=options.logged_in_text,
+        login_url=options.login_url,
+        min_gap_s=options.min_gap_s,
+        rests_until=moment(profile.ready_at) if rests else None,
+        rest_reason=profile.rest_reason if rests else None,
+        approve=options.approve,
+        user_agent=profile.identity_in_force.user_agent,
+    )
+
+
+def _login_view(profile: Profile) -> LoginView:
+    login = profile.login
+    return LoginView(
+        status=login.status,
+        checked_at=moment(login.checked_at) if login.checked_at else None,
+        reason=login.reason,
+        logged_out_since=moment(login.logged_out_since) if login.logged_out_since else None,
+        attempts=login.attempts,
+        gave_up=login_status.has_given_up(profile),
+    )
+
+
+def _lease_view(lease: Lease) -> LeaseView:
+    return LeaseView(
+        owner=lease.owner.label,
+        purpose=lease.purpose,
+        token=lease.token,
+        granted_at=moment(lease.granted_at),
+        heartbeat_at=moment(lease.renewed_at),
+        expires_at=moment(lease.expires_at),
+        worker_pid=lease.owner.worker.pid,
+        guard_pid=lease.owner.guard.pid,
+        browser_pid=lease.browser.pid if lease.browser else None,
+    )
+
+
+def task_view(task: Task) -> TaskView:
+    return TaskView(
+        id=task.id if task.named else None,
+        status=task.status,
+        attempts=task.attempts,
+        checkpoint=task.checkpoint.name if task.checkpoint else None,
+        finished_steps=list(task.ledger.finished),
+    )
+
+
+def incident_view(incident: Incident, screenshot: str | None = None) -> IncidentView:
+    e, r = incident.evidence, incident.ruling
+    return IncidentView(
+        id=incident.id,
+        profile=incident.profile,
+        task=incident.task,
+        token=incident.token,
+        cause=incident.cause,
+        detail=incident.detail,
+        opened_at=moment(incident.opened_at),
+        outcome=incident.outcome,
+        reason=incident.reason,
+        decided_at=moment(incident.decided_at) if incident.decided_at else None,
+        verdict=VerdictView(r.verdict, r.by, moment(r.at), r.note, r.step_done) if r else None,
+        awaited_until=moment(incident.awaited_until) if incident.awaited_until else None,
+        evidence=EvidenceView(
+            last_url=e.last_url,
+            last_step=e.last_step,
+            step_was_sensitive=e.step_was_sensitive,
+            screenshot=screenshot,
+            screenshot_age_s=e.screenshot_age_s,
+            proxy_id=e.proxy_id,
+            browser_was_running=e.browser_was_running,
+            stop=e.stop,
+            directory=e.directory,
+            findings=e.findings,
+            native_locks=e.native_locks,
+            checkpoint=e.checkpoint,
+            unfinished_steps=e.unfinished_steps,
+            writes=[_write_view(write) for write in e.writes],
+            flags=e.flags,
+            storage_went_back_s=e.storage_went_back_s,
+        ),
+    )
+
+
+def is_awaited(incident: IncidentView) -> bool:
+    """Is its task still expected to come back and verify?"""
+    until = incident.awaited_until
+    return bool(until and not incident.verdict and until > datetime.now(UTC))
+
+
+def _write_view(write: Write) -> WriteView:
+    return WriteView(
+        moment(write.at), write.method, write.url, write.risk, write.status, write.operation, write.why
+    )
+
+
+def event_view(e: Event) -> EventView:
+    return EventView(moment(e.at), e.kind, e.token, e.state, e.task, e.incident, e.detail)
+
+
+def screenshot(fleet: Fleet, incident: Incident) -> bytes | None:
+    """The incident's screenshot, as JPEG."""
+    sealed = queries.sealed_screenshot(fleet.store, incident.profile, incident.token)
+    return fleet.key.open(sealed) if sealed else None
+
+
+def profile_path(name: str) -> str:
+    return f"/profiles/{_segment(name)}"
+
+
+def task_path(task_id: str) -> str:
+    return f"/tasks/{_segment(task_id)}"
+
+
+def _segment(name: str) -> str:
+    return _DOT_SEGMENTS.get(name) or quote(name, safe="")
+
+
+def name_in_path(segment: str) -> str:
+    return _DOT_NAMES.get(segment) or unquote(segment)
+
+
+class SnapshotView(Struct, frozen=True, kw_only=True):
+    id: str
+    at: datetime
+    token: int
+    clean: bool  # False: taken after a crash, or of files that were not sound
+    reason: str
+    current: bool  # the one that the next snapshot builds on, and that another host would fetch
+    former: bool  # of a removed profile that had this name and another directory
+    identical: bool  # another in the list has the same content, and so the same id
+    files: int
+    size_bytes: int
+    added_bytes: int
+    skipped: tuple[str, ...]
+    login: LoginStatus  # what a check found on these files
+
+
+def list_snapshots(fleet: Fleet, name: str) -> list[SnapshotView]:
+    """Newest first."""
+    profile, numbered = fleet.store.read(name).profile, queries.snapshots(fleet.store, name)
+    current, stored = profile.snapshot, numbered.values()
+    copies = Counter(snapshot.id for snapshot in stored)
+    in_use = next((snapshot for snapshot in stored if current and snapshot.id == current.id), None)
+    return [
+        SnapshotView(
+            id=snapshot.id,
+            at=moment(snapshot.at),
+            token=snapshot.token,
+            clean=snapshot.clean,
+            reason=snapshot.reason,
+            current=snapshot is in_use,
+            former=number <= profile.inherited_version,
+            identical=copies[snapshot.id] > 1,
+            files=snapshot.files,
+            size_bytes=snapshot.size_bytes,
+            added_bytes=snapshot.added_bytes,
+            skipped=snapshot.skipped,
+            login=snapshot.checked,
+        )
+        for number, snapshot in numbered.items()
+    ]
+
+
+def newest_with_login(fleet: Fleet, name: str) -> SnapshotView | None:
+    """The one to offer in place of damaged files."""
+    own = (each for each in list_snapshots(fleet, name) if each.clean and not each.former)
+    return next((each for each in own if each.login is LoginStatus.OK), None)
+
+
+class RepeatView(Struct, frozen=True):
+    id: str
+    status: ApprovalStatus  # as it was when the repeat came
+    asked_at: datetime
+    by: str | None
+    times_approved: int
+
+
+class ApprovalView(Struct, frozen=True, kw_only=True):
+    """It holds none of the request's fields."""
+
+    id: str
+    profile: str
+    task: str | None
+    method: str
+    url: str
+    operation: str | None
+    risk: Risk
+    why: str
+    incomplete: bool
+    repeats: RepeatView | None
+    sent_before: tuple[str, ...]
+    asked_at: datetime
+    expires_at: datetime
+    status: ApprovalStatus
+    by: str | None
+    note: str
+    closed_at: datetime | None
+
+
+def approval_view(approval: Approval) -> ApprovalView:
+    write, r = approval.write, approval.repeats
+    return ApprovalView(
+        id=approval.id,
+        profile=approval.profile,
+        task=approval.task,
+        method=write.method,
+        url=write.url,
+        operation=write.operation,
+        risk=write.risk,
+        why=write.why,
+        incomplete=approval.incomplete,
+        repeats=RepeatView(r.id, r.status, moment(r.asked_at), r.by, r.times_approved) if r else None,
+        sent_before=approval.sent_before,
+        asked_at=moment(approval.asked_at),
+        expires_at=moment(approval.expires_at),
+        status=approval.status,
+        by=approval.by,
+        note=approval.note,
+        closed_at=moment(approval.closed_at) if approval.closed_at else None,
+    )
+
+
+def repeat_warning(view: ApprovalView) -> str | None:
+    """What a person must know before they answer a repeat."""
+    if (r := view.repeats) is None:
+        return None
+    when = f"{r.asked_at:%Y-%m-%d %H:%M:%S} UTC"
+    if r.times_approved:
+        times = "once" if r.times_approved == 1 else f"{r.times_approved} times"
+        return f"This is a repeat: the same was approved {times} before, last by {r.by} at {when}."
+    if r.status is ApprovalStatus.WAITING:
+        return f"This is a repeat: the same was still waiting as approval {r.id}. Approve at most one."
+    earlier = f"denied by {r.by}" if r.status is ApprovalStatus.DENIED else "never sent"
+    return f"This is a repeat: the same was asked at {when}, and {earlier}."

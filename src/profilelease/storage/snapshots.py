@@ -1,0 +1,328 @@
+"""One profile's snapshots. Which exist, and which is current, is the store's knowledge, not ours.
+
+An id can have several manifests: a state that comes back is written anew, because a collector may already
+have condemned the old one, and a fenced owner can add one whose packs are gone.
+"""
+
+import contextlib
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from profilelease.host.files import copy_owner, make_private_dir
+from profilelease.host.filesystems import mounts_inside
+from profilelease.protocol.errors import InvalidInput, StoreUnavailable
+from profilelease.storage.blobs import Blobs
+from profilelease.storage.crypto import Key, WrongKey
+from profilelease.storage.install import DRAFT, finish_restore, install
+from profilelease.storage.manifest import (
+    JAR,
+    MAX_BYTES,
+    Chunk,
+    Entry,
+    Manifest,
+    Place,
+    content,
+    packs_named,
+    parse,
+    render,
+)
+from profilelease.storage.objects import Objects, Packer, Stored, new_name
+from profilelease.storage.tree import Meter, Progress, Tree, build_draft, chunk_of, survey
+
+T = TypeVar("T")
+LEAST_USED_SHARE = 0.25  # of a pack. Below it, a new snapshot stores those chunks again and lets the pack go.
+
+
+class Taken(msgspec.Struct, frozen=True):
+    id: str
+    files: int
+    size_bytes: int
+    added_bytes: int
+    skipped: tuple[str, ...] = ()  # links and special files, which no snapshot holds
+
+
+class Restored(msgspec.Struct, frozen=True):
+    fetched_bytes: int
+
+
+class Snapshots:
+    def __init__(self, blobs: Blobs, key: Key, space: str) -> None:
+        self._key = key
+        self._objects = Objects(blobs, key, space)
+
+    def take(self, directory: Path, *, parent: str | None, progress: Progress | None = None) -> Taken:
+        """The caller holds the directory lock. `parent` is a snapshot that every collector is told to keep."""
+        finish_restore(directory)
+        listing = self._objects.listing()
+        generation = 1 + max((item.generation for item in listing.values() if item.snapshot), default=0)
+        base, parent_is_whole = self._base(parent, listing)
+        try:
+            tree = Tree(directory)
+            with self._packing(generation) as packer:
+                entries = list(_read_changes(tree, base, packer, Meter(progress, tree.size_bytes)))
+                snapshot = self._id(entries)
+                unchanged = snapshot == parent and parent_is_whole
+                if unchanged:
+                    packer.discard()
+                else:
+                    _repack(tree, entries, base, packer)
+                    text = _describe(directory, entries, base, packer)
+                    packer.finish()
+        except OSError as error:
+            raise InvalidInput(
+                f"Cannot read {directory} for a snapshot: {error}. Fix that, then try again."
+            ) from error
+        added_bytes = packer.added_bytes
+        if not unchanged:  # last, so that a manifest never names a pack that is yet to come
+            added_bytes += self._objects.write(new_name(generation, f"{snapshot}.manifest"), text)
+        tree.save_cache()
+        files = [entry.size_bytes for entry in entries if entry.chunks is not None]
+        return Taken(snapshot, len(files), sum(files), added_bytes, tuple(tree.skipped))
+
+    def restore(
+        self,
+        snapshot: str,
+        directory: Path,
+        progress: Progress | None = None,
+        *,
+        reread: bool = False,
+        finish: Callable[[Path], object] | None = None,
+    ) -> Restored:
+        """The caller holds the directory lock. `reread` distrusts the stat cache, to find decay on the disk.
+
+        `finish` is given the new state before it takes effect. It may replace the jar, or raise to stop.
+        """
+        directory = Path(os.path.realpath(directory))
+        fetched_before = self._objects.fetched_bytes
+        finish_restore(directory)
+        try:
+            make_private_dir(directory)
+            tree = Tree(directory)
+            present = survey(tree, progress, reread=reread)
+            if len(present) != len(tree.found) or self._id(present) != snapshot:
+                present = self._replace(snapshot, tree, present, progress, finish)
+                tree = Tree(directory)
+                for entry in present:
+                    if entry.path in tree.found and not (finish and entry.path == JAR):
+                        tree.note(entry.path, entry.chunks)
+            elif finish:
+                finish(directory)
+            tree.save_cache()
+        except OSError as error:
+            raise StoreUnavailable(
+                f"Cannot restore snapshot {snapshot} to {directory}: {error}. Fix that, then try again."
+            ) from error
+        return Restored(self._objects.fetched_bytes - fetched_before)
+
+    def verify(self, snapshot: str, progress: Progress | None = None) -> None:
+        """Read every byte. Raises `InvalidInput` unless the snapshot could be restored."""
+        self._with_manifest(snapshot, lambda _, manifest: self._verify(manifest, progress))
+
+    def collect(
+        self, keep: set[str], *, older_than_s: float, confirm: Callable[[], object] | None = None
+    ) -> int:
+        """Delete what no snapshot in `keep` needs, and return the bytes freed.
+
+        `keep` may be out of date, as it is for a fenced owner. So nothing is deleted that was begun after the
+        newest snapshot in it, and an empty `keep` deletes nothing. That rule is fooled if a state in `keep`
+        was dropped and then taken again. `confirm` closes the gap: it is called once the objects are listed,
+        and raises if the caller has been fenced since it read `keep`.
+        """
+        written_before = time.time() - older_than_s
+        listing = self._objects.listing()
+        if confirm:
+            confirm()
+        born = {
+            item.snapshot: item.generation for item in reversed(listing.values()) if item.snapshot in keep
+        }
+        horizon = max(born.values(), default=0)
+        doomed = {
+            name: item
+            for name, item in listing.items()
+            if item.snapshot not in keep
+            and item.generation <= horizon
+            and (item.blob.modified_at <= written_before or not older_than_s)
+        }
+        for name, item in listing.items():
+            if doomed and item.snapshot and (item.snapshot in keep or item.generation > horizon):
+                try:
+                    needed = packs_named(self._objects.read(name, MAX_BYTES))
+                except InvalidInput:  # another key or version may read it: spare all that it could name
+                    needed = {
+                        n for n, it in doomed.items() if not it.snapshot and it.generation <= item.generation
+                    }
+                for pack in needed:
+                    doomed.pop(pack, None)
+        self._objects.delete(sorted(doomed, key=lambda name: not doomed[name].snapshot))  # manifests first
+        return sum(item.blob.size_bytes for item in doomed.values())
+
+    def copy_to(self, other: "Snapshots", snapshot: str) -> None:
+        """Copy what `other` lacks, then verify it there. Safe to repeat."""
+        if other._key.fingerprint != self._key.fingerprint:
+            raise WrongKey("Snapshots can only be copied under their own key. Set PROFILELEASE_KEY to it.")
+
+        def copy(name: str, manifest: Manifest) -> None:
+            there = other._objects.listing()
+            for pack, size_bytes in manifest.packs.items():
+                if pack not in there:
+                    other._objects.write(pack, self._objects.read(pack, size_bytes))
+            other._verify(manifest)
+            if name not in there:
+                other._objects.write(name, render(manifest))
+
+        self._with_manifest(snapshot, copy)
+
+    def _id(self, entries: list[Entry]) -> str:
+        # Keyed, so it also proves authorship: anyone who knows the public key can make an age file.
+        return self._key.digest(content(entries))[:16]
+
+    def _manifest(self, name: str, snapshot: str) -> Manifest:
+        manifest = parse(self._objects.read(name, MAX_BYTES))
+        if self._id(manifest.entries) != snapshot:
+            raise InvalidInput("Its manifest describes something else, so it was altered or replaced.")
+        return manifest
+
+    def _with_manifest(self, snapshot: str, use: Callable[[str, Manifest], T]) -> T:
+        """Try each manifest of `snapshot`, newest first."""
+        failure = InvalidInput("It is not in this storage: is PROFILELEASE_SNAPSHOTS the same on every host?")
+        for name, item in reversed(self._objects.listing().items()):
+            if item.snapshot == snapshot:
+                try:
+                    return use(name, self._manifest(name, snapshot))
+                except InvalidInput as error:
+                    failure = error
+        message = f"Cannot use snapshot {snapshot!a}, and nothing was changed. {failure}"
+        if "`profilelease snapshots" not in message and not isinstance(failure, WrongKey):
+            message += " `profilelease snapshots NAME` lists the others."
+        raise type(failure)(message)
+
+    def _base(self, parent: str | None, listing: dict[str, Stored]) -> tuple[Manifest, bool]:
+        """What a new snapshot may build on, and whether `parent` can stand for it unchanged."""
+        manifests = []
+        for name, item in listing.items():
+            if parent and item.snapshot == parent:
+                try:
+                    manifests.append(self._manifest(name, parent))
+                except WrongKey as error:  # going on would publish what no other host can open
+                    raise WrongKey(f"Cannot build on snapshot {parent}. {error}") from None
+                except InvalidInput:  # a damaged parent must not stop new snapshots
+                    continue
+        if not manifests:
+            return Manifest([], {}, {}), False
+        # Only the published manifest is safe from every collector. Not knowing which, trust what all share.
+        packs = {
+            pack: size_bytes
+            for pack, size_bytes in manifests[0].packs.items()
+            if pack in listing and all(pack in manifest.packs for manifest in manifests)
+        }
+        places = {chunk: place for chunk, place in manifests[0].places.items() if place.pack in packs}
+        return Manifest([], places, packs), any(each.packs.keys() <= listing.keys() for each in manifests)
+
+    @contextlib.contextmanager
+    def _packing(self, generation: int) -> Iterator[Packer]:
+        packer = Packer(self._objects, generation)
+        try:
+            yield packer
+        except BaseException:
+            packer.discard()  # gives a full disk its space back
+            raise
+
+    def _replace(
+        self,
+        snapshot: str,
+        tree: Tree,
+        present: list[Entry],
+        progress: Progress | None,
+        finish: Callable[[Path], object] | None,
+    ) -> list[Entry]:
+        if mounts := mounts_inside(tree.root):
+            raise InvalidInput(
+                f"Cannot restore {tree.root} while {mounts[0]} is mounted in it. Unmount that."
+            )
+
+        def attempt(_: str, manifest: Manifest) -> list[Entry]:
+            try:
+                build_draft(tree, present, manifest, partial(self._fetch, manifest), progress)
+                if finish:
+                    finish(tree.root / DRAFT)
+                    if (jar := tree.root / DRAFT / JAR).exists():
+                        copy_owner(tree.root.stat(), jar)
+                install(tree.root)
+            finally:
+                finish_restore(tree.root)
+            return manifest.entries
+
+        return self._with_manifest(snapshot, attempt)
+
+    def _fetch(self, manifest: Manifest, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, memoryview]]:
+        by_pack = defaultdict(list)
+        for chunk in chunks:
+            by_pack[manifest.places[chunk].pack].append(chunk)
+        for pack, wanted in by_pack.items():
+            opened = memoryview(self._objects.read(pack, manifest.packs[pack]))
+            for chunk in wanted:
+                data = opened[manifest.places[chunk].offset :][: chunk.size_bytes]
+                if chunk_of(data) != chunk:
+                    raise InvalidInput(f"The object {pack} is corrupt: it does not match the manifest.")
+                yield chunk, data
+
+    def _verify(self, manifest: Manifest, progress: Progress | None = None) -> None:
+        meter = Meter(progress, sum(chunk.size_bytes for chunk in manifest.places))
+        for chunk, _ in self._fetch(manifest, manifest.places):
+            meter.add(chunk.size_bytes)
+
+
+def _read_changes(tree: Tree, base: Manifest, packer: Packer, meter: Meter) -> Iterator[Entry]:
+    """Describe each path, and pack the chunks that `base` lacks."""
+
+    def store(data: bytes) -> Chunk:
+        chunk = chunk_of(data)
+        if chunk not in base.places:
+            packer.add(chunk, data)
+        meter.add(len(data))
+        return chunk
+
+    for path, status in tree.found.items():
+        if tree.is_folder(path):
+            yield tree.note(path, None)
+        elif (chunks := tree.cached(path)) is not None and all(chunk in base.places for chunk in chunks):
+            meter.add(status.st_size)
+            yield tree.note(path, chunks)
+        else:
+            yield tree.note(path, tuple(map(store, tree.read(path))))
+
+
+def _repack(tree: Tree, entries: list[Entry], base: Manifest, packer: Packer) -> None:
+    """Without this, each small file that never changes again would pin a whole pack for good."""
+    inherited = {chunk for entry in entries for chunk in entry.chunks or () if chunk in base.places}
+    used_bytes: Counter[str] = Counter()
+    for chunk in inherited:
+        used_bytes[base.places[chunk].pack] += chunk.size_bytes
+    sparse = {pack for pack, used in used_bytes.items() if used < base.packs[pack] * LEAST_USED_SHARE}
+    for entry in entries if sparse else ():
+        for offset, chunk in entry.spans():
+            movable = chunk in inherited and base.places[chunk].pack in sparse
+            if movable and (data := tree.read_chunk(entry.path, offset, chunk)):
+                packer.add(chunk, data)
+
+
+def _describe(directory: Path, entries: list[Entry], base: Manifest, packer: Packer) -> bytes:
+    known: dict[Chunk, Place] = base.places | packer.places
+    places = {chunk: known[chunk] for entry in entries for chunk in entry.chunks or ()}
+    sizes = base.packs | packer.packs
+    text = render(Manifest(entries, places, {place.pack: sizes[place.pack] for place in places.values()}))
+    try:
+        parse(text)
+    except InvalidInput as error:
+        raise InvalidInput(
+            f"A snapshot of {directory} could not be restored, so none was taken. {error} "
+            "Move out what is not the browser's."
+        ) from None
+    return text

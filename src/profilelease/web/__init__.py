@@ -1,1 +1,0 @@
-"""The HTTP API and the review console."""
