@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
-from profilelease.client.hold import Hold
+from profilelease.client.local import Hold
 from profilelease.client.program import environment
 from profilelease.core.kinds import MAX_LOGIN_COMMAND_S, LeaseKind
 from profilelease.host import children, signals

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from profilelease.client.hold import Hold
+from profilelease.client.local import Hold
 from profilelease.core import hints
 from profilelease.core.change import Situation
 from profilelease.core.kinds import MAX_CHECK_S, LeaseKind

@@ -20,9 +20,8 @@ from starlette.types import ASGIApp
 from profilelease.core.recovery import incidents
 from profilelease.host import signals
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
-from profilelease.server import rendering, visits
+from profilelease.server import context, rendering, visits
 from profilelease.server.api import routes as api
-from profilelease.server.api import schemas
 from profilelease.server.api.metrics import FleetCollector
 from profilelease.server.console import profiles, reviews, rules, sign_in
 from profilelease.server.context import TheFleet
@@ -73,7 +72,7 @@ class _Console(FastAPI):
     def openapi(self) -> dict[str, Any]:
         bearer = {"token": {"type": "http", "scheme": "bearer"}}
         document = super().openapi()
-        named = document.get("components", {}).get("schemas", {}) | schemas.components
+        named = document.get("components", {}).get("schemas", {}) | context.components
         return document | {
             "components": {"schemas": named, "securitySchemes": bearer},
             "security": [{"token": []}],

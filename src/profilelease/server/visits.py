@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
-from profilelease.client.hold import Hold
+from profilelease.client.local import Hold
 from profilelease.core import hints
 from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
 from profilelease.core.records import Ruling

@@ -180,7 +180,7 @@ def learn(name: str, urls: tuple[str, ...], seconds: float, yes: bool, as_json: 
 
 def _watch_pages(name: str, urls: tuple[str, ...], seconds: float) -> int:
     """Returns the token of the lease under which they were open."""
-    from profilelease.client.hold import Hold
+    from profilelease.client.local import Hold
     from profilelease.core.kinds import LeaseKind
     from profilelease.services.rules import learning
 

@@ -6,7 +6,7 @@ import time
 import click
 
 from profilelease.cli.group import PROFILE, cli, open_fleet, tell
-from profilelease.client.hold import Hold
+from profilelease.client.local import Hold
 from profilelease.core.kinds import LeaseKind
 from profilelease.host import machine, signals
 from profilelease.protocol import calls

@@ -17,8 +17,8 @@ from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import all_windows_closed, is_loading
 from profilelease.guard.context import Guard
-from profilelease.guard.control.details import details, summary
 from profilelease.guard.control.next_task import NextTask
+from profilelease.guard.control.parent_socket import details, summary
 from profilelease.guard.login import login_check
 from profilelease.guard.task_state import Caller
 from profilelease.host import process

@@ -1,4 +1,4 @@
-"""The socket between a guard and the process that started it."""
+"""The socket between a guard and the process that started it, and what that is told of its lease."""
 
 import contextlib
 import os
@@ -6,9 +6,15 @@ import socket
 import threading
 import time
 
+from profilelease.core.leasing import admission
+from profilelease.core.records import Incident
+from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
+from profilelease.guard.addresses import Addresses
 from profilelease.host import sockets
 from profilelease.protocol import wire
+from profilelease.protocol.results import Doubt, DoubtedWrite, Grant, Summary
 from profilelease.protocol.wire import Message
+from profilelease.services.holder import Holder
 
 _PULSE_S = 0.5
 _PATIENCE_S = 60.0
@@ -46,3 +52,36 @@ class ParentSocket:
                 # Unread pulses must not crowd out the reply.
                 if self.awaited and sockets.is_ready(self.socket.fileno(), write=True):
                     self._send(wire.STILL_WORKING)
+
+
+def details(holder: Holder, addresses: Addresses) -> Grant:
+    terms = holder.lease.terms
+    approvals_s = MAX_APPROVALS_IN_A_ROW * terms.approve_within_s if terms.approve else 0
+    return Grant(
+        *summary(holder),
+        control=addresses.control_address,
+        patience_s=terms.ttl_s + terms.grace_s + approvals_s,
+        cdp_url=addresses.cdp_url,
+        debugger_address=addresses.debugger_address,
+        executable_path=str(addresses.shim),
+        user_data_dir=str(holder.directory),
+        proxy_url=addresses.proxy_url,
+    )
+
+
+def summary(holder: Holder) -> Summary:
+    task = holder.task
+    return Summary(
+        profile=holder.name,
+        task=task.id if task and task.named else None,
+        token=holder.token,
+        attempt=task.attempts if task else 1,
+        resume=admission.resume_point(task),
+        finished=tuple(task.ledger.finished) if task else (),
+        doubt=_doubt(holder.doubt) if holder.doubt else None,
+    )
+
+
+def _doubt(incident: Incident) -> Doubt:
+    writes = tuple(DoubtedWrite(w.method, w.url, w.operation, w.status) for w in incident.evidence.writes)
+    return Doubt(incident.id, incident.reason or "", incident.evidence.unfinished_steps[0], writes)

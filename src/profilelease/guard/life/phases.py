@@ -15,8 +15,7 @@ from profilelease.core.parsers.proxy import machine_proxies
 from profilelease.core.records import Profile
 from profilelease.core.writes.rules import Rule
 from profilelease.guard.addresses import Addresses
-from profilelease.guard.control.details import details
-from profilelease.guard.control.parent_socket import ParentSocket
+from profilelease.guard.control.parent_socket import ParentSocket, details
 from profilelease.guard.watchdog import Deadline
 from profilelease.protocol import wire
 from profilelease.protocol.errors import StoreUnavailable

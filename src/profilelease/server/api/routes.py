@@ -17,8 +17,7 @@ from profilelease.core.writes.offers import Offer
 from profilelease.core.writes.rules import Rule
 from profilelease.protocol.errors import ProfileLeaseError
 from profilelease.protocol.names import MAX_TEXT_CHARS, check_name
-from profilelease.server.api.schemas import body_of, described
-from profilelease.server.context import Admin, Name, Reviewer, TaskId, TheFleet, TheVisits
+from profilelease.server.context import Admin, Name, Reviewer, TaskId, TheFleet, TheVisits, body_of, described
 from profilelease.server.live import links
 from profilelease.server.rendering import as_json
 from profilelease.server.visits import Learned

@@ -18,8 +18,7 @@ from profilelease.protocol import calls, wire
 from profilelease.protocol.errors import InvalidInput, LeaseLost
 from profilelease.protocol.names import check_name
 from profilelease.protocol.wire import Message
-from profilelease.server.api.schemas import body_of, described
-from profilelease.server.context import TheFleet
+from profilelease.server.context import TheFleet, body_of, described
 from profilelease.server.leases import answers, requests
 from profilelease.server.leases.answers import Answer
 from profilelease.server.leases.registry import RemoteLeases

@@ -23,7 +23,7 @@ from profilelease.core.recovery.incidents import Ending
 from profilelease.core.states import Cause
 from profilelease.core.terms import Terms
 from profilelease.guard import lifetime
-from profilelease.guard.control.details import details
+from profilelease.guard.control.parent_socket import details
 from profilelease.guard.life.supervisor import Supervisor
 from profilelease.guard.writes import recorder
 from profilelease.protocol import wire
