@@ -11,14 +11,14 @@ from benchmarks.measuring import bench, show, sized
 from profilelease.core.writes.approvals import MAX_WAITING
 from profilelease.services import approvals
 from profilelease.services.context import Fleet
-from tests.support import stores
-from tests.support.approvals import asked
-from tests.support.hosts import Host
 from tests.support.needs import need
-from tests.support.postgres import Postgres, new_key
-from tests.support.site import Site
+from tests.support.network.site import Site
+from tests.support.product import stores
+from tests.support.product.approvals import asked
+from tests.support.product.workers import Crew
+from tests.support.services.postgres import Postgres, new_key
+from tests.support.systems.hosts import Host
 from tests.support.waiting import until
-from tests.support.workers import Crew
 
 ANSWERS = sized(20, 1)
 WAITING_S = sized(20, 0.1)

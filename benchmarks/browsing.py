@@ -4,7 +4,7 @@ import sys
 
 from benchmarks.measuring import bench
 from benchmarks.sides import compare, run, run_in_turn, set_up
-from tests.support.site import Site
+from tests.support.network.site import Site
 
 ROWS = {  # by their work in job.py
     "resources": ("A page of 100 resources", 1.08),

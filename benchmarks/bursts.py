@@ -5,11 +5,11 @@ import sys
 from functools import partial
 
 from benchmarks.measuring import bench, interleave, show, show_ratio, sized, timed
-from tests.support import stores
 from tests.support.needs import need
-from tests.support.sink import MB, upload
-from tests.support.site import Site
-from tests.support.workers import Crew
+from tests.support.network.sink import MB, upload
+from tests.support.network.site import Site
+from tests.support.product import stores
+from tests.support.product.workers import Crew
 
 COUNTS = sized((5000, 500), (40, 4))
 TABS = 4  # Chromium gives one page's process 2,700 open requests at most

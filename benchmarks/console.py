@@ -14,9 +14,9 @@ from functools import partial
 from benchmarks.filling import TAG, fill, name_of
 from benchmarks.measuring import bench, interleave, show_ratio, sized, timed
 from profilelease.services.context import Fleet
-from tests.support import histories
-from tests.support.console import Console
-from tests.support.postgres import Postgres, new_key
+from tests.support.product import histories
+from tests.support.services.postgres import Postgres, new_key
+from tests.support.serving.console import Console
 
 LEAST_REVIEWS = sized(60, 2)
 

@@ -7,8 +7,8 @@ from playwright.sync_api import sync_playwright
 
 import profilelease
 from benchmarks.measuring import bench, rounds_or, show, sized
-from tests.support import stores
-from tests.support.site import Site
+from tests.support.network.site import Site
+from tests.support.product import stores
 
 IDLE_S = sized(30, 0.1)
 ROUND_S = sized(60, 1)

@@ -20,7 +20,7 @@ from profilelease.host.clock import uptime_s
 from profilelease.services.context import Fleet, new_id
 from profilelease.services.holder import Holder
 from profilelease.services.recovery import lapsed_leases
-from tests.support.postgres import PgBouncer, Postgres, new_key
+from tests.support.services.postgres import PgBouncer, Postgres, new_key
 
 TERMS = sized(Terms(), Terms(grace_s=1))  # a short grace makes the beats quick
 LEASES_PER_PROCESS = 250

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support.isolation import keep_to_loopback
+from tests.support.systems.isolation import keep_to_loopback
 
 ROUNDS, BROWSER, TINY = (
     "BENCH_ROUNDS",

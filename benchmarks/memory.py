@@ -9,10 +9,10 @@ from playwright.sync_api import sync_playwright
 
 import profilelease
 from benchmarks.measuring import bench, rounds_or, show, sized
-from tests.support import stores
 from tests.support.needs import need
-from tests.support.postgres import Postgres, new_key
-from tests.support.site import Site
+from tests.support.network.site import Site
+from tests.support.product import stores
+from tests.support.services.postgres import Postgres, new_key
 
 ROUND = sized(1000, 2)
 SAMPLES = sized(50, 2)  # at the end of the first round and of the last

@@ -8,8 +8,8 @@ import time
 from benchmarks.measuring import bench, interleave, show, show_ratio
 from benchmarks.sides import command, run, set_up
 from profilelease.services.context import Fleet
-from tests.support import stores
-from tests.support.site import Site
+from tests.support.network.site import Site
+from tests.support.product import stores
 from tests.support.waiting import until
 
 

@@ -15,10 +15,10 @@ import profilelease
 from benchmarks.measuring import bench, interleave, rounds_or, show, show_ratio, sized, timed
 from benchmarks.sides import run, show_phases
 from profilelease.server.leases.registry import DEFAULT_MAX_BROWSERS
-from tests.support import stores
-from tests.support.https_servers import HttpsServer
-from tests.support.site import Site
-from tests.support.tools import cdp
+from tests.support.clients.tools import cdp
+from tests.support.network.site import Site
+from tests.support.product import stores
+from tests.support.serving.https_servers import HttpsServer
 from tests.support.waiting import until
 
 ROOM = sized(DEFAULT_MAX_BROWSERS, 2)

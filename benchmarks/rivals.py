@@ -7,8 +7,8 @@ import grpc
 import psycopg
 import redis
 
-from tests.support.loopback import free_port
 from tests.support.needs import need
+from tests.support.network.loopback import free_port
 from tests.support.waiting import until
 
 

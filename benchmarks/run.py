@@ -2,7 +2,7 @@
 
 from benchmarks.measuring import bench
 from benchmarks.sides import compare, run, run_in_turn, set_up, show_phases
-from tests.support.site import Site
+from tests.support.network.site import Site
 
 if __name__ == "__main__":
     with bench() as folder, Site() as site:

@@ -18,7 +18,7 @@ from profilelease.services.leasing.acquiring import Search
 from profilelease.services.recovery import lapsed_leases
 from profilelease.settings import Settings
 from profilelease.store import queries
-from tests.support.postgres import Postgres
+from tests.support.services.postgres import Postgres
 
 
 def acquire(fleet, name=None, tag=None):

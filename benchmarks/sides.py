@@ -14,7 +14,7 @@ from typing import NamedTuple
 from benchmarks.measuring import interleave, show_ratio
 from profilelease.browsers.builds import find_browser
 from profilelease.browsers.chromium import ADDRESS_BAR_FEATURES
-from tests.support import stores
+from tests.support.product import stores
 
 PHASES = ("imports", "acquire", "Playwright starts", "launch", "the work", "close", "release", "exit")
 

@@ -21,7 +21,7 @@ from profilelease.services.context import Fleet, new_id
 from profilelease.services.leasing import acquiring, prepare
 from profilelease.services.profiles import doctor, registration
 from profilelease.settings import Settings
-from tests.support.profiles import Pages, chromium, make_used_profile
+from tests.support.files.profiles import Pages, chromium, make_used_profile
 
 MB = 1_000_000
 LEASES, SIZE_ROUNDS = 7, 3

@@ -73,7 +73,7 @@ def fairness(pool, barrier):
 
 def against_rivals(folder):
     from benchmarks.rivals import bare_postgres_cycle, etcd_cycle, redis_cycle
-    from tests.support.postgres import Postgres
+    from tests.support.services.postgres import Postgres
 
     with (
         Postgres(fsync="on") as server,

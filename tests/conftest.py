@@ -7,10 +7,10 @@ import pytest
 
 from profilelease.services.context import Fleet
 from tests.support import needs, tiers
-from tests.support.isolation import keep_to_loopback
+from tests.support.files.profiles import make_used_profile
 from tests.support.needs import need
-from tests.support.postgres import database, postgres, postgres_server  # noqa: F401
-from tests.support.profiles import make_used_profile
+from tests.support.services.postgres import database, postgres, postgres_server  # noqa: F401
+from tests.support.systems.isolation import keep_to_loopback
 
 TIER = pytest.StashKey[str]()
 RUNS = {None: ("basic", "servers"), "basic": ("basic",), "servers": ("servers",), "all": tiers.TIERS}
@@ -117,7 +117,7 @@ def playwright():
 
 @pytest.fixture
 def shop():
-    from tests.support.site import Site
+    from tests.support.network.site import Site
 
     with Site() as site:
         yield site

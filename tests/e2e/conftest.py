@@ -1,9 +1,9 @@
 import pytest
 
 from examples.shop import Response
-from tests.support import stores
 from tests.support.needs import need
-from tests.support.workers import Crew
+from tests.support.product import stores
+from tests.support.product.workers import Crew
 
 
 @pytest.fixture(scope="session")

@@ -23,9 +23,9 @@ from profilelease.services.leasing import maintenance
 from profilelease.services.profiles import registration
 from profilelease.services.rules.editing import add_rule
 from profilelease.settings import Settings
-from tests.support import histories
 from tests.support.needs import need
-from tests.support.postgres import Postgres
+from tests.support.product import histories
+from tests.support.services.postgres import Postgres
 
 COOKIE = {"name": "login", "value": "kept", "domain": "shop.example", "path": "/", "expires": -1}
 

@@ -12,8 +12,8 @@ from profilelease.services.context import Fleet
 from profilelease.storage.jar import JAR_FORMAT
 from profilelease.storage.manifest import VERSION as SNAPSHOT_FORMAT
 from profilelease.store import database
-from tests.support.commands import cli, report
-from tests.support.surface import surface
+from tests.support.product.commands import cli, report
+from tests.support.product.surface import surface
 from tests.support.tiers import SERVERS
 
 HERE = Path(__file__).parent

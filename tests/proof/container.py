@@ -14,10 +14,10 @@ import urllib.request
 import psutil
 
 import profilelease
-from tests.support.isolation import keep_to_loopback
+from tests.support.clients.tools import cdp, log_in, started
 from tests.support.needs import ROOT
-from tests.support.site import Site
-from tests.support.tools import cdp, log_in, started
+from tests.support.network.site import Site
+from tests.support.systems.isolation import keep_to_loopback
 from tests.support.waiting import until
 
 FOLDER = ROOT / ".tools" / "container"

@@ -5,9 +5,9 @@ import pytest
 from tests.proof.apps.account import Account
 from tests.proof.apps.application import INSTALLED
 from tests.proof.apps.oscar import Oscar
-from tests.support.approvals import approve, asked, contents, deny, waiting
 from tests.support.needs import need, need_installed
-from tests.support.workers import decided
+from tests.support.product.approvals import approve, asked, contents, deny, waiting
+from tests.support.product.workers import decided
 
 
 def fill_basket(oscar, lease, page, ref, guided):

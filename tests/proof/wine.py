@@ -10,11 +10,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.support.isolation import keep_to_loopback
+from tests.support.clients.tools import add, decided, log_in, started, wait_for_request
 from tests.support.needs import ROOT
-from tests.support.servers import Server
-from tests.support.site import Site
-from tests.support.tools import add, decided, log_in, started, wait_for_request
+from tests.support.network.site import Site
+from tests.support.serving.servers import Server
+from tests.support.systems.isolation import keep_to_loopback
 
 FOLDER = ROOT / ".tools" / "windows"
 PYTHON = ["wine", FOLDER / "python.exe"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from scripts import tables
-from tests.support.surface import command_line
+from tests.support.product.surface import command_line
 
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "src/profilelease"

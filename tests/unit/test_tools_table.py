@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from tests.support.clients.other_tools import ENVIRONMENTS
 from tests.support.needs import ROOT
-from tests.support.other_tools import ENVIRONMENTS
 
 EXAMPLES = ROOT / "examples"
 ROWS = [

@@ -11,12 +11,12 @@ from profilelease.core.writes.approvals import MAX_WAITING
 from profilelease.host.machine import user_name
 from profilelease.services.context import Fleet
 from tests.e2e.approvals.pages import CLICK, FETCH, PAY
-from tests.support import stores
-from tests.support.approvals import approve, asked, contents, deny, find, waiting, writes
-from tests.support.commands import PROFILELEASE, cli, report
+from tests.support.product import stores
+from tests.support.product.approvals import approve, asked, contents, deny, find, waiting, writes
+from tests.support.product.commands import PROFILELEASE, cli, report
+from tests.support.product.workers import Raised, decided
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided
 
 
 @BASIC

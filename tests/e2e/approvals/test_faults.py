@@ -7,12 +7,12 @@ from profilelease.host import process
 from profilelease.services.context import Fleet
 from profilelease.services.recovery import lapsed_leases
 from tests.e2e.approvals.pages import CLICK, FETCH
-from tests.support import stores
-from tests.support.approvals import approve, asked, contents, deny, find, waiting, writes
-from tests.support.postgres import Postgres
+from tests.support.product import stores
+from tests.support.product.approvals import approve, asked, contents, deny, find, waiting, writes
+from tests.support.product.workers import Raised, between_writes, decided, freeze, kill, session, thaw
+from tests.support.services.postgres import Postgres
 from tests.support.tiers import BASIC, LONG
 from tests.support.waiting import until
-from tests.support.workers import Raised, between_writes, decided, freeze, kill, session, thaw
 
 VICTIMS = {
     "worker": lambda worker: [worker.id],

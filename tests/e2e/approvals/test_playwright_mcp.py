@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.support import stores
-from tests.support.approvals import approve, asked, deny, waiting, writes
-from tests.support.mcp import command_in, greeted, let_npx_find, result, send, use
+from tests.support.clients.mcp import command_in, greeted, let_npx_find, result, send, use
+from tests.support.clients.tools import EXAMPLES
 from tests.support.needs import need, need_node_package
-from tests.support.tools import EXAMPLES
+from tests.support.product import stores
+from tests.support.product.approvals import approve, asked, deny, waiting, writes
 from tests.support.waiting import until
 
 # It also tries to overhear what the agent is told.

@@ -5,9 +5,9 @@ import pytest
 import profilelease
 from examples.shop import Response
 from tests.e2e.approvals.pages import FETCH
-from tests.support import stores
-from tests.support.approvals import approve, asked, deny, writes
 from tests.support.needs import need
+from tests.support.product import stores
+from tests.support.product.approvals import approve, asked, deny, writes
 from tests.support.waiting import until
 
 WORKER = "onmessage = () => fetch('/checkout', {method: 'POST'})"

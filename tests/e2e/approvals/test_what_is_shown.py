@@ -5,8 +5,8 @@ import pytest
 from profilelease import ProfileLeaseError
 from tests.e2e.approvals.pages import CLICK
 from tests.e2e.done.sites import answers
-from tests.support.approvals import approve, asked, contents, waiting
-from tests.support.commands import cli
+from tests.support.product.approvals import approve, asked, contents, waiting
+from tests.support.product.commands import cli
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 

@@ -17,11 +17,11 @@ import profilelease
 from profilelease.core.parsers.cookie_files import parse_cookie_file
 from profilelease.guard import import_login
 from profilelease.services.context import Fleet
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli, report
+from tests.support.clients.tools import cdp
 from tests.support.needs import ROOT, need, need_node_package
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli, report
 from tests.support.tiers import BASIC
-from tests.support.tools import cdp
 from tests.support.waiting import until
 
 STORAGE = "Array.from(localStorage, (_, n) => localStorage.key(n)).map(k => [k, localStorage.getItem(k)])"

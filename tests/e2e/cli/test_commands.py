@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli, report
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli, report
 from tests.support.tiers import BASIC
 
 pytestmark = BASIC

@@ -11,10 +11,10 @@ from profilelease.protocol.errors import InvalidInput
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import csv_import
 from profilelease.store import queries
-from tests.support import stores
-from tests.support.commands import cli, report
 from tests.support.needs import ROOT
-from tests.support.proxies import http_proxy
+from tests.support.network.proxies import http_proxy
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 

@@ -13,14 +13,14 @@ from profilelease.core.writes.ledger import MAX_WRITES, Risk, Write
 from profilelease.core.writes.rules import Rule
 from profilelease.services.context import Fleet
 from profilelease.store import rules
-from tests.support import histories, stores
-from tests.support.commands import PROFILELEASE, cli, report
-from tests.support.console import Console
 from tests.support.needs import need
-from tests.support.scripts import post, post_fields, socket_says
+from tests.support.network.scripts import post, post_fields, socket_says
+from tests.support.product import histories, stores
+from tests.support.product.commands import PROFILELEASE, cli, report
+from tests.support.product.workers import Raised, decided, kill
+from tests.support.serving.console import Console
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, kill
 
 BEAT, REPLY = post_fields("/ajax", action="heartbeat"), post_fields("/ajax", action="reply")
 NOISY = f"""<script>

@@ -12,8 +12,8 @@ from profilelease.core.states import Verdict
 from profilelease.core.writes.ledger import Step
 from profilelease.host.files import make_private_dir
 from profilelease.services.context import Fleet
-from tests.support import histories, stores
-from tests.support.commands import cli, report
+from tests.support.product import histories, stores
+from tests.support.product.commands import cli, report
 from tests.support.tiers import BASIC
 
 

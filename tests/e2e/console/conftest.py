@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from tests.support import live_view
-from tests.support.console import Console
+from tests.support.serving import live_view
+from tests.support.serving.console import Console
 
 
 @pytest.fixture(scope="module")

@@ -7,10 +7,10 @@ from playwright.sync_api import expect
 
 from profilelease.core.leasing import approving
 from profilelease.services import approvals
-from tests.support import histories, stores
-from tests.support.approvals import asked, writes
-from tests.support.console_pages import misfits, press, sign_in
-from tests.support.live_view import PHONE
+from tests.support.product import histories, stores
+from tests.support.product.approvals import asked, writes
+from tests.support.serving.console_pages import misfits, press, sign_in
+from tests.support.serving.live_view import PHONE
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 

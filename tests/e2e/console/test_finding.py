@@ -11,10 +11,10 @@ from profilelease.core.recovery import verdicts
 from profilelease.core.states import Verdict
 from profilelease.services import snapshotting
 from profilelease.services.leasing import maintenance
-from tests.support import histories, stores
-from tests.support.commands import cli
-from tests.support.console_pages import misfits, press, sign_in
-from tests.support.live_view import PHONE
+from tests.support.product import histories, stores
+from tests.support.product.commands import cli
+from tests.support.serving.console_pages import misfits, press, sign_in
+from tests.support.serving.live_view import PHONE
 from tests.support.tiers import BASIC
 
 

@@ -7,9 +7,9 @@ from profilelease.core.recovery import verdicts
 from profilelease.core.states import Verdict
 from profilelease.services import snapshotting
 from profilelease.services.leasing import maintenance
-from tests.support import histories, stores
-from tests.support.commands import report
-from tests.support.console_pages import press, sign_in
+from tests.support.product import histories, stores
+from tests.support.product.commands import report
+from tests.support.serving.console_pages import press, sign_in
 from tests.support.tiers import BASIC
 
 TRACK = "https://shop.example/api/track"

@@ -7,10 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 import profilelease
-from tests.support import stores
-from tests.support.commands import cli, report
-from tests.support.console_pages import misfits, press, sign_in
-from tests.support.live_view import PHONE
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
+from tests.support.serving.console_pages import misfits, press, sign_in
+from tests.support.serving.live_view import PHONE
 from tests.support.tiers import BASIC
 
 TASK = "orders/<b>1042?"

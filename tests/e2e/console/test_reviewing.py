@@ -8,16 +8,16 @@ import pytest
 from playwright.sync_api import expect
 
 from profilelease.services.context import Fleet
-from tests.support import histories, stores
-from tests.support.commands import report
-from tests.support.console_pages import sign_in
-from tests.support.live_view import LiveView
 from tests.support.needs import ROOT
-from tests.support.proxies import http_proxy
-from tests.support.scripts import post, post_fields, socket_says
+from tests.support.network.proxies import http_proxy
+from tests.support.network.scripts import post, post_fields, socket_says
+from tests.support.product import histories, stores
+from tests.support.product.commands import report
+from tests.support.product.workers import decided, kill
+from tests.support.serving.console_pages import sign_in
+from tests.support.serving.live_view import LiveView
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import decided, kill
 
 BEAT = post_fields("/ajax", action="heartbeat")
 

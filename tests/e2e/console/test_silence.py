@@ -5,10 +5,10 @@ from playwright.sync_api import expect
 
 from profilelease.core.leasing import leases, progress
 from profilelease.host.machine import user_name
-from tests.support import histories, stores
-from tests.support.commands import cli
-from tests.support.console import Console
-from tests.support.console_pages import enter_token, press, sign_in
+from tests.support.product import histories, stores
+from tests.support.product.commands import cli
+from tests.support.serving.console import Console
+from tests.support.serving.console_pages import enter_token, press, sign_in
 
 NOTE = "Order <7> is there."
 

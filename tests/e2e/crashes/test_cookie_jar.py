@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from profilelease.host import process
-from tests.support import stores
 from tests.support.needs import need
+from tests.support.product import stores
+from tests.support.product.workers import Raised, decided, jar_values, kill
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, jar_values, kill
 
 
 @pytest.fixture(autouse=True)

@@ -4,9 +4,9 @@ import pytest
 
 import profilelease
 from profilelease.services.context import Fleet
-from tests.support import stores
+from tests.support.product import stores
+from tests.support.product.workers import Raised, decided, freeze, thaw
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, freeze, thaw
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
 

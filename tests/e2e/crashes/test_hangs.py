@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import profilelease
-from tests.support import stores
 from tests.support.needs import need, need_root
+from tests.support.product import stores
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.usefixtures("quick_browser")

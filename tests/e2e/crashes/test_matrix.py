@@ -19,11 +19,9 @@ from profilelease.core.records import Ruling, StoredCheckpoint
 from profilelease.core.states import Verdict
 from profilelease.services.context import Fleet
 from profilelease.services.recovery import review
-from tests.support import stores
 from tests.support.needs import need
-from tests.support.tiers import LONG
-from tests.support.waiting import until
-from tests.support.workers import (
+from tests.support.product import stores
+from tests.support.product.workers import (
     NOBODY,
     Raised,
     decided,
@@ -35,6 +33,8 @@ from tests.support.workers import (
     session,
     thaw,
 )
+from tests.support.tiers import LONG
+from tests.support.waiting import until
 
 PROFILE, TASK = "shop-1", "order-1"
 REVIEW = "manual_review"

@@ -11,10 +11,10 @@ from profilelease.client.local import LocalTransport
 from profilelease.host.locks import is_holding
 from profilelease.host.process import is_alive
 from profilelease.protocol.options import LeaseOptions
-from tests.support import stores
+from tests.support.product import stores
+from tests.support.product.workers import Raised, decided, freeze, stored, thaw
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, freeze, stored, thaw
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
 

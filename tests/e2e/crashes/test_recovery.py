@@ -16,12 +16,10 @@ from profilelease.host import process
 from profilelease.host.locks import FileLock
 from profilelease.host.process import is_alive
 from profilelease.services.context import Fleet
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli
 from tests.support.needs import need
-from tests.support.tiers import BASIC
-from tests.support.waiting import until
-from tests.support.workers import (
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.product.workers import (
     Raised,
     between_writes,
     decided,
@@ -32,6 +30,8 @@ from tests.support.workers import (
     stored,
     thaw,
 )
+from tests.support.tiers import BASIC
+from tests.support.waiting import until
 
 SUBREAPER = (
     "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1, 0, 0, 0); os.execv(sys.argv[1], sys.argv[1:])"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import stores
+from tests.support.product import stores
 
 APP = "<script>const atStart = {...sessionStorage}</script>"
 

@@ -12,11 +12,11 @@ import profilelease
 from examples.shop import Response
 from profilelease.host.process import is_alive
 from profilelease.services.context import Fleet
-from tests.support import stores
+from tests.support.clients.tools import add, cdp
+from tests.support.product import stores
+from tests.support.product.workers import decided, kill, send
 from tests.support.tiers import BASIC
-from tests.support.tools import add, cdp
 from tests.support.waiting import until
-from tests.support.workers import decided, kill, send
 
 BROWSERS = pytest.mark.parametrize("browser", ["chromium-headless-shell", "chromium"])
 APP = """<script>

@@ -3,7 +3,7 @@
 import socket
 
 from examples.shop import Response
-from tests.support import stores
+from tests.support.product import stores
 
 PAY = "lease.step('pay', sensitive=True)"
 CLICK = "page.click('button'); page.wait_for_function('window.over')"

@@ -10,11 +10,11 @@ import profilelease
 from examples.shop import Response
 from profilelease import aio
 from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, other_site, state
-from tests.support import stores
-from tests.support.approvals import approve, asked
-from tests.support.commands import PROFILELEASE, cli
+from tests.support.product import stores
+from tests.support.product.approvals import approve, asked
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.product.workers import Raised, decided, kill
 from tests.support.tiers import BASIC
-from tests.support.workers import Raised, decided, kill
 
 ONCE = """
 def ordered():

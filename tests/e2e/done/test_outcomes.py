@@ -4,11 +4,11 @@ import pytest
 
 from examples.shop import Response, redirect
 from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, nowhere, other_site, state
-from tests.support import stores
-from tests.support.commands import cli
+from tests.support.product import stores
+from tests.support.product.commands import cli
+from tests.support.product.workers import Raised, decided, kill
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, kill
 
 
 def pay_in_vain(worker, why, clicks=1):

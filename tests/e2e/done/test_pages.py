@@ -4,7 +4,7 @@ import pytest
 
 from examples.shop import Response
 from tests.e2e.done.sites import answers, is_done, state
-from tests.support import stores
+from tests.support.product import stores
 from tests.support.tiers import BASIC
 
 SAVE = "fetch('/save', {method: 'POST', body: field.value, keepalive: true})"

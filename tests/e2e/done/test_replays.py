@@ -5,9 +5,9 @@ import pytest
 from examples.shop import Response
 from profilelease.logins.keeper import check_login
 from tests.e2e.done.sites import CLICK, PAY, answers, button, is_done, state
-from tests.support import stores
+from tests.support.product import stores
+from tests.support.product.workers import Raised
 from tests.support.tiers import BASIC
-from tests.support.workers import Raised
 
 # It never gives an order up until the site has accepted it, and is slower than a worker's first click.
 OUTBOX = """

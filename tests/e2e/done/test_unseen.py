@@ -3,10 +3,10 @@
 import pytest
 
 from tests.e2e.done.sites import is_done, state
-from tests.support import stores
 from tests.support.needs import need
+from tests.support.product import stores
+from tests.support.product.workers import decided, kill, session
 from tests.support.waiting import until
-from tests.support.workers import decided, kill, session
 
 ATTACH = """
 context = playwright.chromium.connect_over_cdp(lease.cdp_url).contexts[0]

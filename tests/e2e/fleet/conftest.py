@@ -3,7 +3,7 @@ import os
 import pytest
 
 from profilelease.services.context import new_id
-from tests.support.s3 import shared_s3
+from tests.support.services.s3 import shared_s3
 
 
 @pytest.fixture

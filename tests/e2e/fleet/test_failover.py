@@ -7,10 +7,10 @@ import pytest
 import profilelease
 from profilelease.protocol.errors import NeedsReview
 from tests.e2e.fleet.signatures import sign, signatures_in, snapshots, visit
-from tests.support import stores
-from tests.support.commands import cli, report
-from tests.support.postgres import USER, name_in, shared_server
-from tests.support.workers import stored
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
+from tests.support.product.workers import stored
+from tests.support.services.postgres import USER, name_in, shared_server
 
 pytestmark = pytest.mark.usefixtures("folder")
 

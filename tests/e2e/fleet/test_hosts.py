@@ -9,11 +9,11 @@ import pytest
 from profilelease.services.context import Fleet
 from profilelease.store import queries
 from tests.e2e.fleet.signatures import snapshots
-from tests.support import stores
-from tests.support.hosts import Host
-from tests.support.postgres import shared_server
+from tests.support.product import stores
+from tests.support.product.workers import NOBODY, Crew, Raised, stored
+from tests.support.services.postgres import shared_server
+from tests.support.systems.hosts import Host
 from tests.support.waiting import until
-from tests.support.workers import NOBODY, Crew, Raised, stored
 
 BRIEF = {"ttl": 8, "grace": 2}
 CHATTER = "void setInterval(() => fetch('/counter'), 100)"

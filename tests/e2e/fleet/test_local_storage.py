@@ -4,8 +4,8 @@ import pytest
 
 from examples.shop import Response
 from tests.e2e.fleet.test_roaming import recover_after
-from tests.support import stores
-from tests.support.workers import kill
+from tests.support.product import stores
+from tests.support.product.workers import kill
 
 pytestmark = pytest.mark.usefixtures("folder", "quick_browser")
 

@@ -10,10 +10,10 @@ from profilelease.protocol.errors import AlreadyDone, ProfileLeaseError, StoreUn
 from profilelease.services.context import Fleet
 from profilelease.store import tallies, transfer
 from tests.e2e.fleet.signatures import sign, snapshots, visit
-from tests.support import stores
-from tests.support.commands import cli, report
-from tests.support.forwarders import Forwarder
-from tests.support.postgres import PASSWORD, shared_server
+from tests.support.network.forwarders import Forwarder
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
+from tests.support.services.postgres import PASSWORD, shared_server
 
 
 @pytest.fixture

@@ -11,13 +11,13 @@ import pytest
 import profilelease
 from profilelease.protocol.errors import Busy, InvalidInput, StoreUnavailable
 from tests.e2e.fleet.signatures import sign, visit
-from tests.support import stores
-from tests.support.commands import cli
-from tests.support.forwarders import Forwarder
-from tests.support.loopback import free_port
-from tests.support.postgres import new_key, shared_server
+from tests.support.network.forwarders import Forwarder
+from tests.support.network.loopback import free_port
+from tests.support.product import stores
+from tests.support.product.commands import cli
+from tests.support.product.workers import Crew, Raised, decided, stored
+from tests.support.services.postgres import new_key, shared_server
 from tests.support.waiting import until
-from tests.support.workers import Crew, Raised, decided, stored
 
 
 def test_a_commit_whose_reply_is_lost_counts_once(folder, monkeypatch):

@@ -18,9 +18,9 @@ from profilelease.services.context import Fleet, new_id
 from profilelease.services.leasing import acquiring, prepare
 from profilelease.services.recovery import lapsed_leases
 from tests.e2e.fleet.signatures import sign, signatures_in, snapshots, visit
-from tests.support import stores
-from tests.support.commands import cli, report
-from tests.support.workers import stored
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
+from tests.support.product.workers import stored
 
 pytestmark = pytest.mark.usefixtures("folder")
 

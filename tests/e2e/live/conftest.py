@@ -3,9 +3,10 @@
 import pytest
 
 from profilelease.services.context import new_id
-from tests.support import live_view, stores
 from tests.support.needs import need
-from tests.support.servers import Server
+from tests.support.product import stores
+from tests.support.serving import live_view
+from tests.support.serving.servers import Server
 
 
 @pytest.fixture(scope="module", autouse=True)

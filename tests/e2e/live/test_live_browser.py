@@ -8,14 +8,15 @@ from playwright.sync_api import expect
 from websockets.sync.client import connect
 
 from examples.shop import Response
-from tests.support import live_view, stores
-from tests.support.forwarders import Forwarder
-from tests.support.live_view import LiveView
-from tests.support.loopback import free_port
 from tests.support.needs import need
+from tests.support.network.forwarders import Forwarder
+from tests.support.network.loopback import free_port
+from tests.support.product import stores
+from tests.support.product.workers import freeze, jar_values, kill, session, stored, thaw
+from tests.support.serving import live_view
+from tests.support.serving.live_view import LiveView
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import freeze, jar_values, kill, session, stored, thaw
 
 FULL = "style='position: fixed; inset: 20px'"
 FORM = f"<body bgcolor=blue><form method=post action=/send><button {FULL}>Send</button></form>"

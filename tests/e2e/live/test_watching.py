@@ -14,12 +14,13 @@ from profilelease.guard.relay.policies import MAX_VIEWERS
 from profilelease.host.sockets import connect_locally
 from profilelease.services import access_tokens, guard_registry
 from profilelease.services.context import Fleet
-from tests.support import histories, live_view, stores
-from tests.support.live_view import LiveView
-from tests.support.scripts import post_fields
+from tests.support.network.scripts import post_fields
+from tests.support.product import histories, stores
+from tests.support.product.workers import decided, kill, stored
+from tests.support.serving import live_view
+from tests.support.serving.live_view import LiveView
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import decided, kill, stored
 
 # It notes whatever a viewer could cause.
 WITNESS = """<body bgcolor=blue><script>

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support import stores
-from tests.support.cookie_sites import CookieSites
+from tests.support.network.cookie_sites import CookieSites
+from tests.support.product import stores
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """Passing the profile "p" from one lease to the next."""
 
-from tests.support import stores
-from tests.support.workers import kill
+from tests.support.product import stores
+from tests.support.product.workers import kill
 
 ENDS = ("clean", "kill")
 

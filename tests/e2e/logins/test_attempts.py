@@ -7,10 +7,10 @@ import pytest
 
 from examples.shop import Response
 from tests.e2e.logins.test_check import seen, watching
-from tests.support import stores
-from tests.support.commands import cli
+from tests.support.product import stores
+from tests.support.product.commands import cli
+from tests.support.product.workers import stored
 from tests.support.waiting import until
-from tests.support.workers import stored
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
 

@@ -18,13 +18,13 @@ from profilelease.services.context import Fleet
 from profilelease.services.leasing.waiting import TURN_S
 from profilelease.store import waiters
 from profilelease.store.rows import LOGIN_NOTICE
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli, report
 from tests.support.needs import ROOT
-from tests.support.second_factor import KEY, PASSWORD, require_second_factor
+from tests.support.network.second_factor import KEY, PASSWORD, require_second_factor
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli, report
+from tests.support.product.workers import Raised, decided, kill, stored
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, kill, stored
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
 

@@ -10,12 +10,12 @@ import pytest
 from profilelease.browsers import startup_pages
 from profilelease.services.context import Fleet
 from tests.e2e.logins.leases import hand_over, lease
-from tests.support import stores
-from tests.support.commands import cli
+from tests.support.clients.tools import finish, xvfb
 from tests.support.needs import need
-from tests.support.tools import finish, xvfb
+from tests.support.product import stores
+from tests.support.product.commands import cli
+from tests.support.product.workers import Raised, jar_values
 from tests.support.waiting import until
-from tests.support.workers import Raised, jar_values
 
 FIRST, SECOND = "--profile-directory=Default", "--profile-directory=Profile 1"
 

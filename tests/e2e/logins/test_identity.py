@@ -13,14 +13,14 @@ import profilelease
 from examples.shop import Response
 from profilelease.core.change import Change
 from profilelease.services.context import Fleet
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli, report
+from tests.support.clients.tools import EXAMPLES, cdp, finish, log_in, started, visit, xvfb
 from tests.support.needs import need, need_node_package
-from tests.support.servers import Server
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli, report
+from tests.support.product.workers import jar_values
+from tests.support.serving.servers import Server
 from tests.support.tiers import BASIC
-from tests.support.tools import EXAMPLES, cdp, finish, log_in, started, visit, xvfb
 from tests.support.waiting import until
-from tests.support.workers import jar_values
 
 SHELL = "chromium-headless-shell"
 WINDOWS = (

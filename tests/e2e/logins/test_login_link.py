@@ -11,10 +11,10 @@ from profilelease.core.leasing import leases
 from profilelease.core.records import LoginStatus
 from profilelease.services import access_tokens
 from profilelease.services.context import Fleet
-from tests.support import histories, stores
-from tests.support.console import Console
 from tests.support.needs import need
-from tests.support.proxies import http_proxy
+from tests.support.network.proxies import http_proxy
+from tests.support.product import histories, stores
+from tests.support.serving.console import Console
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 

@@ -8,9 +8,9 @@ import pytest
 
 import profilelease
 from tests.e2e.logins.leases import warnings
-from tests.support import stores
-from tests.support.commands import cli
-from tests.support.tools import cdp
+from tests.support.clients.tools import cdp
+from tests.support.product import stores
+from tests.support.product.commands import cli
 
 
 def test_a_new_context_is_warned_of_once(quick_browser, shop, caplog):

@@ -10,11 +10,11 @@ from profilelease.client.local import LocalTransport
 from profilelease.core.logins.login_check import QUIET_S
 from profilelease.protocol.calls import CheckLogin
 from profilelease.protocol.options import LeaseOptions
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli
-from tests.support.scripts import post
+from tests.support.network.scripts import post
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.product.workers import Raised, stored
 from tests.support.tiers import BASIC
-from tests.support.workers import Raised, stored
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
 

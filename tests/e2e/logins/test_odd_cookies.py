@@ -6,9 +6,9 @@ import apsw
 import pytest
 
 from tests.e2e.logins.leases import ENDS, hand_over, lease, warnings
-from tests.support import stores
-from tests.support.commands import report
-from tests.support.cookie_sites import CREDENTIALLESS
+from tests.support.network.cookie_sites import CREDENTIALLESS
+from tests.support.product import stores
+from tests.support.product.commands import report
 
 LASTING = b"; Max-Age=86400"
 PARTITIONED = b"; Secure; SameSite=None; Partitioned"

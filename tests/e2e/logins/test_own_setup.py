@@ -11,11 +11,12 @@ from Cryptodome.Util.Padding import pad
 from playwright.sync_api import sync_playwright
 
 import profilelease
-from tests.support import profiles, stores
-from tests.support.commands import cli
-from tests.support.directories import browser_files, codes, doctor
+from tests.support.clients.tools import visit
+from tests.support.files import profiles
+from tests.support.files.directories import browser_files, codes, doctor
 from tests.support.needs import need
-from tests.support.tools import visit
+from tests.support.product import stores
+from tests.support.product.commands import cli
 from tests.support.waiting import until
 
 

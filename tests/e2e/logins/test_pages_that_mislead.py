@@ -6,10 +6,10 @@ import threading
 import pytest
 
 from examples.shop import Response
-from tests.support import stores
-from tests.support.commands import cli
-from tests.support.proxies import http_proxy
-from tests.support.workers import jar_values
+from tests.support.network.proxies import http_proxy
+from tests.support.product import stores
+from tests.support.product.commands import cli
+from tests.support.product.workers import jar_values
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
 

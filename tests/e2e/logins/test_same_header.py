@@ -5,8 +5,8 @@ import random
 import pytest
 
 from tests.e2e.logins.leases import ENDS, hand_over, lease, warnings
-from tests.support.cookie_sites import CREDENTIALLESS, PLACES
 from tests.support.needs import need
+from tests.support.network.cookie_sites import CREDENTIALLESS, PLACES
 from tests.support.tiers import LONG
 
 NAMES = [b"id", b"id", b"ID", b"x", b"", b"a b", b"__Host-id", b"__Secure-id", "é".encode()]

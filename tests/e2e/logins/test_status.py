@@ -8,11 +8,11 @@ from websockets.sync.client import connect
 from examples.shop import Response
 from tests.e2e.logins.test_check import say_logged_out
 from tests.e2e.logins.test_login_link import heard, new_link
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli, report
-from tests.support.console import Console
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli, report
+from tests.support.product.workers import jar_values, stored
+from tests.support.serving.console import Console
 from tests.support.waiting import until
-from tests.support.workers import jar_values, stored
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support import stores
+from tests.support.files.profiles import Pages, chromium
 from tests.support.needs import need
-from tests.support.profiles import Pages, chromium
+from tests.support.product import stores
 
 SQLITE = "--enable-features=IdbSqliteBackingStore,DomStorageSqlite"
 LEVELDB = "--disable-features=IdbSqliteBackingStore,DomStorageSqlite"

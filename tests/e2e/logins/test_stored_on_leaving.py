@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.tools import add
+from tests.support.clients.tools import add
 
 EVENTS = ["beforeunload", "visibilitychange", "pagehide"]
 APP = f"""<script>

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.installs import call
-from tests.support.machines import NOBODY, Machine
 from tests.support.needs import ROOT, need, need_root
+from tests.support.systems.installs import call
+from tests.support.systems.machines import NOBODY, Machine
 
 
 class User:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, report
+from tests.support.clients.tools import started, xvfb
 from tests.support.needs import ROOT, need
-from tests.support.tools import started, xvfb
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, report
+from tests.support.systems.windows import close_windows
 from tests.support.waiting import until
-from tests.support.windows import close_windows
 
 
 @pytest.fixture(autouse=True)

@@ -10,10 +10,10 @@ from profilelease.services.context import Fleet
 from profilelease.services.setup_checks import SetupChecks
 from profilelease.settings import Settings
 from profilelease.store.postgres import PostgreSQL
-from tests.support import stores
-from tests.support.commands import cli, report
-from tests.support.console import Console
-from tests.support.postgres import new_key
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
+from tests.support.services.postgres import new_key
+from tests.support.serving.console import Console
 from tests.support.tiers import BASIC
 
 NAMES = ["python", "home", "database", "key", "snapshots", "webhook", "browser", "proxy", "sandbox", "launch"]

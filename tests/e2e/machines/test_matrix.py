@@ -14,10 +14,10 @@ import httpx
 import pytest
 
 from profilelease.services.context import new_id
-from tests.support.installs import install, repository, wheel  # noqa: F401
-from tests.support.machines import Machine
 from tests.support.needs import ROOT, need_installed
-from tests.support.s3 import shared_s3
+from tests.support.services.s3 import shared_s3
+from tests.support.systems.installs import install, repository, wheel  # noqa: F401
+from tests.support.systems.machines import Machine
 from tests.support.tiers import LONG
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

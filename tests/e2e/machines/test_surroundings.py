@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from tests.support.machines import Machine
 from tests.support.needs import need
+from tests.support.systems.machines import Machine
 
 IN_A_CONTAINER = Machine(root=False, user_namespaces=False)
 

@@ -4,14 +4,14 @@ import subprocess
 import pytest
 
 import profilelease
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli
-from tests.support.directories import codes, damage_cookies, doctor
-from tests.support.hosts import Host
+from tests.support.files.directories import codes, damage_cookies, doctor
+from tests.support.files.profiles import SECRET, Pages, chromium, fingerprint
 from tests.support.needs import need, need_root
-from tests.support.profiles import SECRET, Pages, chromium, fingerprint
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.product.workers import kill
+from tests.support.systems.hosts import Host
 from tests.support.tiers import BASIC
-from tests.support.workers import kill
 
 
 @BASIC

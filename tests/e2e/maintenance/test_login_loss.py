@@ -17,9 +17,7 @@ from profilelease.services.leasing import maintenance, prepare
 from profilelease.services.profiles import registration
 from profilelease.storage.crypto import Key
 from profilelease.storage.jar import SealedFiles
-from tests.support import stores
-from tests.support.commands import cli
-from tests.support.directories import (
+from tests.support.files.directories import (
     browser_files,
     codes,
     contents,
@@ -28,8 +26,10 @@ from tests.support.directories import (
     listed,
     save,
 )
-from tests.support.keyrings import Desktop
 from tests.support.needs import need_root
+from tests.support.product import stores
+from tests.support.product.commands import cli
+from tests.support.services.keyrings import Desktop
 
 
 @pytest.fixture(autouse=True)

@@ -14,9 +14,9 @@ from profilelease.services.context import Fleet, new_id, slug
 from profilelease.services.leasing import acquiring, prepare
 from profilelease.services.recovery import lapsed_leases, review
 from profilelease.store import queries
-from tests.support import stores
-from tests.support.commands import cli, report
-from tests.support.directories import listed, save
+from tests.support.files.directories import listed, save
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
 from tests.support.tiers import BASIC
 
 DAY_S = 86400

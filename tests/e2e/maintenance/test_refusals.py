@@ -11,12 +11,12 @@ import pytest
 import profilelease
 from profilelease.browsers.builds import Build
 from profilelease.browsers.compatibility import check_launch, key_store_of
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli
-from tests.support.directories import browser_files, damage_cookies, listed
-from tests.support.hosts import Host
+from tests.support.files.directories import browser_files, damage_cookies, listed
+from tests.support.files.profiles import Pages, chromium
 from tests.support.needs import need
-from tests.support.profiles import Pages, chromium
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.systems.hosts import Host
 from tests.support.waiting import until
 
 

@@ -11,13 +11,13 @@ from profilelease.services import history
 from profilelease.services.context import Fleet
 from profilelease.services.leasing import maintenance
 from profilelease.settings import Settings
-from tests.support import stores
-from tests.support.commands import cli, report
-from tests.support.directories import contents, damage_cookies, listed, save
-from tests.support.postgres import new_key
-from tests.support.profiles import fingerprint
+from tests.support.files.directories import contents, damage_cookies, listed, save
+from tests.support.files.profiles import fingerprint
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
+from tests.support.product.workers import kill
+from tests.support.services.postgres import new_key
 from tests.support.tiers import BASIC
-from tests.support.workers import kill
 
 
 @BASIC

@@ -9,12 +9,12 @@ import socks as pysocks
 from websockets.exceptions import ConnectionClosed
 
 from examples.shop import Response
-from tests.support.commands import cli
+from tests.support.clients.tools import cdp
 from tests.support.needs import need
-from tests.support.outsiders import outsiders_lease
-from tests.support.site import Site
+from tests.support.network.site import Site
+from tests.support.product.commands import cli
+from tests.support.product.outsiders import outsiders_lease
 from tests.support.tiers import BASIC
-from tests.support.tools import cdp
 from tests.support.waiting import until
 
 SECRET = "the-hosts-own-text"

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from profilelease.protocol.transfers import CHUNK_BYTES
-from tests.support.mcp import command_in, greeted, let_npx_find, result, use
+from tests.support.clients.mcp import command_in, greeted, let_npx_find, result, use
+from tests.support.clients.tools import EXAMPLES, add, finish, log_in
 from tests.support.needs import need, need_node_package
-from tests.support.servers import Server
-from tests.support.tools import EXAMPLES, add, finish, log_in
+from tests.support.serving.servers import Server
 
 WORKERS = Path(__file__).with_name("workers")
 COMMANDS = {

@@ -8,8 +8,8 @@ from profilelease.core.parsers.cookie_files import parse_cookie_file
 from profilelease.guard import import_login
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
-from tests.support.loopback import free_port
 from tests.support.needs import need
+from tests.support.network.loopback import free_port
 
 
 @pytest.fixture

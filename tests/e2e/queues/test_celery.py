@@ -14,9 +14,9 @@ from celery import Celery
 from profilelease.host import process
 from profilelease.services.context import Fleet
 from profilelease.store import queries
-from tests.support import stores
-from tests.support.commands import cli
 from tests.support.needs import ROOT
+from tests.support.product import stores
+from tests.support.product.commands import cli
 from tests.support.waiting import until
 
 PROFILES = ["ann", "bob", "cyd", "dee"]

@@ -13,11 +13,11 @@ import pytest
 
 from profilelease.host import process
 from profilelease.services.context import Fleet
-from tests.support import stores
-from tests.support.commands import cli
 from tests.support.needs import ROOT, need, need_root
+from tests.support.product import stores
+from tests.support.product.commands import cli
+from tests.support.product.workers import freeze
 from tests.support.waiting import until
-from tests.support.workers import freeze
 
 EXAMPLES = ROOT / "examples/queues"
 ENTRY = "import os, socket, sys; socket.sethostname(sys.argv[1]); os.execvp(sys.argv[2], sys.argv[2:])"

@@ -13,12 +13,12 @@ from profilelease.protocol.results import Grant
 from profilelease.services import console_views
 from profilelease.services.context import Fleet
 from tests.e2e.approvals.pages import FETCH
-from tests.support import approvals, stores
-from tests.support.commands import PROFILELEASE, cli
-from tests.support.scripts import form, outcome_of, post
+from tests.support.network.scripts import form, outcome_of, post
+from tests.support.product import approvals, stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.product.workers import Raised, decided, kill
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, kill
 
 PAY = "lease.step('pay', sensitive=True)"
 TRY_NEXT = """

@@ -5,9 +5,9 @@ from collections import Counter
 
 import redis
 
-from tests.support import stores
-from tests.support.commands import cli
 from tests.support.needs import ROOT
+from tests.support.product import stores
+from tests.support.product.commands import cli
 from tests.support.waiting import until
 
 ORDERS = [f"order-{number}" for number in range(8)]

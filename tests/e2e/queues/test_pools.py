@@ -15,9 +15,9 @@ from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.host import process
 from profilelease.services.context import Fleet, new_id
 from profilelease.services.leasing import acquiring, prepare, waiting
-from tests.support import stores
-from tests.support.commands import cli
 from tests.support.needs import need
+from tests.support.product import stores
+from tests.support.product.commands import cli
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 

@@ -12,9 +12,9 @@ import pytest
 
 from profilelease.host import process
 from profilelease.services.context import Fleet
-from tests.support import stores
-from tests.support.commands import cli
 from tests.support.needs import ROOT, need
+from tests.support.product import stores
+from tests.support.product.commands import cli
 from tests.support.waiting import until
 
 EXAMPLES = ROOT / "examples/queues"

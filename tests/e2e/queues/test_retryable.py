@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import profilelease
-from tests.support import stores
+from tests.support.product import stores
 from tests.support.tiers import BASIC
 
 

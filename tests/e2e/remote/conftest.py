@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from tests.support import stores
-from tests.support.servers import Server
-from tests.support.shared_homes import server, serving_own_home  # noqa: F401
+from tests.support.product import stores
+from tests.support.serving.servers import Server
+from tests.support.serving.shared_homes import server, serving_own_home  # noqa: F401
 
 CONNECT = """
 context = playwright.chromium.connect_over_cdp(lease.cdp_url, timeout=90_000).contexts[0]

@@ -10,12 +10,12 @@ from websockets.exceptions import InvalidStatus
 import profilelease
 from profilelease.host import procfs
 from profilelease.host.process import is_alive
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli
-from tests.support.servers import Network, Server, Tool
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.product.workers import Raised, decided, stored
+from tests.support.serving.servers import Network, Server, Tool
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, stored
 
 
 def kinds(name):

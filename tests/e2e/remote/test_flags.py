@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.workers import Raised
+from tests.support.product.workers import Raised
 
 
 def test_a_launch_with_a_flag_that_matters_is_refused(name, worker, shop):

@@ -3,9 +3,9 @@
 import pytest
 
 import profilelease
-from tests.support.scripts import post
+from tests.support.network.scripts import post
+from tests.support.product.workers import decided, kill
 from tests.support.waiting import until
-from tests.support.workers import decided, kill
 
 PAY = "lease.step('pay', sensitive=True)"
 

@@ -16,13 +16,13 @@ from profilelease.protocol import calls
 from profilelease.server.app import ROUTERS
 from profilelease.server.leases.passage import MAX_CDP_MESSAGE_BYTES
 from profilelease.services.context import Fleet
-from tests.support import histories, stores
-from tests.support.commands import cli, report
-from tests.support.loopback import free_port
-from tests.support.servers import Server, Tool
+from tests.support.network.loopback import free_port
+from tests.support.product import histories, stores
+from tests.support.product.commands import cli, report
+from tests.support.product.workers import decided
+from tests.support.serving.servers import Server, Tool
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import decided
 
 LEASES = "/api/v1/leases"
 

@@ -9,9 +9,9 @@ import profilelease
 from profilelease.client.api import start
 from profilelease.protocol.options import LeaseOptions
 from profilelease.services.context import Fleet
+from tests.support.product.workers import kill, stored
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import kill, stored
 
 pytestmark = BASIC
 

@@ -3,8 +3,8 @@
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from tests.support import stores
-from tests.support.servers import Tool
+from tests.support.product import stores
+from tests.support.serving.servers import Tool
 
 LEASES = "/api/v1/leases"
 

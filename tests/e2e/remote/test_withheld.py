@@ -11,10 +11,10 @@ import profilelease
 from profilelease.core.leasing import leases, progress
 from profilelease.core.records import StoredCheckpoint
 from profilelease.services.context import Fleet
-from tests.support import histories, stores
-from tests.support.loopback import free_port
-from tests.support.proxies import http_proxy
-from tests.support.servers import Tool
+from tests.support.network.loopback import free_port
+from tests.support.network.proxies import http_proxy
+from tests.support.product import histories, stores
+from tests.support.serving.servers import Tool
 from tests.support.waiting import until
 
 LEASES = "/api/v1/leases"

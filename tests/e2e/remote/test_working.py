@@ -15,13 +15,13 @@ import pytest
 import profilelease
 import profilelease.aio
 from profilelease.services.context import Fleet
-from tests.support import approvals, stores
-from tests.support.commands import PROFILELEASE, cli
-from tests.support.scripts import post
-from tests.support.servers import Tool
+from tests.support.network.scripts import post
+from tests.support.product import approvals, stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.product.workers import Raised, decided, kill
+from tests.support.serving.servers import Tool
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, kill
 from tests.unit.host.test_portability import (
     MODULES_NOT_ON_WINDOWS,
     NAMES_NOT_ON_WINDOWS,

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from tests.support import stores
-from tests.support.https_servers import HttpsServer
 from tests.support.needs import need_root
-from tests.support.shared_homes import server, serving_own_home  # noqa: F401
-from tests.support.workers import NOBODY
+from tests.support.product import stores
+from tests.support.product.workers import NOBODY
+from tests.support.serving.https_servers import HttpsServer
+from tests.support.serving.shared_homes import server, serving_own_home  # noqa: F401
 
 
 @pytest.fixture(scope="package")

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from tests.support import stores
-from tests.support.https_servers import HttpsServer, Laptop
-from tests.support.scripts import post
+from tests.support.network.scripts import post
+from tests.support.product import stores
+from tests.support.product.workers import Crew, Raised, Worker, session, stored
+from tests.support.serving.https_servers import HttpsServer, Laptop
 from tests.support.waiting import until
-from tests.support.workers import Crew, Raised, Worker, session, stored
 
 pytestmark = pytest.mark.timeout(400)
 

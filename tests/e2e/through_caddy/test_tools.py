@@ -7,11 +7,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support import stores
-from tests.support.https_servers import Laptop
-from tests.support.mcp import greeted, result, use
+from tests.support.clients.mcp import greeted, result, use
+from tests.support.clients.tools import EXAMPLES, log_in
 from tests.support.needs import need, need_node_package
-from tests.support.tools import EXAMPLES, log_in
+from tests.support.product import stores
+from tests.support.serving.https_servers import Laptop
 
 pytestmark = pytest.mark.timeout(400)
 

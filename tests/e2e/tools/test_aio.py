@@ -12,9 +12,9 @@ import pytest
 import profilelease
 from profilelease import aio
 from profilelease.client.threads import MAX_WAITING_GUARDS
-from tests.support.commands import cli, report
+from tests.support.clients.tools import add
+from tests.support.product.commands import cli, report
 from tests.support.tiers import BASIC
-from tests.support.tools import add
 
 
 @pytest.fixture(autouse=True)

@@ -6,15 +6,17 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.support import stores
-from tests.support.approvals import approve, deny, waiting, writes
-from tests.support.commands import PROFILELEASE
+from tests.support.clients.other_tools import need_environment
+from tests.support.clients.tools import add, decided, log_in, started, wait_for_request
 from tests.support.needs import ROOT
-from tests.support.other_tools import need_environment
-from tests.support.tools import add, decided, log_in, started, wait_for_request
+from tests.support.product import stores
+from tests.support.product.approvals import approve, deny, waiting, writes
+from tests.support.product.commands import PROFILELEASE
 from tests.support.waiting import until
 
-AGENT = find_spec("tests.support.scripted_agent").origin  # only the tool's own environment can import it
+AGENT = find_spec(
+    "tests.support.clients.scripted_agent"
+).origin  # only the tool's own environment can import it
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ import pytest
 from playwright.sync_api import Error, sync_playwright
 
 import profilelease
-from tests.support.commands import cli
+from tests.support.clients.tools import EXAMPLES, add
 from tests.support.needs import need
-from tests.support.proxies import http_proxy
-from tests.support.tools import EXAMPLES, add
+from tests.support.network.proxies import http_proxy
+from tests.support.product.commands import cli
 
 
 def run(line, folder):

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from examples.shop import redirect
-from tests.support.commands import PROFILELEASE, cli
+from tests.support.clients.tools import EXAMPLES, add, decided, finish, log_in, started, wait_for_request
 from tests.support.needs import need, need_node_package
-from tests.support.proxies import http_proxy
-from tests.support.tools import EXAMPLES, add, decided, finish, log_in, started, wait_for_request
+from tests.support.network.proxies import http_proxy
+from tests.support.product.commands import PROFILELEASE, cli
 
 
 def under_run(order, *command, options=()):

@@ -10,10 +10,10 @@ import pytest
 import profilelease
 from examples.firefox_worker import firefox
 from profilelease.browsers.inspection import inspect
-from tests.support import firefox as plain
-from tests.support.commands import cli, report
-from tests.support.proxies import http_proxy
-from tests.support.tools import EXAMPLES, add, decided, finish, is_running, started, wait_for_request
+from tests.support.clients.tools import EXAMPLES, add, decided, finish, is_running, started, wait_for_request
+from tests.support.network.proxies import http_proxy
+from tests.support.product.commands import cli, report
+from tests.support.serving import firefox as plain
 from tests.support.waiting import until
 
 

@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from tests.support.commands import cli, report
-from tests.support.mcp import command_in, greeted, let_npx_find, result, use
+from tests.support.clients.mcp import command_in, greeted, let_npx_find, result, use
+from tests.support.clients.other_tools import need_environment
+from tests.support.clients.tools import EXAMPLES, add, decided, log_in, wait_for_request
 from tests.support.needs import need, need_node_package
-from tests.support.other_tools import need_environment
+from tests.support.product.commands import cli, report
 from tests.support.tiers import LONG
-from tests.support.tools import EXAMPLES, add, decided, log_in, wait_for_request
 
 
 class PlaywrightMcp:

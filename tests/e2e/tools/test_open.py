@@ -9,11 +9,11 @@ import pytest
 
 import profilelease
 from profilelease.services.context import Fleet
-from tests.support.commands import PROFILELEASE, cli, report
-from tests.support.proxies import http_proxy
-from tests.support.tools import add, decided, started, visit, wait_for_request, xvfb
+from tests.support.clients.tools import add, decided, started, visit, wait_for_request, xvfb
+from tests.support.network.proxies import http_proxy
+from tests.support.product.commands import PROFILELEASE, cli, report
+from tests.support.systems.windows import close_windows
 from tests.support.waiting import until
-from tests.support.windows import close_windows
 
 PERSON = """<script>fetch("/login", {method: "POST", body: "account=ann&cookie=session"})</script>"""
 

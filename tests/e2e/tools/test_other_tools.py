@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from tests.support.commands import PROFILELEASE
+from tests.support.clients.other_tools import ENVIRONMENTS, need_environment
+from tests.support.clients.tools import EXAMPLES, add, decided, finish, log_in, started, wait_for_request
 from tests.support.needs import ROOT, need
-from tests.support.other_tools import ENVIRONMENTS, need_environment
-from tests.support.proxies import http_proxy
+from tests.support.network.proxies import http_proxy
+from tests.support.product.commands import PROFILELEASE
 from tests.support.tiers import LONG
-from tests.support.tools import EXAMPLES, add, decided, finish, log_in, started, wait_for_request
 
 CASES = [pytest.param(name, marks=LONG if environment else ()) for name, environment in ENVIRONMENTS.items()]
 CASES.append(

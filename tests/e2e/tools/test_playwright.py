@@ -8,10 +8,10 @@ import pytest
 from playwright.sync_api import Error
 
 import profilelease
+from tests.support.clients.tools import add, visit, xvfb
 from tests.support.needs import need
-from tests.support.proxies import http_proxy, socks5_proxy
+from tests.support.network.proxies import http_proxy, socks5_proxy
 from tests.support.tiers import BASIC
-from tests.support.tools import add, visit, xvfb
 
 CALL = """port => {
     window.peer = new RTCPeerConnection({iceServers: [{urls: `stun:127.0.0.1:${port}`}]});

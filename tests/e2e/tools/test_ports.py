@@ -14,11 +14,11 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 import profilelease
-from tests.support import stores
-from tests.support.loopback import free_port
+from tests.support.clients.tools import Cdp, add, cdp, decided, started
 from tests.support.needs import need
-from tests.support.other_user import connect_as_stranger
-from tests.support.tools import Cdp, add, cdp, decided, started
+from tests.support.network.loopback import free_port
+from tests.support.product import stores
+from tests.support.systems.other_user import connect_as_stranger
 from tests.support.waiting import until
 
 OPENS = """url => new Promise(tell => {

@@ -8,9 +8,9 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import profilelease
 from profilelease.guard.relay.policies import MAX_CLIENTS
-from tests.support.commands import cli, report
+from tests.support.clients.tools import EXAMPLES, add, cdp
 from tests.support.needs import need_node_package
-from tests.support.tools import EXAMPLES, add, cdp
+from tests.support.product.commands import cli, report
 
 MARKS = """
 import puppeteer from "puppeteer-core";

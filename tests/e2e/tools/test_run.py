@@ -10,9 +10,9 @@ import sys
 import pytest
 
 import profilelease
-from tests.support.commands import PROFILELEASE, cli, report
+from tests.support.clients.tools import add, finish, is_running, started
+from tests.support.product.commands import PROFILELEASE, cli, report
 from tests.support.tiers import BASIC
-from tests.support.tools import add, finish, is_running, started
 from tests.support.waiting import until
 
 RUN = [*PROFILELEASE, "run", "shop-1"]

@@ -7,11 +7,11 @@ import pytest
 from playwright.sync_api import Error
 
 import profilelease
-from tests.support import stores
-from tests.support.commands import cli, report
+from tests.support.clients.tools import add
 from tests.support.needs import need
-from tests.support.proxies import http_proxy
-from tests.support.tools import add
+from tests.support.network.proxies import http_proxy
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
 from tests.support.waiting import until
 
 SHELL = "chromium-headless-shell"

@@ -8,11 +8,11 @@ import threading
 import pytest
 
 from examples.shop import Response
-from tests.support import stores
-from tests.support.scripts import post
-from tests.support.sink import MB, upload
+from tests.support.network.scripts import post
+from tests.support.network.sink import MB, upload
+from tests.support.product import stores
+from tests.support.product.workers import Raised, decided, kill
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, kill
 
 
 def burst(count, url="/echo"):

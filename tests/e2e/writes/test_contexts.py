@@ -7,12 +7,12 @@ import pytest
 
 import profilelease
 from examples.shop import Response
-from tests.support import stores
+from tests.support.clients.tools import add, cdp, xvfb
 from tests.support.needs import need
-from tests.support.scripts import form
-from tests.support.tools import add, cdp, xvfb
+from tests.support.network.scripts import form
+from tests.support.product import stores
+from tests.support.product.workers import decided, kill, stored
 from tests.support.waiting import until
-from tests.support.workers import decided, kill, stored
 
 SCRIPT = "text/javascript"
 ANOTHER_PROCESS = "--site-per-process"

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from profilelease.guard.writes.activity import PROMPT_S
-from tests.support import stores
-from tests.support.scripts import outcome_of, post
-from tests.support.workers import Raised
+from tests.support.network.scripts import outcome_of, post
+from tests.support.product import stores
+from tests.support.product.workers import Raised
 
 A_WHILE_S = 0.6
 

@@ -8,12 +8,12 @@ import socks
 
 from examples.shop import Response
 from profilelease.host import process
-from tests.support import stores
-from tests.support.cookie_sites import CookieSites
-from tests.support.site import Site
-from tests.support.tools import add
+from tests.support.clients.tools import add
+from tests.support.network.cookie_sites import CookieSites
+from tests.support.network.site import Site
+from tests.support.product import stores
+from tests.support.product.workers import decided
 from tests.support.waiting import until
-from tests.support.workers import decided
 
 
 def tunnel_to(worker, address):

@@ -8,12 +8,12 @@ import socket
 import pytest
 
 from examples.shop import Response
-from tests.support import stores
 from tests.support.needs import need
-from tests.support.scripts import form, outcome_of, post, post_fields, socket_says
+from tests.support.network.scripts import form, outcome_of, post, post_fields, socket_says
+from tests.support.product import stores
+from tests.support.product.workers import Raised, decided, kill
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, kill
 
 PAY = "lease.step('pay', sensitive=True)"
 BEAT = post_fields("/ajax", action="heartbeat")

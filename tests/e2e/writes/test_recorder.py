@@ -8,13 +8,13 @@ import pytest
 from websockets.sync.client import connect
 
 from examples.shop import Response
-from tests.support import stores
-from tests.support.commands import cli
-from tests.support.proxies import http_proxy
-from tests.support.scripts import form, post, socket_says
+from tests.support.network.proxies import http_proxy
+from tests.support.network.scripts import form, post, socket_says
+from tests.support.product import stores
+from tests.support.product.commands import cli
+from tests.support.product.workers import Raised, decided, kill
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, kill
 
 REVIEW = "manual_review"
 

@@ -3,10 +3,10 @@
 import pytest
 
 from examples.shop import Response
-from tests.support import stores
-from tests.support.approvals import approve, asked, waiting, writes
+from tests.support.product import stores
+from tests.support.product.approvals import approve, asked, waiting, writes
+from tests.support.product.workers import Raised
 from tests.support.waiting import until
-from tests.support.workers import Raised
 
 RECEIPT = '<h1>Thank you</h1><button id="refresh" onclick="location.reload()">Refresh</button>'
 # With a route, Playwright turns the cache off. Chromium then sends the form on a step through the history too.

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from profilelease.services.context import Fleet
-from tests.support import stores
+from tests.support.product import stores
+from tests.support.product.workers import Raised, decided, stored
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, stored
 
 PAY = "lease.step('pay', sensitive=True)"
 SUBMIT = "setTimeout(() => document.forms[0].requestSubmit())"

@@ -8,12 +8,12 @@ import threading
 
 import pytest
 
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli
-from tests.support.scripts import form, outcome_of, post
+from tests.support.network.scripts import form, outcome_of, post
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.product.workers import Raised, decided, kill
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided, kill
 
 PAY = "lease.step('pay', sensitive=True)"
 JOB = f"""

@@ -6,13 +6,7 @@ import pytest
 from playwright.sync_api import Error, sync_playwright
 
 from profilelease.core.parsers.cookie_files import parse_cookie_file
-from tests.support.cookie_samples import (
-    ACCEPTED,
-    FROM_NETSCAPE,
-    GOOD,
-    NOW,
-    REFUSED_BY_CHROMIUM,
-)
+from tests.support.files.cookie_samples import ACCEPTED, FROM_NETSCAPE, GOOD, NOW, REFUSED_BY_CHROMIUM
 from tests.support.needs import need
 
 

@@ -15,8 +15,8 @@ from profilelease.browsers.inspection import inspect
 from profilelease.browsers.layout import lock_path
 from profilelease.core.records import Condition
 from profilelease.host.locks import FileLock
+from tests.support.files.profiles import SECRET, Pages, chromium, fingerprint, firefox
 from tests.support.needs import need, need_root
-from tests.support.profiles import SECRET, Pages, chromium, fingerprint, firefox
 from tests.support.tiers import SERVERS
 from tests.support.waiting import until
 

@@ -7,8 +7,8 @@ import pytest
 from profilelease.browsers import native_locks
 from profilelease.browsers.inspection import inspect
 from profilelease.core.records import Condition
+from tests.support.files.profiles import Pages, chromium
 from tests.support.needs import need
-from tests.support.profiles import Pages, chromium
 from tests.support.tiers import SERVERS
 
 pytestmark = SERVERS

@@ -12,7 +12,7 @@ from profilelease.browsers.compatibility import check_launch, key_store_of
 from profilelease.browsers.cookie_db import stored_cookies
 from profilelease.browsers.startup_pages import put_back, set_aside
 from profilelease.protocol.errors import BrowserUnavailable
-from tests.support.profiles import fingerprint
+from tests.support.files.profiles import fingerprint
 
 BUILD = Build(Path("/chromium"), "chromium", "Chromium", "156.0.1.1", False)
 

@@ -7,9 +7,9 @@ import threading
 import pytest
 
 from tests.integration.gate.dropping_site import KINDS, DroppingSite, gated_browser
-from tests.support.loopback import free_port, listens
 from tests.support.needs import need
-from tests.support.proxies import make_certificate
+from tests.support.network.loopback import free_port, listens
+from tests.support.network.proxies import make_certificate
 from tests.support.waiting import until
 
 

@@ -8,8 +8,8 @@ import threading
 import time
 from urllib.parse import urlsplit
 
-from tests.support.gates import TIMEOUT_S, RunningGate
 from tests.support.needs import need
+from tests.support.product.gates import TIMEOUT_S, RunningGate
 from tests.support.waiting import until
 
 OK = (

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import Error
 
 from profilelease.guard.gate import resends
-from tests.support.gates import TIMEOUT_S
+from tests.support.product.gates import TIMEOUT_S
 from tests.support.waiting import until
 
 plain = pytest.mark.parametrize("site", ["http"], indirect=True)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.gates import RunningGate
 from tests.support.needs import need
+from tests.support.product.gates import RunningGate
 from tests.support.waiting import until
 
 

@@ -10,9 +10,9 @@ from profilelease.guard.gate import resends, tunnel
 from profilelease.guard.gate.framing import HttpRequests, TlsRecords
 from profilelease.guard.gate.resends import Carrier, Transit, WritesInFlight
 from tests.integration.gate.dropping_site import gated_browser
-from tests.support.gates import TIMEOUT_S
 from tests.support.needs import need
-from tests.support.proxies import http_proxy, make_certificate
+from tests.support.network.proxies import http_proxy, make_certificate
+from tests.support.product.gates import TIMEOUT_S
 from tests.support.waiting import until
 
 

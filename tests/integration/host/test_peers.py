@@ -7,7 +7,7 @@ import pytest
 
 from profilelease.host import peers
 from profilelease.host.peers import is_own_user
-from tests.support.other_user import connect_as_stranger
+from tests.support.systems.other_user import connect_as_stranger
 
 
 @pytest.fixture(params=[socket.AF_INET, socket.AF_INET6, socket.AF_UNIX], ids=lambda family: family.name)

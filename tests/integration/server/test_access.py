@@ -16,11 +16,11 @@ from profilelease.server.app import ROUTERS
 from profilelease.services import access_tokens
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
-from tests.support import histories, stores
-from tests.support.commands import cli, report
-from tests.support.console import Console
-from tests.support.live_view import last_word
-from tests.support.loopback import free_port
+from tests.support.network.loopback import free_port
+from tests.support.product import histories, stores
+from tests.support.product.commands import cli, report
+from tests.support.serving.console import Console
+from tests.support.serving.live_view import last_word
 
 ROLES = ("viewer", "reviewer", "admin")
 # Whatever is not here or in OPEN must be a GET, and is a viewer's.

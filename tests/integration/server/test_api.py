@@ -25,12 +25,12 @@ from profilelease.services import access_tokens, console_views, snapshotting
 from profilelease.services.context import Fleet
 from profilelease.services.leasing import maintenance
 from profilelease.services.rules.editing import add_rule, rules_of
-from tests.support import histories, stores
-from tests.support.commands import report
-from tests.support.console import Console
-from tests.support.live_view import last_word
 from tests.support.needs import ROOT, need
-from tests.support.postgres import new_key, shared_server
+from tests.support.product import histories, stores
+from tests.support.product.commands import report
+from tests.support.services.postgres import new_key, shared_server
+from tests.support.serving.console import Console
+from tests.support.serving.live_view import last_word
 from tests.support.tiers import SERVERS
 from tests.support.waiting import until
 
@@ -175,7 +175,10 @@ def test_an_admin_disables_and_restores(console, fleet):
 def test_serve_recovers_a_lease_that_nobody_else_does(console, fleet):
     stores.add("left")
     # A guard that takes the lease and is gone.
-    lease = "from tests.support.histories import *; from profilelease.services.context import *; grant(Fleet(), 'left')"
+    lease = (
+        "from tests.support.product.histories import *; from profilelease.services.context import *; "
+        "grant(Fleet(), 'left')"
+    )
     subprocess.run([sys.executable, "-c", lease], cwd=ROOT, check=True)
     until(lambda: (incident := stores.profile("left").incident) and incident.outcome, "the decision")
     assert "died" in console.client("viewer").get(f"/incidents/{stores.profile('left').incident.id}").text

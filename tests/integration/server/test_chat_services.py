@@ -9,7 +9,7 @@ import pytest
 from examples.shop import Response
 from profilelease.services import webhooks
 from profilelease.services.context import Fleet
-from tests.support import histories, stores
+from tests.support.product import histories, stores
 
 STEP = "@channel <!here> [Pay](https://evil.test) & go"
 CONSOLE = "https://console.test"

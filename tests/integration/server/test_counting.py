@@ -19,7 +19,7 @@ from profilelease.services.profiles import registration
 from profilelease.store import console_queries, queries, tallies
 from profilelease.store.console_queries import Group
 from profilelease.store.rows import as_json
-from tests.support import histories, stores
+from tests.support.product import histories, stores
 
 
 @pytest.fixture

@@ -7,15 +7,16 @@ from playwright.sync_api import expect
 
 from profilelease.services.context import Fleet, new_id
 from tests.proof.apps.caddy import caddy
-from tests.support import histories, live_view, stores
-from tests.support.console import Console
-from tests.support.live_view import LiveView
-from tests.support.loopback import free_port
 from tests.support.needs import need
-from tests.support.postgres import shared_server
-from tests.support.s3 import shared_s3
+from tests.support.network.loopback import free_port
+from tests.support.product import histories, stores
+from tests.support.product.workers import Crew, decided, kill
+from tests.support.services.postgres import shared_server
+from tests.support.services.s3 import shared_s3
+from tests.support.serving import live_view
+from tests.support.serving.console import Console
+from tests.support.serving.live_view import LiveView
 from tests.support.waiting import until
-from tests.support.workers import Crew, decided, kill
 
 pytestmark = pytest.mark.timeout(400)
 

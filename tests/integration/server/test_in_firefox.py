@@ -3,10 +3,11 @@
 import pytest
 
 from profilelease.services.context import Fleet
-from tests.support import histories, live_view, stores
-from tests.support.console import Console
-from tests.support.firefox import BACKSPACE, ENTER, firefox
 from tests.support.needs import need
+from tests.support.product import histories, stores
+from tests.support.serving import live_view
+from tests.support.serving.console import Console
+from tests.support.serving.firefox import BACKSPACE, ENTER, firefox
 from tests.support.waiting import until
 
 LOGIN = """<body bgcolor=blue><form method=post action=/login>

@@ -9,8 +9,8 @@ from profilelease.core.profiles import registry
 from profilelease.server.app import ROUTERS
 from profilelease.services import access_tokens
 from profilelease.services.context import Fleet
-from tests.support import stores
-from tests.support.console import Console
+from tests.support.product import stores
+from tests.support.serving.console import Console
 
 
 def maker(fleet):

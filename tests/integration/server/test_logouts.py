@@ -15,9 +15,9 @@ from profilelease.core.records import Condition, LoginStatus, Snapshot
 from profilelease.core.recovery import timeline
 from profilelease.services import webhooks
 from profilelease.services.context import Fleet
-from tests.support import histories, stores
-from tests.support.commands import cli, report
-from tests.support.console import Console
+from tests.support.product import histories, stores
+from tests.support.product.commands import cli, report
+from tests.support.serving.console import Console
 
 ODD_NAME = "7:é/<b>"
 

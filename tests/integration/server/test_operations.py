@@ -18,10 +18,10 @@ from profilelease.protocol.errors import InvalidInput, LeaseLost
 from profilelease.services import webhooks
 from profilelease.services.context import Fleet
 from profilelease.store import tallies
-from tests.support import histories, stores
-from tests.support.commands import PROFILELEASE, cli
-from tests.support.console import Console
 from tests.support.needs import ROOT, need
+from tests.support.product import histories, stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.serving.console import Console
 from tests.support.waiting import until
 
 

@@ -12,7 +12,7 @@ from profilelease.core.writes.ledger import Excuse, Risk, Write
 from profilelease.core.writes.refusals import Refusal
 from profilelease.services import console_views
 from profilelease.services.context import Fleet
-from tests.support import histories, stores
+from tests.support.product import histories, stores
 
 AJAX = Write(method="POST", url="https://blog.example/ajax", risk=Risk.PLAIN, why="an ordinary write")
 

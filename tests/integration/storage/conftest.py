@@ -1,1 +1,1 @@
-from tests.support.backups import blobs, key, profile, snapshots, storage  # noqa: F401
+from tests.support.files.backups import blobs, key, profile, snapshots, storage  # noqa: F401

@@ -11,8 +11,8 @@ from profilelease.settings import Settings
 from profilelease.storage.blobs import DiskBlobs
 from profilelease.storage.crypto import Key
 from profilelease.storage.snapshots import Snapshots
-from tests.support.isolation import mount_tmpfs
-from tests.support.small_profiles import noise, read, state, write
+from tests.support.files.small_profiles import noise, read, state, write
+from tests.support.systems.isolation import mount_tmpfs
 
 OLD = state(1)
 

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from profilelease.storage.install import finish_restore
+from tests.support.files.small_profiles import read, state, write
 from tests.support.needs import need
-from tests.support.small_profiles import read, state, write
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from profilelease.services.context import open_blobs
 from profilelease.settings import Settings
 from profilelease.storage.s3 import S3Blobs
 from profilelease.storage.snapshots import Snapshots
-from tests.support.s3 import shared_s3
-from tests.support.small_profiles import noise, read, state, write
+from tests.support.files.small_profiles import noise, read, state, write
+from tests.support.services.s3 import shared_s3
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,8 @@ import pytest
 
 from profilelease.settings import Settings
 from profilelease.storage.crypto import Key
+from tests.support.files.small_profiles import ODD_FILES, read, state, write
 from tests.support.needs import ROOT, need
-from tests.support.small_profiles import ODD_FILES, read, state, write
 
 
 @pytest.mark.parametrize(

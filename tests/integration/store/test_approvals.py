@@ -13,8 +13,8 @@ from profilelease.services import approvals, webhooks
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
 from profilelease.store import queries
-from tests.support import histories
-from tests.support.commands import cli, report
+from tests.support.product import histories
+from tests.support.product.commands import cli, report
 
 
 @pytest.fixture

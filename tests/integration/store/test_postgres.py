@@ -16,10 +16,10 @@ from profilelease.services.context import Fleet
 from profilelease.store import postgres as dialect
 from profilelease.store.postgres import PostgreSQL
 from profilelease.store.store import Store
-from tests.support import stores
 from tests.support.needs import ROOT
-from tests.support.postgres import PASSWORD, PgBouncer, Postgres, name_in, shared_server
-from tests.support.proxies import make_certificate
+from tests.support.network.proxies import make_certificate
+from tests.support.product import stores
+from tests.support.services.postgres import PASSWORD, PgBouncer, Postgres, name_in, shared_server
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from profilelease.core.recovery import verdicts
 from profilelease.core.states import Verdict
 from profilelease.services.recovery import review
 from profilelease.store import queries
-from tests.support import stores
+from tests.support.product import stores
 from tests.unit.core.test_tasks import PAY, Play
 
 

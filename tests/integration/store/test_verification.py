@@ -14,7 +14,7 @@ from profilelease.core.terms import Terms
 from profilelease.core.writes.ledger import Risk, Step
 from profilelease.services.context import new_id
 from profilelease.store import outbox
-from tests.support import stores
+from tests.support.product import stores
 from tests.unit.core.test_tasks import CART, PAY, Play
 
 TERMS = Terms(verify_after_s=30, resume_within_s=900)

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from tests.support.isolation import interfaces_up
+from tests.support.systems.isolation import interfaces_up
 
 
 @pytest.mark.skipif(os.environ.get("TESTS_MAY_REACH_NETWORK") == "1", reason="isolation is turned off")

@@ -6,9 +6,10 @@ import shutil
 
 import pytest
 
-from tests.support import needs, proxies
+from tests.support import needs
 from tests.support.needs import need, need_root
-from tests.support.postgres import Postgres
+from tests.support.network import proxies
+from tests.support.services.postgres import Postgres
 from tests.support.tiers import needs_more_than_chromium
 
 

@@ -18,7 +18,7 @@ from tests.proof.apps.oscar import Oscar
 from tests.proof.apps.setups import Run, few_failures, few_trials
 from tests.proof.apps.tryton import Tryton
 from tests.proof.apps.wordpress import WordPress
-from tests.support.isolation import keep_to_loopback
+from tests.support.systems.isolation import keep_to_loopback
 
 APPLICATIONS = {each.name: each for each in (Oscar, WordPress, JupyterLab, Tryton)}
 MIN_KILLS = 18  # in the last set-up

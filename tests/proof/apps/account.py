@@ -13,7 +13,7 @@ import time
 import psutil
 
 from tests.proof.apps.processes import family, kill
-from tests.support.commands import cli, report
+from tests.support.product.commands import cli, report
 
 SILENCE_S = 300
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.proof.apps.caddy import caddy
 from tests.proof.apps.relay import Relay
 from tests.proof.apps.wall import Wall
-from tests.support.loopback import free_port
+from tests.support.network.loopback import free_port
 
 INSTALLED = Path(__file__).parents[3] / ".tools/apps"
 PASSWORD = "only-on-loopback-7"

@@ -5,7 +5,7 @@ import os
 from urllib.parse import urlsplit
 
 from tests.proof.apps.processes import run, serving
-from tests.support.loopback import listens
+from tests.support.network.loopback import listens
 
 AUTHORITY = "caddy/pki/authorities/local/root.crt"
 CADDYFILE = """{{

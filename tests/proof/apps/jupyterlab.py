@@ -7,7 +7,7 @@ from websockets.utils import apply_mask
 
 from tests.proof.apps.application import INSTALLED, PASSWORD, Application
 from tests.proof.apps.processes import serving
-from tests.support.loopback import listens
+from tests.support.network.loopback import listens
 
 NOTEBOOK = {
     "nbformat": 4,

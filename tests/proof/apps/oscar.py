@@ -6,7 +6,7 @@ import secrets
 
 from tests.proof.apps.application import INSTALLED, PASSWORD, Application
 from tests.proof.apps.processes import run, serving
-from tests.support.loopback import listens
+from tests.support.network.loopback import listens
 
 DJANGO = [INSTALLED / "oscar/bin/python", "-m", "django"]
 SETTINGS = """

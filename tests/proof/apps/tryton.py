@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from tests.proof.apps.application import PASSWORD, Application
 from tests.proof.apps.processes import run, serving
-from tests.support.loopback import listens
+from tests.support.network.loopback import listens
 
 CONFIG = """
 [database]

@@ -14,7 +14,7 @@ import psutil
 
 from tests.proof.apps.account import Account, import_name
 from tests.proof.apps.processes import family, kill
-from tests.support.commands import PROFILELEASE
+from tests.support.product.commands import PROFILELEASE
 from tests.support.waiting import until
 
 WORKERS = 2

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.proof.apps.application import PASSWORD, Application
 from tests.proof.apps.processes import run, serving
-from tests.support.loopback import listens
+from tests.support.network.loopback import listens
 
 SOURCE = Path("/usr/share/wordpress")
 CONFIG = """<?php

@@ -9,7 +9,7 @@ import threading
 import time
 
 from tests.proof.chaos import counter, orders
-from tests.support.isolation import keep_to_loopback
+from tests.support.systems.isolation import keep_to_loopback
 
 
 def main():

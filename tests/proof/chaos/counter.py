@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from tests.proof.chaos import faults, judge, plain_lock
 from tests.proof.chaos.plain_lock import COUNTING_S, TTL_S
 from tests.proof.chaos.rig import Rig
-from tests.support.site import Site
+from tests.support.network.site import Site
 from tests.support.waiting import until
 
 WORKERS = 5

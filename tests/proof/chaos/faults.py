@@ -8,7 +8,7 @@ from functools import partial
 
 from profilelease.host.clock import wait_until
 from profilelease.host.process import is_alive
-from tests.support.workers import send, session
+from tests.support.product.workers import send, session
 
 
 def _processes(worker, parts):

@@ -21,11 +21,11 @@ from profilelease.store import queries
 from tests.proof.apps.caddy import caddy
 from tests.proof.chaos.shop import HARMLESS, ChaosShop
 from tests.proof.chaos.stalls import Stalls
-from tests.support.forwarders import Forwarder
-from tests.support.loopback import free_port
 from tests.support.needs import need
-from tests.support.postgres import Postgres, new_key
-from tests.support.workers import NOBODY, kill, send, session
+from tests.support.network.forwarders import Forwarder
+from tests.support.network.loopback import free_port
+from tests.support.product.workers import NOBODY, kill, send, session
+from tests.support.services.postgres import Postgres, new_key
 
 
 class Link(Forwarder):

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 
 from examples.shop import Response
-from tests.support.site import TEXT, Site
+from tests.support.network.site import TEXT, Site
 
 PAYING_S = 0.4
 FAILING = 0.3  # of the payments

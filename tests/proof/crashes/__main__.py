@@ -23,9 +23,9 @@ import profilelease
 from tests.proof.crashes.processes import MODES, Fork, Tripwire, make_space, shared_text
 from tests.proof.crashes.scenarios import SCENARIOS
 from tests.proof.crashes.scenarios.base import Scenario
-from tests.support.isolation import keep_to_loopback, mount_tmpfs
 from tests.support.needs import need
-from tests.support.postgres import Postgres
+from tests.support.services.postgres import Postgres
+from tests.support.systems.isolation import keep_to_loopback, mount_tmpfs
 
 MAX_FAILURES = 5  # of one sweep
 ALL_POINTS = "0:"

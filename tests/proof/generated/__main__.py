@@ -12,7 +12,7 @@ from functools import partial
 
 from tests.proof.generated.choices import CHOICES, generate
 from tests.proof.generated.judge import judge, must_go_smoothly
-from tests.support.isolation import keep_to_loopback
+from tests.support.systems.isolation import keep_to_loopback
 
 REPORT_EVERY_S = 30
 

@@ -7,7 +7,7 @@ from profilelease.core.records import BrowserKind, Identity, Options, Profile
 from profilelease.protocol.errors import InvalidInput
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
-from tests.support import stores
+from tests.support.product import stores
 
 CHROME = BrowserKind(brand="Google Chrome", version="131.0.6778.85", mode="headless", system="linux")
 NEWER = replace(CHROME, version="132.0.6834.57")

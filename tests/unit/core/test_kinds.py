@@ -9,7 +9,7 @@ from profilelease.core.leasing import leases, progress
 from profilelease.core.profiles import registry
 from profilelease.core.records import Lease
 from profilelease.core.states import Verdict
-from tests.support import stores
+from tests.support.product import stores
 from tests.unit.core.test_tasks import Play
 
 ALL = {"task", "window", "live_browser", "learn", "check", "login_command", "maintenance"}

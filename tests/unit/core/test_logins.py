@@ -18,7 +18,7 @@ from profilelease.services import snapshotting
 from profilelease.services.context import new_id
 from profilelease.services.views import list_snapshots
 from profilelease.store import queries
-from tests.support import stores
+from tests.support.product import stores
 from tests.unit.core.test_tasks import CART, PAY, Play
 
 OK, OUT, UNKNOWN = LoginStatus

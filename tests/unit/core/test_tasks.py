@@ -22,7 +22,7 @@ from profilelease.core.writes.ledger import Risk, Step, Write
 from profilelease.services.context import Fleet, new_id
 from profilelease.services.profiles import registration
 from profilelease.store import queries
-from tests.support import stores
+from tests.support.product import stores
 
 PAY = Step("pay", sensitive=True)
 CART = Write(id="w", method="POST", url="/cart", risk=Risk.PLAIN, why="")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from profilelease.protocol.errors import LeaseLost
 from profilelease.storage.blobs import DiskBlobs
 from profilelease.storage.snapshots import Snapshots
-from tests.support.small_profiles import noise, read, state, write
+from tests.support.files.small_profiles import noise, read, state, write
 
 
 def stored_bytes(storage):

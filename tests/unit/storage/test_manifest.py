@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from profilelease.protocol.errors import InvalidInput
 from profilelease.storage.manifest import JAR, MAX_ENTRIES, Entry, Manifest, content, parse, render
-from tests.support.small_profiles import read, state
+from tests.support.files.small_profiles import read, state
 
 PACK = "00000001-0123456789abcdef.pack.age"
 HEAD = f"profilelease-snapshot 1\npack {PACK} 10\n"

@@ -11,8 +11,8 @@ from profilelease.services.context import open_blobs
 from profilelease.settings import Settings
 from profilelease.storage.crypto import Key
 from profilelease.storage.snapshots import Snapshots
+from tests.support.files.small_profiles import JAR, LOCK, ODD_FILES, noise, read, state, write
 from tests.support.needs import need_root
-from tests.support.small_profiles import JAR, LOCK, ODD_FILES, noise, read, state, write
 from tests.support.waiting import until
 
 MB = 1 << 20

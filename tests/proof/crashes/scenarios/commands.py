@@ -15,7 +15,7 @@ from profilelease.store import queries
 from tests.proof.crashes.processes import command, fork_guards
 from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new, empty_postgres
 from tests.proof.promises import Promises
-from tests.support import stores
+from tests.support.product import stores
 
 NAME = "shop"
 

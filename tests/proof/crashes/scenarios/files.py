@@ -10,8 +10,8 @@ from profilelease.storage.install import finish_restore
 from profilelease.storage.snapshots import Snapshots
 from tests.proof.crashes.processes import Tripwire, killed
 from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new
-from tests.support.isolation import drop_capabilities, mount_tmpfs
-from tests.support.small_profiles import LOCK, read, state, write
+from tests.support.files.small_profiles import LOCK, read, state, write
+from tests.support.systems.isolation import drop_capabilities, mount_tmpfs
 
 OLD, NEW = state(1), state(2)
 MAX_KILLS = 500  # of one `finish_restore`

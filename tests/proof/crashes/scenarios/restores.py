@@ -15,8 +15,8 @@ from profilelease.services.recovery import lapsed_leases, review
 from profilelease.settings import Settings
 from tests.proof.crashes.processes import killed
 from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new, empty_postgres
-from tests.support.directories import contents, save
-from tests.support.postgres import new_key
+from tests.support.files.directories import contents, save
+from tests.support.services.postgres import new_key
 
 
 class Restore(Scenario):

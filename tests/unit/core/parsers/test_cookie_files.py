@@ -12,7 +12,7 @@ from profilelease.core.parsers.cookie_files import (
     parse_cookie_file,
 )
 from profilelease.protocol.errors import InvalidInput
-from tests.support.cookie_samples import (
+from tests.support.files.cookie_samples import (
     ACCEPTED,
     FROM_NETSCAPE,
     GOOD,

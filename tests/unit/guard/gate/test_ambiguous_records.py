@@ -10,7 +10,7 @@ import pytest
 
 from profilelease.guard.gate import resends, tunnel
 from profilelease.guard.gate.resends import Transit
-from tests.support.gates import TIMEOUT_S, RunningGate, read_all, tunnel_to
+from tests.support.product.gates import TIMEOUT_S, RunningGate, read_all, tunnel_to
 
 HELLO, DOUBTFUL = b"\x16", b"\x17\x03\x03\x00\x13" + bytes(19)
 

@@ -12,8 +12,8 @@ from profilelease.guard.gate import upstream
 from profilelease.guard.gate.resends import Transit
 from profilelease.guard.gate.upstream import Forwarding
 from profilelease.protocol.errors import BrowserUnavailable
-from tests.support.gates import RunningGate, read_all
-from tests.support.proxies import http_proxy
+from tests.support.network.proxies import http_proxy
+from tests.support.product.gates import RunningGate, read_all
 
 LOOKALIKE = b"\r\n\r\nGET / HTTP/1.1\r\n\r\n"
 REQUESTS = [

@@ -7,8 +7,8 @@ import pytest
 import socks as pysocks
 
 from profilelease.guard.gate import upstream
-from tests.support.gates import TIMEOUT_S, RunningGate
-from tests.support.proxies import running_proxy
+from tests.support.network.proxies import running_proxy
+from tests.support.product.gates import TIMEOUT_S, RunningGate
 
 SPELLINGS = ["127.0.0.1", "localhost", "shop.localhost", "0.0.0.0", "::ffff:127.0.0.1", "2130706433", "127.1"]
 

@@ -6,7 +6,7 @@ import pytest
 import socks as pysocks
 
 from profilelease.guard.gate.resends import Transit, WritesInFlight
-from tests.support.gates import RunningGate
+from tests.support.product.gates import RunningGate
 
 SITE = ("shop.test", 443)
 

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from profilelease.guard.gate import server as gate_module
 from profilelease.guard.gate import socks, tunnel
-from tests.support.gates import TIMEOUT_S, RunningGate, read_all, tunnel_to
-from tests.support.other_user import connect_as_stranger
-from tests.support.proxies import http_proxy
+from tests.support.network.proxies import http_proxy
+from tests.support.product.gates import TIMEOUT_S, RunningGate, read_all, tunnel_to
+from tests.support.systems.other_user import connect_as_stranger
 from tests.support.waiting import until
 
 GREETING = b"\x05\x01\x00"

@@ -8,8 +8,8 @@ import uvloop
 from profilelease.core.parsers.proxy import parse_proxy
 from profilelease.guard.gate import upstream
 from profilelease.protocol.errors import BrowserUnavailable
-from tests.support.gates import TIMEOUT_S, RunningGate
-from tests.support.proxies import https_proxy, running_proxy
+from tests.support.network.proxies import https_proxy, running_proxy
+from tests.support.product.gates import TIMEOUT_S, RunningGate
 
 PASSWORD = "hunter2 @:/ü"
 

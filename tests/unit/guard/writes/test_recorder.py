@@ -28,7 +28,7 @@ from profilelease.protocol.errors import NeedsReview, ProfileLeaseError
 from profilelease.services.context import Fleet, new_id
 from profilelease.services.holder import Holder
 from profilelease.store import queries
-from tests.support import stores
+from tests.support.product import stores
 
 PAY = Step("pay", sensitive=True)
 LEFT, REFUSED = "Fetch.continueRequest", "Fetch.failRequest"

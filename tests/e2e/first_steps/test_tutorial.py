@@ -8,11 +8,11 @@ import pytest
 
 from profilelease.services.context import Fleet
 from profilelease.settings import Settings
-from tests.support.commands import report
+from tests.support.clients.tools import started, xvfb
 from tests.support.needs import ROOT
-from tests.support.tools import started, xvfb
+from tests.support.product.commands import report
+from tests.support.systems.windows import close_windows
 from tests.support.waiting import until
-from tests.support.windows import close_windows
 
 BLOCKS = re.findall(r"(?ms)^```(\w+)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text())
 PROMPT = "ready for the next command"

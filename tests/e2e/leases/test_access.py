@@ -10,12 +10,12 @@ from websockets.sync.client import connect
 
 from profilelease.browsers.layout import OWN_FOLDER
 from profilelease.host import process
-from tests.support import stores
-from tests.support.commands import cli
-from tests.support.proxies import http_proxy, socks5_proxy
+from tests.support.network.proxies import http_proxy, socks5_proxy
+from tests.support.product import stores
+from tests.support.product.commands import cli
+from tests.support.product.workers import Raised, decided
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
-from tests.support.workers import Raised, decided
 
 pytestmark = pytest.mark.usefixtures("quick_browser")
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 import subprocess
 
-from tests.support.tools import started
+from tests.support.clients.tools import started
 
 
 def command_in(path):

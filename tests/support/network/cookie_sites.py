@@ -6,8 +6,8 @@ They are one server on loopback, which a profile pins as its proxy: it answers f
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlencode, urlsplit
 
-from tests.support.loopback import HttpServer
-from tests.support.proxies import make_certificate
+from tests.support.network.loopback import HttpServer
+from tests.support.network.proxies import make_certificate
 
 PATHS = ("/", "/a", "/a/b", "/%C3%A9", "/a%20b")
 SHOP, OTHER = "https://shop.test", "https://other.test"

@@ -10,9 +10,9 @@ from websockets.sync.client import connect
 from profilelease.core.access import Role
 from profilelease.services import access_tokens
 from profilelease.services.context import Fleet
-from tests.support.console import Console
-from tests.support.forwarders import Forwarder, _end
-from tests.support.tools import Cdp
+from tests.support.clients.tools import Cdp
+from tests.support.network.forwarders import Forwarder, _end
+from tests.support.serving.console import Console
 
 
 class Server(Console):

@@ -13,8 +13,8 @@ import psutil
 from websockets.sync.client import connect
 
 import profilelease
-from tests.support.commands import cli, report
 from tests.support.needs import ROOT, need
+from tests.support.product.commands import cli, report
 from tests.support.waiting import until
 
 EXAMPLES = ROOT / "examples"

@@ -4,8 +4,8 @@ from profilelease.services import snapshotting
 from profilelease.services.context import Fleet
 from profilelease.services.leasing import maintenance
 from profilelease.services.views import list_snapshots
-from tests.support.commands import report
-from tests.support.profiles import fingerprint
+from tests.support.files.profiles import fingerprint
+from tests.support.product.commands import report
 
 
 def doctor(directory, *flags, verdict):

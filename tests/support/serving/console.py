@@ -10,8 +10,8 @@ from profilelease.core.access import Role
 from profilelease.services import access_tokens
 from profilelease.services.context import Fleet
 from profilelease.settings import Settings
-from tests.support.commands import PROFILELEASE, command_for
 from tests.support.needs import need
+from tests.support.product.commands import PROFILELEASE, command_for
 
 
 class Console:

@@ -19,10 +19,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.commands import PROFILELEASE
-from tests.support.forwarders import Forwarder
-from tests.support.isolation import CLONE_NEWNET
 from tests.support.needs import ROOT, need, need_root
+from tests.support.network.forwarders import Forwarder
+from tests.support.product.commands import PROFILELEASE
+from tests.support.systems.isolation import CLONE_NEWNET
 from tests.support.waiting import until
 
 DISK = Path("/mnt")  # the same path on every host, and a different disk

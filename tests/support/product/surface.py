@@ -1,4 +1,4 @@
-"""Every public name, as lines of text: python -m tests.support.surface"""
+"""Every public name, as lines of text: python -m tests.support.product.surface"""
 
 import importlib
 import inspect

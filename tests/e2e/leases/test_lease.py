@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import profilelease
-from tests.support import stores
+from tests.support.product import stores
 from tests.support.tiers import BASIC
 
 pytestmark = BASIC

@@ -16,8 +16,8 @@ import psycopg
 import pyrage
 import pytest
 
-from tests.support.loopback import free_port
 from tests.support.needs import need
+from tests.support.network.loopback import free_port
 from tests.support.tiers import SERVERS
 from tests.support.waiting import until
 

@@ -13,10 +13,10 @@ from importlib.metadata import version
 import pytest
 
 import profilelease
-from tests.support import stores
-from tests.support.commands import PROFILELEASE, cli
-from tests.support.installs import PIP, call, install, repository, wheel  # noqa: F401
 from tests.support.needs import ROOT, need
+from tests.support.product import stores
+from tests.support.product.commands import PROFILELEASE, cli
+from tests.support.systems.installs import PIP, call, install, repository, wheel  # noqa: F401
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 

@@ -1,6 +1,6 @@
 """What a person does and sees on the console's pages, in Playwright."""
 
-from tests.support.live_view import give_token
+from tests.support.serving.live_view import give_token
 
 # A card hides what overflows it, so the page's own width proves nothing.
 _MISFITS = """() => [...document.querySelectorAll("body *")].filter((element) => {

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 
-from tests.support import forks
+from tests.support.product import forks
 
 PROFILELEASE = [sys.executable, "-m", "profilelease"]
 _NEVER_FORKED = ("run", "open")  # they pass on signals and a terminal, and they keep a cold start tested

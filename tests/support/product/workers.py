@@ -33,8 +33,8 @@ from profilelease.host import process, procfs
 from profilelease.host.locks import FileLock
 from profilelease.host.process import is_alive
 from profilelease.services.context import Fleet
-from tests.support import stores
 from tests.support.needs import need, need_root
+from tests.support.product import stores
 from tests.support.waiting import until
 
 REPLY_S = 120

@@ -3,8 +3,8 @@
 import os
 import socket
 
-from tests.support.machines import NOBODY
 from tests.support.needs import need_root
+from tests.support.systems.machines import NOBODY
 
 
 def connect_as_stranger(family, address):

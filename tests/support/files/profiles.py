@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 from profilelease.host import process
-from tests.support.loopback import HttpServer
+from tests.support.network.loopback import HttpServer
 from tests.support.waiting import until
 
 SECRET = "the-login-cookie-value"

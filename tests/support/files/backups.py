@@ -6,7 +6,7 @@ from profilelease.services.context import open_blobs
 from profilelease.settings import Settings
 from profilelease.storage.crypto import Key
 from profilelease.storage.snapshots import Snapshots
-from tests.support.small_profiles import state, write
+from tests.support.files.small_profiles import state, write
 
 
 @pytest.fixture

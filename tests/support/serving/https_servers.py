@@ -7,10 +7,10 @@ from pathlib import Path
 import psutil
 
 from tests.proof.apps import caddy
-from tests.support.hosts import Host
-from tests.support.loopback import free_port
 from tests.support.needs import ROOT, need
-from tests.support.servers import Server
+from tests.support.network.loopback import free_port
+from tests.support.serving.servers import Server
+from tests.support.systems.hosts import Host
 
 CADDYFILE = ROOT / "examples/server/Caddyfile"
 

@@ -9,9 +9,9 @@ import httpx
 import pytest
 
 from examples.shop import Response, Shop
-from tests.support import stores
-from tests.support.commands import cli, report
 from tests.support.needs import ROOT, need
+from tests.support.product import stores
+from tests.support.product.commands import cli, report
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
