@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import math
 import os
 import socket
@@ -20,6 +19,9 @@ from profilelease.protocol.errors import InvalidInput, LeaseLost, ProfileLeaseEr
 from profilelease.protocol.results import Checkpoint, Denial, Doubt, Grant, Summary
 from profilelease.protocol.wire import Message
 
+if TYPE_CHECKING:
+    import logging
+
 LaunchOptions = Callable[[], dict[str, Any]]
 
 GUARD_VARIABLE = "PROFILELEASE_GUARD"
@@ -27,7 +29,11 @@ MAX_MARKS_AT_ONCE = 16
 _ADDRESSES = ("cdp_url", "debugger_address", "executable_path", "user_data_dir", "proxy_url")
 _MARK_MARGIN_S = 30.0  # for cookies, a screenshot and open writes, on top of waiting for the store
 
-_log = logging.getLogger("profilelease")
+
+def log() -> "logging.Logger":
+    import logging  # slow to load, so a worker starts its guard first
+
+    return logging.getLogger("profilelease")
 
 
 class LeaseDetails:
@@ -193,7 +199,7 @@ class Lease(LeaseDetails):
                 f"The lease on '{self.profile}' is over. {rest}", profile=self.profile, task=self.task
             )
         for warning in reply.get("warnings", ()):
-            _log.warning("%s", warning)
+            log().warning("%s", warning)
         return call.load_reply(reply)
 
     def _ask(self, call: Call[R], timeout_s: float | None) -> R | None:

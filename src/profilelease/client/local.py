@@ -7,16 +7,18 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from profilelease.client.lease import Lease, receive
-from profilelease.client.transport import Transport, log
-from profilelease.core.kinds import LeaseKind
+from profilelease.client.lease import Lease, log, receive
+from profilelease.client.transport import Transport
 from profilelease.host import machine, sockets, spawning
 from profilelease.protocol import calls, wire
 from profilelease.protocol.errors import LeaseLost, ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.options import Acquire, End, LeaseOptions, Recover
 from profilelease.protocol.results import Grant, Result
+
+if TYPE_CHECKING:
+    from profilelease.core.kinds import LeaseKind
 
 SILENCE_S = 60.0  # a working guard is heard from twice a second
 ENDING_S = 600.0  # long enough for the snapshot of a large profile
@@ -43,6 +45,7 @@ class LocalTransport(Transport):
 
     def begin(self) -> Lease:
         try:
+            logger = log()  # loaded while the guard starts
             granted = receive(self._guard.socket, SILENCE_S)
             if granted is None:
                 raise StoreUnavailable("The guard stopped before it had a lease. Try again.")
@@ -53,7 +56,7 @@ class LocalTransport(Transport):
         self.lease = Lease(grant, lambda mark: self.explain(self._recover_without_guard(mark)))
         if sockets.is_ready(self.ending_fd, read=True):  # we were frozen while we waited
             raise self._lost("it could be used", self.end("task_failed", "LeaseLost"))
-        log.info("acquired %r", self.lease)
+        logger.info("acquired %r", self.lease)
         return self.lease
 
     def hang_up(self) -> None:
@@ -135,7 +138,7 @@ class Hold:
     After the block, `ended_cleanly` and `notice` say how the lease ended.
     """
 
-    def __init__(self, kind: LeaseKind, name: str, program: str, *, wait: float = 0, **ours: Any) -> None:
+    def __init__(self, kind: "LeaseKind", name: str, program: str, *, wait: float = 0, **ours: Any) -> None:
         policy = kind.policy
         options = LeaseOptions(
             name, wait=wait, headless=policy.browser != "window", max_runtime=policy.max_runtime_s

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from profilelease.client.bridge.listener import Bridge
 from profilelease.client.http import RETRY_S, Heartbeats, Requester, Unreachable, check_server
-from profilelease.client.lease import Lease
-from profilelease.client.transport import Transport, log
+from profilelease.client.lease import Lease, log
+from profilelease.client.transport import Transport
 from profilelease.protocol import wire
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 from profilelease.protocol.options import DEFAULTS, LeaseOptions
@@ -59,7 +59,7 @@ class RemoteTransport(Transport):
         self._heartbeats = Heartbeats(f"{url}/heartbeat", grant.patience_s, self._tell_over)
         out_of_reach = f"The server {self._server} cannot be reached. {_UNKNOWN_END}"
         self.lease = Lease(grant, lambda _: out_of_reach, bridge.playwright_options)
-        log.info("acquired %r at %s", self.lease, self._server)
+        log().info("acquired %r at %s", self.lease, self._server)
         return self.lease
 
     def adopt(self, pid: int, is_running: Callable[[], bool]) -> None:

@@ -1,19 +1,16 @@
 """One lease from request to result. `local.py` and `remote.py` differ only behind this interface."""
 
-import logging
 import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from profilelease.client.lease import Lease
+from profilelease.client.lease import Lease, log
 from profilelease.core import hints
 from profilelease.protocol import wire
 from profilelease.protocol.errors import LeaseLost, NeedsReview
 from profilelease.protocol.options import LeaseOptions
 from profilelease.protocol.results import Result
-
-log = logging.getLogger("profilelease")
 
 
 class Transport(ABC):
@@ -53,8 +50,8 @@ class Transport(ABC):
         """Without a cause, the task is done. Returns how the lease really ended."""
         result = self._end(cause, detail)
         for problem in filter(None, [*result.warnings, result.snapshot_problem]):
-            log.warning("%s", problem)
-        log.info("ended %r: %s", self.lease, result.outcome or "released")
+            log().warning("%s", problem)
+        log().info("ended %r: %s", self.lease, result.outcome or "released")
         return result
 
     def leave(self, error: BaseException | None) -> None:
@@ -68,7 +65,7 @@ class Transport(ABC):
             if not result.done:
                 raise self._lost("the task was recorded as done", result)
             if result.summary:
-                log.warning("%s", result.summary)
+                log().warning("%s", result.summary)
         else:
             self._invite_to_verify(error)
             # Only its type is kept: a message can hold a URL's secrets.
