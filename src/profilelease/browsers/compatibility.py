@@ -62,9 +62,8 @@ def check_launch(
     conflict = _build_conflict(directory, family, build, brand)
     if conflict is None and family == "chromium":
         conflict = _cookie_conflict(directory, build, key_store, chosen)
-    if (
-        conflict is None and brand is None and _is_from_a_mac(directory)
-    ):  # later, our own browsers have had it
+    # With a brand, our own browsers have had it.
+    if conflict is None and brand is None and _is_from_a_mac(directory):
         conflict = "its cookies are encrypted with a key that is not here, as those from a Mac are"
     if conflict:
         raise BrowserUnavailable(

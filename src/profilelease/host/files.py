@@ -22,9 +22,8 @@ def sync(fd: int) -> None:
     if machine.is_macos():
         import fcntl
 
-        with contextlib.suppress(
-            OSError
-        ):  # not every file system has it, and `fsync` reports a real failure too
+        # Not every file system has it, and `fsync` reports a real failure too.
+        with contextlib.suppress(OSError):
             fcntl.fcntl(fd, _F_FULLFSYNC)
             return
     os.fsync(fd)

@@ -105,10 +105,8 @@ def reap_inherited() -> None:
         return
     for pid in [int(name) for name in os.listdir("/proc") if name.isdigit()]:
         with contextlib.suppress(OSError):  # it is gone, or not our child
-            if os.getsid(pid) not in (
-                os.getsid(0),
-                pid,
-            ):  # a child of our own is in our session, or leads one
+            # A child of our own is in our session, or leads one.
+            if os.getsid(pid) not in (os.getsid(0), pid):
                 os.waitpid(pid, os.WNOHANG)
 
 

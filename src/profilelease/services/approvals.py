@@ -36,10 +36,6 @@ def waiting(fleet: Fleet, profile: str | None = None, limit: int = MAX_LISTED) -
     return [approval_view(each) for each in queries.waiting_approvals(fleet.store, limit, profile)]
 
 
-def count_waiting(fleet: Fleet) -> int:
-    return queries.count_waiting_approvals(fleet.store)
-
-
 def find(fleet: Fleet, approval_id: str) -> ApprovalView:
     approval = _read(fleet, approval_id)
     if approval.status is ApprovalStatus.WAITING and fleet.store.now() >= approval.expires_at:

@@ -113,7 +113,7 @@ def _keep_present_files(
             publish=sound,
             side=outdated,
             progress=progress,
-        ).id
+        ).snapshot.id
     return (_keep_newer_cookies(holder) if outdated else None) or replaced
 
 
@@ -160,14 +160,15 @@ def _jar_opens(holder: Holder) -> bool:
 
 def _keep_newer_cookies(holder: Holder) -> str | None:
     """A lost host may have shared cookies that no snapshot holds. They are replaced too."""
-    last, sealed_files = holder.profile.snapshot, holder.sealed_files
+    last = holder.profile.snapshot
     if not (last and (jar := copies.newest_jar(last, None, holder.shared_jars()))):
         return None
     with contextlib.suppress(InvalidInput):  # that it is corrupt may be the reason for this restore
         holder.snapshots.restore(last.id, holder.directory, holder.reporting())
-    own = sealed_files.jar() if _jar_opens(holder) else None
-    sealed_files.adopt(copies.newest_jar(last, own, [jar]))
-    return snapshotting.take(holder, retention.BEFORE_RESTORE, clean=False, publish=False, side=True).id
+    holder.sealed_files.adopt(copies.newest_jar(last, prepare.own_jar(holder), [jar]))
+    return snapshotting.take(
+        holder, retention.BEFORE_RESTORE, clean=False, publish=False, side=True
+    ).snapshot.id
 
 
 def _publish(holder: Holder, chosen: Snapshot) -> list[str]:

@@ -84,9 +84,8 @@ class SetupChecks:
             pending = pending_migrations(database)
             if database.schema_version():
                 self._facts = dict(database.query("SELECT name, value FROM facts"))
-                database.commit(
-                    [("DELETE FROM facts WHERE name IS NULL", ())]
-                )  # may we write? It matches no row
+                # May we write? It matches no row.
+                database.commit([("DELETE FROM facts WHERE name IS NULL", ())])
         if pending and not file:
             return (
                 "warning",

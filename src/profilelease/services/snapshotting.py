@@ -1,7 +1,7 @@
 """Taking a profile's snapshots under a token, and keeping their number bounded."""
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from profilelease.browsers.inspection import inspect
 from profilelease.core import hints
@@ -22,6 +22,11 @@ SLACK = 8  # snapshots past their time before a lease pays for removing them
 _SKIPPED_NAMED = 10
 
 
+class Kept(NamedTuple):
+    snapshot: Snapshot
+    warning: str | None  # if the files turned out not to be fit for publishing
+
+
 def take(
     holder: Holder,
     reason: str,
@@ -30,21 +35,8 @@ def take(
     publish: bool = True,
     side: bool = False,
     progress: Progress | None = None,
-) -> Snapshot:
+) -> Kept:
     """The caller holds the directory lock, and no browser runs. `publish=False`: the files may not be sound."""
-    return take_and_judge(holder, reason, clean=clean, publish=publish, side=side, progress=progress)[0]
-
-
-def take_and_judge(
-    holder: Holder,
-    reason: str,
-    *,
-    clean: bool,
-    publish: bool = True,
-    side: bool = False,
-    progress: Progress | None = None,
-) -> tuple[Snapshot, str | None]:
-    """Also returns a warning, if the files turned out not to be fit for publishing."""
     current = holder.profile.snapshot
     flaw = _reconcile(holder) if publish else None
     taken = _store(holder, holder.reporting(progress), only_copy=side or reason == retention.BEFORE_RESTORE)
@@ -67,7 +59,7 @@ def take_and_judge(
         holder.commit(leases.record_event, "snapshot_incomplete", {"why": left_out(snapshot.skipped)})
     if warning := flaw and _not_sound(holder, flaw):
         holder.commit(leases.record_event, "snapshot_unsound", {"why": warning})
-    return snapshot, warning
+    return Kept(snapshot, warning)
 
 
 def _reconcile(holder: Holder) -> str | None:
@@ -116,7 +108,7 @@ def take_if_possible(holder: Holder, reason: str, *, clean: bool, publish: bool 
     """Returns a warning if it failed, or is not sound. The files then stay the newest, and no host gets older ones."""
     failure = None
     try:
-        _, warning = take_and_judge(holder, reason, clean=clean, publish=publish)
+        warning = take(holder, reason, clean=clean, publish=publish).warning
     except (StoreUnavailable, InvalidInput) as error:
         failure, warning = str(error), f"No snapshot was taken. {error}"
         holder.commit(leases.record_event, "snapshot_failed", {"why": failure})

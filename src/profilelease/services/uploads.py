@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from profilelease.browsers.inspection import inspect
 from profilelease.browsers.layout import lock_path
 from profilelease.core import hints
 from profilelease.core.change import Change, Situation
@@ -23,6 +24,7 @@ from profilelease.services.holder import LOCK_WAIT_S
 from profilelease.services.leasing import maintenance, prepare
 from profilelease.services.recovery import lapsed_leases
 from profilelease.storage.blobs import Blobs
+from profilelease.storage.install import finish_restore
 from profilelease.storage.snapshots import Snapshots
 from profilelease.store import queries, transfer
 
@@ -77,9 +79,6 @@ def _upload(fleet: Fleet, name: str) -> str | None:
 
 def _publish(fleet: Fleet, s: Situation) -> str | None:
     """It takes no lease, which a profile kept for a task would refuse. An unchanged token stands in for one."""
-    from profilelease.browsers.inspection import inspect
-    from profilelease.storage.install import finish_restore
-
     profile, name, directory = s.profile, s.profile.name, fleet.directory(s.profile)
     assert profile.copy
     if not local_copies.is_newest(fleet, profile):

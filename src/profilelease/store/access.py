@@ -23,7 +23,7 @@ def tokens(store: Store) -> list[Token]:
 
 
 def digests(store: Store) -> list[str]:
-    return [digest for (digest,) in store.database.query("SELECT digest FROM access_tokens")]
+    return store.column("SELECT digest FROM access_tokens")
 
 
 def by_digest(store: Store, digest: str) -> Token | None:

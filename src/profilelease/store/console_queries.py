@@ -58,8 +58,7 @@ def logouts(store: Store, *, after: tuple[float, str], limit: int) -> list[tuple
 
 
 def open_review(store: Store, name: str) -> str | None:
-    found = store.database.query("SELECT incident FROM reviews WHERE profile = ?", (name,))
-    return found[0][0] if found else None
+    return store.value("SELECT incident FROM reviews WHERE profile = ?", name)
 
 
 def latest_incidents(store: Store, name: str | None, limit: int, after: str = "") -> list[Incident]:

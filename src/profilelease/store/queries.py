@@ -60,27 +60,23 @@ def all_profiles(store: Store, *, state: State | None = None, tag: str | None = 
         after = page[-1].profile.name
 
 
-def _first_column(store: Store, sql: str, *values: Any) -> list[Any]:
-    return [row[0] for row in store.database.query(sql, values)]
-
-
 def profile_in(store: Store, directory: str) -> str | None:
-    return next(iter(_first_column(store, "SELECT name FROM profiles WHERE directory = ?", directory)), None)
+    return store.value("SELECT name FROM profiles WHERE directory = ?", directory)
 
 
 def profile_inside(store: Store, directory: str) -> str | None:
     """Any profile whose directory lies below this one."""
     sql = "SELECT name FROM profiles WHERE directory > ? AND substr(directory, 1, ?) = ? AND directory < ? LIMIT 1"
     prefix = directory.rstrip("/") + "/"
-    return next(iter(_first_column(store, sql, prefix, len(prefix), prefix, prefix + "\U0010ffff")), None)
+    return store.value(sql, prefix, len(prefix), prefix, prefix + "\U0010ffff")
 
 
 def profile_of(store: Store, account: str) -> str | None:
-    return next(iter(_first_column(store, "SELECT name FROM profiles WHERE account = ?", account)), None)
+    return store.value("SELECT name FROM profiles WHERE account = ?", account)
 
 
 def tag_exists(store: Store, tag: str) -> bool:
-    return bool(_first_column(store, "SELECT 1 FROM tags WHERE tag = ? LIMIT 1", tag))
+    return bool(store.column("SELECT 1 FROM tags WHERE tag = ? LIMIT 1", tag))
 
 
 def free_in_pool(store: Store, tag: str, limit: int, host: str | None = None) -> list[str]:
@@ -98,23 +94,23 @@ def worth_checking(store: Store, host: str, tag: str | None = None, limit: int =
     in_pool = "AND EXISTS (SELECT 1 FROM tags WHERE profile = name AND tag = ?)" if tag else ""
     sql = f"""SELECT name FROM profiles WHERE due_at IS NOT NULL AND (due_at <= ? OR host = ?) {in_pool}
               ORDER BY due_at LIMIT ?"""
-    return _first_column(store, sql, store.now(), host, *([tag] if tag else []), limit)
+    return store.column(sql, store.now(), host, *([tag] if tag else []), limit)
 
 
 def events(store: Store, name: str, last: int | None = None) -> list[Event]:
     """A profile's trail, oldest first: all of it, or its `last` events."""
     sql = "SELECT body FROM events WHERE profile = ? ORDER BY version DESC, ordinal DESC LIMIT ?"
-    return [_decode_event(body) for body in reversed(_first_column(store, sql, name, last or 2**62))]
+    return [_decode_event(body) for body in reversed(store.column(sql, name, last or 2**62))]
 
 
 def incident(store: Store, incident_id: str) -> Incident | None:
-    found = _first_column(store, "SELECT body FROM incidents WHERE id = ?", incident_id)
+    found = store.column("SELECT body FROM incidents WHERE id = ?", incident_id)
     return decode_incident(found[0]) if found else None
 
 
 def incident_of_lease(store: Store, name: str, token: int) -> Incident | None:
     sql = "SELECT body FROM incidents WHERE profile = ? AND token = ? ORDER BY opened_at LIMIT 1"
-    found = _first_column(store, sql, name, token)
+    found = store.column(sql, name, token)
     return decode_incident(found[0]) if found else None
 
 
@@ -125,12 +121,12 @@ def snapshots(store: Store, name: str) -> dict[int, Snapshot]:
 
 
 def sealed_jar(store: Store, name: str) -> bytes | None:
-    return next(map(bytes, _first_column(store, "SELECT sealed FROM jars WHERE profile = ?", name)), None)
+    return next(map(bytes, store.column("SELECT sealed FROM jars WHERE profile = ?", name)), None)
 
 
 def sealed_screenshot(store: Store, name: str, token: int) -> bytes | None:
     sql = "SELECT sealed FROM screenshots WHERE profile = ? AND token = ?"
-    return next(map(bytes, _first_column(store, sql, name, token)), None)
+    return next(map(bytes, store.column(sql, name, token)), None)
 
 
 def could_have_granted(store: Store, name: str, version: int, at: float) -> bool:

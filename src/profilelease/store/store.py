@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.json import Decoder
 
@@ -45,8 +45,15 @@ class Store:
     def close(self) -> None:
         self.database.close()
 
+    def column(self, sql: str, *values: Any) -> list[Any]:
+        return [row[0] for row in self.database.query(sql, values)]
+
+    def value(self, sql: str, *values: Any) -> Any | None:
+        """The first of the first row. None if there is no row."""
+        return next(iter(self.column(sql, *values)), None)
+
     def now(self) -> float:
-        return self._clock() if self._clock else float(self.database.query("SELECT now_s()")[0][0])
+        return self._clock() if self._clock else float(self.column("SELECT now_s()")[0])
 
     def read(self, name: str, *, or_blank: bool = False) -> Situation:
         """With `or_blank`, a name that is not registered reads as a removed profile."""
@@ -114,9 +121,7 @@ class Store:
                 self.database.commit(statements)
             except Conflict:
                 sql = "SELECT 1 FROM events WHERE profile = ? AND version = ? AND stamp = ?"
-                return bool(
-                    self.database.query(sql, (first.profile.name, first.before.profile.version + 1, stamp))
-                )
+                return bool(self.value(sql, first.profile.name, first.before.profile.version + 1, stamp))
             return True
 
         return _patiently(again, max(deadline_s, uptime_s() + FIND_OUT_S * self.database.shared))
@@ -134,8 +139,7 @@ class Store:
         return task
 
     def fact(self, name: str) -> str | None:
-        found = self.database.query("SELECT value FROM facts WHERE name = ?", (name,))
-        return found[0][0] if found else None
+        return self.value("SELECT value FROM facts WHERE name = ?", name)
 
     def establish(self, name: str, value: str) -> str:
         """Set a fact about the store unless it is set, and return what it is."""

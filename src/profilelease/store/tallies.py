@@ -31,7 +31,7 @@ def by_state(totals: Totals) -> dict[State, int]:
 
 
 def bucket_bounds_s(store: Store) -> list[int]:
-    return [bound for (bound,) in store.database.query("SELECT bound_s FROM buckets ORDER BY bound_s")]
+    return store.column("SELECT bound_s FROM buckets ORDER BY bound_s")
 
 
 def one_more(name: str, label: str) -> Statement:

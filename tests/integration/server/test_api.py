@@ -160,7 +160,7 @@ def test_an_admin_disables_and_restores(console, fleet):
     stores.add("kept")
     with maintenance.prepared_lease(fleet, "kept") as holder:
         (file := holder.directory / "note").write_text("before")
-        snapshot = snapshotting.take(holder, "by hand", clean=True)
+        snapshot = snapshotting.take(holder, "by hand", clean=True).snapshot
     file.write_text("after")
     admin = console.signed_in("admin")
     assert snapshot.id in admin.get("/profiles/kept").text

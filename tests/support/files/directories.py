@@ -48,4 +48,4 @@ def save(fleet, name, text):
         (holder.directory / "Default").mkdir(exist_ok=True)
         for file in ("Local State", "Default/Preferences"):
             (holder.directory / file).write_text(f'{{"text": "{text}"}}')
-        return snapshotting.take(holder, "a test's", clean=True).id
+        return snapshotting.take(holder, "a test's", clean=True).snapshot.id

@@ -1,7 +1,6 @@
 """Between a grant and its use: the directory lock, the newest files, and the check before launch."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from profilelease.browsers import compatibility, native_locks
 from profilelease.browsers.builds import Build, find_browser, identify_build
@@ -19,6 +18,7 @@ from profilelease.protocol.errors import BrowserUnavailable, Busy, InvalidInput,
 from profilelease.services import directory_marker, local_copies, snapshotting
 from profilelease.services.context import Fleet
 from profilelease.services.holder import LOCK_WAIT_S, Holder
+from profilelease.storage.install import finish_restore
 
 
 class Unsound(Exception):
@@ -83,7 +83,7 @@ def lock_and_update(
                 f"A process of an earlier lease still holds {directory}. Next: profilelease doctor DIR"
             )
         holder.commit(leases.check_token)
-        _finish_restore(directory)
+        finish_restore(directory)
         if outdated and fetch:
             _fetch(fleet, holder, marker)
         key_store = compatibility.key_store_of(directory, profile.key_store)
@@ -127,13 +127,13 @@ def keep_aside(fleet: Fleet, holder: Holder) -> None:
     """Save files that the profile has moved on from, but that no snapshot has. The caller holds the lock."""
     if any(path.name != OWN_FOLDER for path in holder.directory.iterdir()):
         snapshotting.take(holder, "left on a lost host", clean=False, publish=False, side=True)
-    if jar := _own_jar(holder):  # it may have a cookie that never left this host
+    if jar := own_jar(holder):  # it may have a cookie that never left this host
         sealed = holder.sealed_files.seal(jar)
         holder.roaming_files.put_jar(jar.token, jar.sequence, sealed)
     local_copies.note_published(fleet, holder.name)
 
 
-def _own_jar(holder: Holder) -> Jar | None:
+def own_jar(holder: Holder) -> Jar | None:
     try:
         return holder.sealed_files.jar()
     except InvalidInput:
@@ -148,12 +148,6 @@ def _write_receipts(fleet: Fleet, holder: Holder) -> None:
     directory_marker.write_marker(
         holder.directory, Marker(fleet.store_id, name, receipt.token, receipt.version, receipt.at)
     )
-
-
-def _finish_restore(directory: Path) -> None:
-    from profilelease.storage.install import finish_restore
-
-    finish_restore(directory)
 
 
 def _fetch(fleet: Fleet, holder: Holder, marker: Marker | None) -> None:

@@ -211,7 +211,7 @@ def first_snapshot(fleet: Fleet, name: str, progress: Progress | None = None) ->
             condition = inspect(holder.directory, deep=False, own_lock_held=True).condition
             clean = condition is Condition.FREE
             holder.commit(leases.fenced(login_status.doubt_check))
-            taken, warning = snapshotting.take_and_judge(holder, "registered", clean=clean, progress=progress)
+            taken, warning = snapshotting.take(holder, "registered", clean=clean, progress=progress)
     except (Busy, StoreUnavailable, InvalidInput) as error:
         return f"Its first snapshot is put off until its first lease. {error}"
     return warning or (snapshotting.left_out(taken.skipped) if taken.skipped else None)
