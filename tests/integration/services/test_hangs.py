@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from profilelease.core.leasing import leases, phases
+from profilelease.core.leasing import phases
 from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.terms import Terms
 from profilelease.services import rounds, snapshotting
@@ -98,7 +98,7 @@ def test_a_recoverer_that_makes_no_progress_is_replaced(fleet, background, hang,
 @pytest.fixture
 def short_maintenance(monkeypatch):
     monkeypatch.setattr(phases, "RECOVERY_S", 1)
-    monkeypatch.setattr(leases, "LeaseRequest", partial(LeaseRequest, terms=SHORT))
+    monkeypatch.setattr(maintenance, "LeaseRequest", partial(LeaseRequest, terms=SHORT))
 
 
 def test_maintenance_that_makes_no_progress_lets_its_lease_lapse(fleet, background, hang, short_maintenance):
