@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 EXIT_LEASE_LOST = 74
 UNDER_A_LEASE = "under a lease"  # a key of the context's `meta`: the command has the exit codes of `run`
 _FOR_WORKERS = {"run"}
+_PARTLY_FOR_WORKERS = {"doctor", "resolve"}  # each checks the system itself, where it needs this host
 _BAD_INPUT: dict[type[ProfileLeaseError], int] = {InvalidInput: 2, UnknownProfile: 2}
 _LEASE_CODES = _BAD_INPUT | {Busy: 75, NeedsReview: 77, LeaseLost: EXIT_LEASE_LOST}
 
@@ -52,7 +53,7 @@ class _Group(click.Group):
 @click.version_option(package_name="profilelease", message="%(prog)s %(version)s")
 def cli() -> None:
     """Safe leases on shared, logged-in browser profiles."""
-    if click.get_current_context().invoked_subcommand not in _FOR_WORKERS:
+    if click.get_current_context().invoked_subcommand not in _FOR_WORKERS | _PARTLY_FOR_WORKERS:
         machine.check_supported()
 
 

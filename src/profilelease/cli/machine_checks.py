@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator
 
-from profilelease.services.setup_checks import Check, Result, run
+from profilelease.core.checks import Check, Result, run
 from profilelease.settings import ACCESS_TOKEN_VARIABLE, SERVER_VARIABLE, Settings
 
 

@@ -13,11 +13,11 @@ from websockets.sync.client import connect
 from profilelease.browsers import chromium
 from profilelease.cdp import frames
 from profilelease.client.api import acquire
+from profilelease.core.checks import Check, Result, run
 from profilelease.host import machine, spawning
 from profilelease.protocol.errors import BrowserUnavailable
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
-from profilelease.services.setup_checks import Check, Result, run
 from profilelease.settings import PREFIX, Settings
 
 WAIT_S = 90.0  # for each of the browser's answers

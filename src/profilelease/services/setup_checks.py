@@ -3,41 +3,19 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
-from typing import Literal
-
-from msgspec import Struct
 
 from profilelease.browsers.builds import find_browser, identify_build
 from profilelease.browsers.inspection import MIN_FREE_BYTES
+from profilelease.core.checks import Check, Result, run
 from profilelease.host import filesystems, machine, process
-from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
+from profilelease.protocol.errors import InvalidInput
 from profilelease.services import context, local_copies, webhooks
 from profilelease.services.context import open_blobs
 from profilelease.settings import Settings
 from profilelease.storage.crypto import Key
 from profilelease.store.database import pending_migrations
-
-Status = Literal["ok", "warning", "failed", "skipped"]
-Result = tuple[Status, str]
-
-
-class Check(Struct, frozen=True):
-    """An entry of `doctor --json`. The shape is public: add fields, never change one."""
-
-    name: str
-    status: Status
-    text: str  # with the cure, unless all is well
-
-
-def run(name: str, check: Callable[[], Result]) -> Check:
-    try:
-        return Check(name, *check())
-    except ProfileLeaseError as error:
-        return Check(name, "failed", str(error))
-    except OSError as error:
-        return Check(name, "failed", f"{error}. Fix that, then try again.")
 
 
 class SetupChecks:

@@ -82,16 +82,17 @@ def test_each_kind_of_dependence_is_noticed(source):
 
 
 AS_ON_WINDOWS = """
-import asyncio, importlib, json, logging, re, shutil, subprocess, sys, click  # these have a Windows side of their own
+import asyncio, importlib, json, logging, re, shutil, ssl, subprocess, sys, click  # each has a Windows side
 
-modules, names = json.loads(sys.argv[1])
+modules, names = json.loads(sys.argv.pop(1))
 sys.modules.update(dict.fromkeys(modules))
 for module, pattern in names.items():
     module = importlib.import_module(module)
     for name in [name for name in vars(module) if re.fullmatch(pattern, name)]:
         delattr(module, name)
 sys.platform = "win32"
-
+"""
+IMPORTS_ALL = """
 import pkgutil, profilelease, profilelease.aio, profilelease.cli.main, profilelease.cli.commands, profilelease.client
 
 for package in (profilelease.client, profilelease.cli.commands):
@@ -106,12 +107,30 @@ profilelease.cli.main.main()
 """
 
 
-def test_the_client_imports_on_windows_and_says_where_it_runs():
+def on_windows(program, *arguments):
     hidden = json.dumps([MODULES_NOT_ON_WINDOWS + NOT_INSTALLED_ON_WINDOWS, NAMES_NOT_ON_WINDOWS])
-    ran = subprocess.run([sys.executable, "-c", AS_ON_WINDOWS, hidden], capture_output=True, text=True)
+    command = [sys.executable, "-c", AS_ON_WINDOWS + program, hidden, *arguments]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    return ran.stdout, ran.stderr, ran.returncode
 
+
+def test_the_client_imports_on_windows_and_says_where_it_runs():
     refusal = (
         "On Windows, profilelease can only lease from a server. Set PROFILELEASE_SERVER and use `run` or "
         "acquire(), or use it inside WSL.\n"
     )
-    assert (ran.stdout, ran.stderr, ran.returncode) == (refusal, refusal, 1)
+    assert on_windows(IMPORTS_ALL) == (refusal, refusal, 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "told"),
+    [
+        (["doctor"], "server     failed   PROFILELEASE_SERVER is not a server's address."),
+        (["resolve", "--went-through", "yes"], "This process has no lease."),
+        (["doctor", "."], "can only lease from a server"),
+        (["resolve", "shop-1", "--as", "done"], "can only lease from a server"),
+    ],
+)
+def test_a_remote_worker_on_windows_has_its_commands_and_no_others(command, told, monkeypatch):
+    monkeypatch.setenv("PROFILELEASE_SERVER", "no address")
+    assert told in "".join(on_windows("import profilelease.cli.main as cli; cli.main()", *command)[:2])

@@ -3,6 +3,7 @@
 import click
 
 from profilelease.cli.group import cli, json_option
+from profilelease.host import machine
 
 
 @cli.command()
@@ -41,6 +42,8 @@ def _check_machine(as_json: bool) -> bool:
 
 
 def _check_directory(directory: str, fix: bool, as_json: bool) -> bool:
+    machine.check_supported()
+
     from pathlib import Path
 
     from profilelease.cli.output import print_json, print_line, print_table, progress

@@ -8,7 +8,7 @@ import click
 
 from profilelease.cli.group import PROFILE, UNDER_A_LEASE, cli, json_option, open_fleet, tell
 from profilelease.client.lease import current
-from profilelease.host.machine import user_name
+from profilelease.host.machine import check_supported, user_name
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, UnknownProfile
 from profilelease.protocol.names import printable
 
@@ -94,6 +94,7 @@ def resolve(
         return current().resolve(went_through, note)
     if not (names and verdict):
         raise click.UsageError("Give a profile's name and a verdict: resolve NAME --as VERDICT")
+    check_supported()
 
     from profilelease.cli.output import print_json, print_line
     from profilelease.core.records import Ruling
