@@ -78,11 +78,9 @@ class Requester:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)  # beneath TLS, which the other thread is using
 
-    def send(
-        self, url: str, body: Message | None, patience_s: float, headers: Mapping[str, str] | None = None
-    ) -> Message:
+    def send(self, url: str, body: Message | None, patience_s: float) -> Message:
         """Again and again under one key, until it is answered or the server has been silent for `patience_s`."""
-        keyed = {"Idempotency-Key": os.urandom(16).hex(), **(headers or {})}
+        keyed = {"Idempotency-Key": os.urandom(16).hex()}
         self.heard_s, self._silence_s = time.monotonic(), resumption.silence_s(patience_s)
         while True:
             try:

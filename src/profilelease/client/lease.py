@@ -26,7 +26,7 @@ LaunchOptions = Callable[[], dict[str, Any]]
 
 GUARD_VARIABLE = "PROFILELEASE_GUARD"
 MAX_MARKS_AT_ONCE = 16
-_ADDRESSES = ("cdp_url", "debugger_address", "executable_path", "user_data_dir", "proxy_url")
+ADDRESSES = ("cdp_url", "debugger_address", "executable_path", "user_data_dir", "proxy_url")
 _MARK_MARGIN_S = 30.0  # for cookies, a screenshot and open writes, on top of waiting for the store
 
 
@@ -51,12 +51,12 @@ class LeaseDetails:
         self._take_on(told)
         self.doubt: Doubt | None = told.doubt
         self._launch_options = launch_options
-        vars(self).update({name: address for name in _ADDRESSES if (address := getattr(told, name))})
+        vars(self).update({name: address for name in ADDRESSES if (address := getattr(told, name))})
 
     if not TYPE_CHECKING:  # a misspelled name must stay an error there
 
         def __getattr__(self, name):
-            if name in _ADDRESSES:
+            if name in ADDRESSES:
                 raise InvalidInput(
                     f"This lease's browser runs on a server, so it has no {name} here. Use lease.cdp_url, as in "
                     "playwright.chromium.connect_over_cdp(lease.cdp_url).contexts[0]."

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, Protocol
 
-from profilelease.protocol import calls
+from profilelease.protocol import calls, wire
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import MAX_NAME_CHARS, check_name
 from profilelease.protocol.results import Summary
@@ -84,9 +84,11 @@ async def once(
         await run.mark(lambda: lease._call(calls.EndStep(step_name, confirmed=result if sensitive else None)))
 
     name = check_name("step's name", name)
-    _check_arguments(
-        {"action": action, "check": check, "prepare": check if prepare is None else prepare}, within
-    )
+    functions = {"action": action, "check": check, "prepare": check if prepare is None else prepare}
+    for role, function in functions.items():
+        if not callable(function):
+            raise InvalidInput(f"once needs a function as its {role}. Write it as `lambda: ...`.")
+    wire.Seconds(0, MAX_WITHIN_S)("within", within)
     told: Summary = await run.mark(lambda: lease._call(calls.GetLease()))
     if name in told.finished:
         return None
@@ -102,14 +104,6 @@ async def once(
             name[: MAX_NAME_CHARS - len(_PREPARE)] + _PREPARE, lambda: run.work(prepare), sensitive=False
         )
     return await step(name, act, sensitive=True)
-
-
-def _check_arguments(functions: dict[str, object], within: object) -> None:
-    for role, function in functions.items():
-        if not callable(function):
-            raise InvalidInput(f"once needs a function as its {role}. Write it as `lambda: ...`.")
-    if isinstance(within, bool) or not isinstance(within, int | float) or not 0 <= within <= MAX_WITHIN_S:
-        raise InvalidInput(f"within is {within!r}. Give a number of seconds from 0 to {MAX_WITHIN_S}.")
 
 
 async def _call(function: Work, undo: object = None) -> Any:

@@ -4,21 +4,18 @@ import json
 import os
 import sys
 
-from profilelease.client.lease import GUARD_VARIABLE, Lease
+from profilelease.client.lease import ADDRESSES, GUARD_VARIABLE, Lease
 from profilelease.protocol import wire
 from profilelease.protocol.results import Doubt
 from profilelease.settings import ACCESS_TOKEN_VARIABLE, PREFIX
 
 MAX_DOUBTED_WRITES = 20  # a variable's size is limited; getLease has them all
-_ADDRESSES = ("debugger_address", "executable_path", "user_data_dir", "proxy_url")
 WITHHELD = (f"{PREFIX}KEY", f"{PREFIX}DATABASE", f"{PREFIX}WEBHOOK", ACCESS_TOKEN_VARIABLE)
 
 
 def environment(lease: Lease) -> dict[str, str]:
     given = {
-        "CDP_URL": lease.cdp_url,
-        # A server's lease lacks some.
-        **{name.upper(): vars(lease).get(name, "") for name in _ADDRESSES},
+        **{name.upper(): vars(lease).get(name, "") for name in ADDRESSES},  # a server's lease lacks some
         "PROFILE": lease.profile,
         "TASK": lease.task or "",
         "TOKEN": str(lease.token),
