@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import pytest
 
 from profilelease import Checkpoint, InvalidInput
-from profilelease.protocol import wire
+from profilelease.protocol import results, wire
 
 
 class Order(NamedTuple):
@@ -61,3 +61,11 @@ def test_what_does_not_fit_is_refused_by_name(given, said):
 def test_a_reply_from_a_newer_sender_may_have_more_keys():
     given = LEAST | {"new": 1, "stops": [{"name": "a", "new": 2}]}
     assert wire.load(Order, given, reply=True) == Order("tea", None, stops=(Checkpoint("a"),))
+
+
+def test_a_remote_worker_of_the_release_before_can_read_its_replies():
+    """It passes these three to its own records as keywords, so one more field would make it raise TypeError."""
+    assert results.Checkpoint._fields == ("name", "data")
+    assert results.DoubtedWrite._fields == ("method", "url", "operation", "status")
+    assert results.Denial._fields == ("id", "method", "url", "operation", "status", "by", "note")
+    assert {"error", "message", "profile", "task", "checkpoint"} <= set(results.Failure._fields)
