@@ -68,7 +68,7 @@ class Pipe(Client, asyncio.Protocol):
         self._on_browser: set[bytes] = set()  # the clients' sessions whose target is the browser itself
         self._on_gone: dict[bytes, Callable[[], None]] = {}  # by session
         self._setting_up: dict[bytes, _SettingUp] = {}  # by session
-        self._collected: dict[bytes, list[dict[str, Any]]] = {}  # by session
+        self._collected: dict[object, tuple[bytes, list[dict[str, Any]]]] = {}  # a session, and its events
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -93,10 +93,12 @@ class Pipe(Client, asyncio.Protocol):
     @contextlib.contextmanager
     def events_of(self, session: str) -> Iterator[list[dict[str, Any]]]:
         """Collect those of one of the guard's own sessions. Otherwise they are dropped."""
+        key = object()  # two may collect those of one session
+        self._collected[key] = (session.encode(), [])
         try:
-            yield self._collected.setdefault(session.encode(), [])
+            yield self._collected[key][1]
         finally:
-            del self._collected[session.encode()]
+            del self._collected[key]
 
     async def admit(self, client: Listener) -> None:
         client.root = (await self.call("Target.attachToBrowserTarget"))["sessionId"].encode()
@@ -206,8 +208,10 @@ class Pipe(Client, asyncio.Protocol):
             elif message.startswith(_NAVIGATED):
                 self._on_event("Page.frameNavigated", decode(message)["params"])
             owner.send(_as_seen_by(owner, message, tail))
-        elif tail[1] in self._collected:
-            self._collected[tail[1]].append(decode(message))
+        else:
+            for session, events in self._collected.values():
+                if session == tail[1]:
+                    events.append(decode(message))
 
     def _track(self, client: Listener, params: dict[str, Any], attached: bool) -> None:
         session = params["sessionId"].encode()
