@@ -260,8 +260,8 @@ class IndexedDbCopies:
 
     def _copy(self, origin: str, marked: bool) -> bool:
         """False if the files changed while they were read."""
-        listing = self._list(origin)
-        if any(self._has_new_token(path, now, self._scanned[origin]) for path, now in listing.items()):
+        listing, before = self._list(origin), self._scanned.get(origin, {})  # `watch` runs on another thread
+        if any(self._has_new_token(path, now, before) for path, now in listing.items()):
             self._with_new_token.add(origin)
         self._scanned[origin], has_token = listing, origin in self._with_new_token
         if listing == self._copied.get(origin, {}) or not (marked or has_token):
