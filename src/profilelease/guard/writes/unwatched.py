@@ -40,7 +40,10 @@ class FirstRequest:
             try:
                 await self.record(redact(url))
             finally:
-                (release if self.recorded else refuse)(pipe, request_id)
+                if self.recorded:
+                    release(pipe, request_id, see_answer=see_answer)
+                else:
+                    refuse(pipe, request_id)
 
         if self.recorded:
             release(pipe, request_id, see_answer=see_answer)

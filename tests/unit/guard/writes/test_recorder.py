@@ -285,3 +285,15 @@ async def test_a_write_that_waited_to_be_judged_is_refused_if_that_fails(rig):
         assert await asyncio.wait_for(fate, 30) == REFUSED
 
     assert "failed to read" in rig.guard.task.why_unfinished()
+
+
+@in_a_lease()
+async def test_a_windows_first_read_is_followed_to_its_answer(rig):
+    sent, write = [], rig.write
+    rig.write = lambda data: sent.append(json.loads(data[:-1])["params"]) or write(data)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Recorder, "_in_window", True)
+        await rig.send("/me", method="GET")
+
+    assert rig.recorder.open_reads.any_awaited
+    assert sent[0].get("interceptResponse")  # or Ctrl-C would wait for an answer that is never shown
