@@ -57,10 +57,18 @@ class _SettingUp(NamedTuple):
 class Pipe(Client, asyncio.Protocol):
     """The guard's own client, which also carries the calls of the others."""
 
-    def __init__(self, on_event: OnEvent, on_close: Callable[[], None]) -> None:
-        """`on_close` is called when we close it, before the browser can notice."""
+    def __init__(
+        self,
+        on_event: OnEvent,
+        on_close: Callable[[], None],
+        on_fault: Callable[[Exception], None] | None = None,
+    ) -> None:
+        """`on_close` is called when we close it, before the browser can notice.
+
+        Without `on_fault`, a message that cannot be handled breaks the pipe, and the browser sends all that is paused.
+        """
         super().__init__(self._send_unless_gone)
-        self._on_event, self._on_close = on_event, on_close
+        self._on_event, self._on_close, self._on_fault = on_event, on_close, on_fault
         self._framer = BrowserFramer()
         self._relayed: dict[int, tuple[Listener, int, bytes]] = {}  # -> its client, id and session
         self._owners: dict[bytes, Listener] = {}
@@ -186,7 +194,12 @@ class Pipe(Client, asyncio.Protocol):
         except ValueError:
             return self.close()
         for message in messages:
-            self._route(message)
+            try:
+                self._route(message)
+            except Exception as error:
+                if self._on_fault is None:
+                    raise
+                self._on_fault(error)
         return None
 
     def _route(self, message: bytes) -> None:

@@ -59,21 +59,27 @@ class Lifetime:
 
     def start_duty(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """For standing work. Any error ends the lease."""
-        return _start(work, (), self._fail)
+        return _start(work, (), self.fail)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """For work that the evidence depends on, and that nobody awaits. An error not our own ends the lease."""
-        return _start(work, ProfileLeaseError, self._fail)
+        return _start(work, ProfileLeaseError, self.fail)
 
-    def _fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException) -> None:
+        """After an error that nothing expected, the evidence may be incomplete."""
         self._shut_gate()  # also while the lease is ending normally
         self.fault = self.fault or f"it met an unexpected {type(error).__name__}, which is in guard.log"
         self.cut_short(Cause.GUARD_CRASHED, self.fault)
+        _report(error)
 
 
 def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     """For work that is awaited, or that the lease can do without. An error not our own is logged."""
-    return _start(work, ProfileLeaseError, lambda error: None)
+    return _start(work, ProfileLeaseError, _report)
+
+
+def _report(error: BaseException) -> None:
+    _log.error("a task of the guard failed", exc_info=error)
 
 
 def _start(
@@ -86,7 +92,6 @@ def _start(
         error = None if task.cancelled() else task.exception()
         if error and not isinstance(error, dealt_with):
             on_failure(error)
-            _log.error("a task of the guard failed", exc_info=error)
 
     task = asyncio.create_task(work)
     _running.add(task)

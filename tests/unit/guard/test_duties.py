@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -13,8 +14,12 @@ from profilelease.core.states import Cause
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser import lifecycle
 from profilelease.guard.browser.lifecycle import Browser
+from profilelease.guard.control.calls import Calls
 from profilelease.guard.life.shutdown import Shutdown
 from profilelease.guard.life.supervisor import Supervisor
+from profilelease.guard.lifetime import Lifetime
+from profilelease.guard.writes.activity import Activity
+from profilelease.protocol.errors import LeaseLost
 from tests.proof.generated import in_process
 from tests.proof.generated.choices import Case
 from tests.proof.generated.in_process import guard as played
@@ -83,3 +88,23 @@ async def test_a_fault_after_the_workers_last_word_keeps_its_task_from_being_don
     assert (await Shutdown(rig.guard, browser, None).close()).cause is Cause.GUARD_CRASHED
     assert rig.store.task("order-1").status is not Status.DONE
     assert not rig.guard.gate.serves_browser
+
+
+def test_a_message_of_the_browser_that_cannot_be_handled_ends_the_lease(monkeypatch):
+    causes, cut_short = [], Lifetime.cut_short
+    monkeypatch.setattr(Lifetime, "cut_short", lambda *args: causes.append(args[1]) or cut_short(*args))
+    monkeypatch.setattr(Activity, "target_seen", fault)
+    with pytest.raises(ZeroDivisionError):
+        in_process.run(Case())
+
+    assert causes[:1] == [Cause.GUARD_CRASHED]
+
+
+@in_a_lease()
+async def test_a_mark_that_meets_a_fault_is_answered_and_ends_the_lease(rig):
+    marks = Calls(rig.guard, None, Mock(), Mock(), None)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(LeaseLost):
+        patch.setattr(progress, "flag", fault)
+        await marks.mark("flag", {"reason": "The total is odd."}, lambda: True)
+
+    assert (await asyncio.wait_for(rig.guard.lifetime.ending(), TIMEOUT_S)).cause is Cause.GUARD_CRASHED

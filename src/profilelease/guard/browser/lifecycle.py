@@ -233,7 +233,11 @@ class Browser:
                 environment, guard_registry.folder(holder.fleet.home, holder.lease.id)
             )
         # Without its pipe, a browser sends all that is paused.
-        pipe = Pipe(lambda method, params: self._event(launched, method, params), on_close=gate.drop_watched)
+        pipe = Pipe(
+            lambda method, params: self._event(launched, method, params),
+            on_close=gate.drop_watched,
+            on_fault=self._guard.lifetime.fail,
+        )
         running = BrowserProcess(
             pipe, command, environment, holder.lock.fd, settings.home, self.transfers if outsider else None
         )

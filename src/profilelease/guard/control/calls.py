@@ -10,7 +10,7 @@ from profilelease.core.leasing import leases, progress
 from profilelease.core.logins import login_status
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import LoginStatus, StoredCheckpoint
-from profilelease.core.recovery import verdicts
+from profilelease.core.recovery import incidents, verdicts
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.ledger import Step
 from profilelease.guard.addresses import Addresses
@@ -115,6 +115,9 @@ class Calls:
             error.profile = error.profile or self._holder.name
             error.task = error.task or (task.id if task and task.named else None)
             raise
+        except Exception as error:  # it may be half made, and its caller must not wait for ever
+            self._guard.lifetime.fail(error)
+            raise incidents.lease_lost(self._holder.name, None, None) from None
         warnings = self._guard.warnings.take()
         return result | {"warnings": warnings} if warnings else result
 

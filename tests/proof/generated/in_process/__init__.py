@@ -220,8 +220,12 @@ class _Lease(Transport):
             if reply := replies.pop((message := msgspec.json.decode(data)).get("id"), None):
                 reply.set_result(message)
 
+        def hang_up():
+            while replies:
+                replies.popitem()[1].set_result({"error": {"message": "The browser has gone."}})
+
         async def admit():
-            return await guard._relay.admit(await guard._browser.start(), hear, lambda: None)
+            return await guard._relay.admit(await guard._browser.start(), hear, hang_up)
 
         def call(method, params, session=None):
             message = {"id": next(numbers), "method": method, "params": params, "sessionId": session}
