@@ -18,7 +18,7 @@ from profilelease.core.records import Options
 from profilelease.core.terms import Terms
 from profilelease.host.clock import uptime_s
 from profilelease.services.context import Fleet, new_id
-from profilelease.services.holder import Holder
+from profilelease.services.holder import Holder, Renewals
 from profilelease.services.recovery import lapsed_leases
 from tests.support.services.postgres import PgBouncer, Postgres, new_key
 
@@ -30,16 +30,17 @@ def hold(name, renewals):
     """`renewals` gets, for each beat, how old the last good one was by then, as a share of the ttl."""
     fleet, sent_s = Fleet(), uptime_s()
     request = LeaseRequest(id=new_id(), owner=fleet.owner(), terms=TERMS)
-    holder = Holder(fleet, fleet.store.update(name, lambda s: leases.grant(s, request, None)), sent_s)
-    expiry_s = holder.heartbeat.expiry_s
+    granted, expiry_s = (
+        fleet.store.update(name, lambda s: leases.grant(s, request, None)),
+        sent_s + TERMS.ttl_s,
+    )
 
-    def note():
+    def note(heartbeat):
         nonlocal expiry_s
         renewals.append(1 - (expiry_s - uptime_s()) / TERMS.ttl_s)
-        expiry_s = holder.heartbeat.expiry_s
+        expiry_s = heartbeat.expiry_s
 
-    holder.heartbeat.on_news = note
-    return holder
+    return Holder(fleet, granted, sent_s, renewals=Renewals(tried=note))
 
 
 def run_host(names, all_held, finished, results):

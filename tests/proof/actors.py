@@ -34,6 +34,7 @@ from profilelease.protocol.errors import (
 )
 from profilelease.services import rounds, snapshotting
 from profilelease.services.context import new_id
+from profilelease.services.holder import Renewals
 from profilelease.services.leasing import acquiring, maintenance, prepare
 from profilelease.services.recovery import lapsed_leases, review
 from profilelease.store import queries
@@ -127,14 +128,14 @@ class Guard:
             duplicates.Unanswered(for_task=True),
             0,
         )
+        self._holder = None
         self._open = None  # a payment whose answer may still come
 
     def run(self):
         job = self._job
         try:
-            self._holder = holder = self._acquire()
+            self._holder = self._acquire()
             self._kernel.me.handles_term = True
-            holder.heartbeat.wanted = lambda: self._worker.state is not Liveness.STOPPED
             if cause := self._work():
                 self._recover(Ending(cause))
         except AlreadyDone:
@@ -155,7 +156,10 @@ class Guard:
         wanted = LeaseRequest(
             id=new_id(), owner=owner, task=job.ref if job.named else None, terms=self._terms
         )
-        search = acquiring.Search(fleet, wanted, job.profile, None if job.profile else "pool", preflight)
+        renewals = Renewals(lambda _: self._holder is None or self._worker.state is not Liveness.STOPPED)
+        search = acquiring.Search(
+            fleet, wanted, job.profile, None if job.profile else "pool", preflight, renewals
+        )
         return search.run(self._wait_s, given_up=lambda: self._worker.state is Liveness.DEAD)
 
     def _work(self):

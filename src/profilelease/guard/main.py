@@ -50,8 +50,7 @@ def main() -> None:
 def _recover(parent: ParentSocket, asked: Recover, deadline: Deadline) -> None:
     from profilelease.guard.lost_guard import recover_for_worker
 
-    with Fleet() as fleet:
-        fleet.on_progress = deadline.progress
+    with Fleet(on_progress=deadline.progress) as fleet:
         deadline.enter(Phase.RECOVERING)
         parent.reply(recover_for_worker(fleet, asked))
 
@@ -66,7 +65,7 @@ def _acquire(parent: ParentSocket, asked: Acquire, deadline: Deadline) -> None:
     if worker is None or os.getppid() != worker.pid:
         return
     with about_this_host():
-        fleet = Fleet()
+        fleet = Fleet(on_progress=deadline.progress)
     owner = fleet.owner(worker, clip(asked.program))
     request = LeaseRequest(
         id=new_id(),

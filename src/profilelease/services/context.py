@@ -36,13 +36,18 @@ def new_id() -> str:
 
 
 class Fleet:
-    def __init__(self, settings: Settings | None = None, clock: Callable[[], float] | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        clock: Callable[[], float] | None = None,
+        on_progress: Callable[[], object] = lambda: None,
+    ) -> None:
         self.settings = settings or Settings.from_environment()
         self.home = self.settings.home
         with using_home(self.home):
             self.host = create_once(self.home / "host-id", new_id().encode()).decode()
         self.store = Store(open_database(self.settings), clock)
-        self.on_progress: Callable[[], object] = lambda: None  # of any holder's work
+        self.on_progress = on_progress  # of any holder's work
         self.shared = self.store.database.shared
 
     def close(self) -> None:

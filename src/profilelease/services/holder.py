@@ -3,12 +3,13 @@
 import math
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Concatenate, ParamSpec, Self
+from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, Self
 
 from profilelease.browsers.layout import lock_path
 from profilelease.core import decision
 from profilelease.core.change import Change, Situation
 from profilelease.core.cookies import Jar
+from profilelease.core.kinds import LeaseKind
 from profilelease.core.leasing import leases, phases
 from profilelease.core.leasing.phases import Phase
 from profilelease.core.profiles.copies import Receipt
@@ -37,20 +38,28 @@ Progress = Callable[[int, int], object]  # bytes done, bytes in all
 LOCK_WAIT_S = 2.0  # for the directory lock: the last owner lets go just after its release
 
 
+class Renewals(NamedTuple):
+    """Both are called on the heartbeat's thread."""
+
+    wanted: Callable[["Heartbeat"], bool] = lambda _: True  # asked when one is due
+    tried: Callable[["Heartbeat"], object] = lambda _: None
+
+
+ALWAYS = Renewals()
+
+
 class Heartbeat:
     """The thread that renews a lease, and the deadline that its renewals earn.
 
     Reading the deadline never waits on the store, so a hung renewal cannot extend it.
     """
 
-    def __init__(self, renew: Callable[[], object], terms: Terms, sent_s: float) -> None:
+    def __init__(self, renew: Callable[[], object], terms: Terms, sent_s: float, renewals: Renewals) -> None:
         """`sent_s` is the uptime just before the grant was asked for."""
-        self.wanted: Callable[[], bool] = lambda: True
-        self.on_news: Callable[[], object] = lambda: None  # called on the heartbeat's thread
         self.lost = False
         self._failing = False
         self._asking_since_s = math.inf
-        self._renew = renew
+        self._renew, self._renewals = renew, renewals
         self._terms = terms
         self._sent_s = sent_s
         self._stopped = threading.Event()
@@ -84,6 +93,9 @@ class Heartbeat:
         """Did a renewal that was sent in time fail to reach the store?"""
         return self._failing or self._asking_since_s < self.forfeit_s
 
+    def wanted(self) -> bool:
+        return self._renewals.wanted(self)
+
     def trusted(self) -> bool:
         return not self.stopped and uptime_s() < self.deadline_s
 
@@ -112,13 +124,20 @@ class Heartbeat:
             if not self.stopped:
                 self._sent_s, self._failing = sent_s, False
         self._asking_since_s = math.inf
-        self.on_news()
+        self._renewals.tried(self)
 
 
 class Holder:
     """Held by a lease's owner, or by its recoverer."""
 
-    def __init__(self, fleet: Fleet, granted: Change, sent_s: float, asked: LeaseOptions = DEFAULTS) -> None:
+    def __init__(
+        self,
+        fleet: Fleet,
+        granted: Change,
+        sent_s: float,
+        asked: LeaseOptions = DEFAULTS,
+        renewals: Renewals = ALWAYS,
+    ) -> None:
         assert granted.profile.lease
         self.fleet = fleet
         self.asked = asked  # known only to the lease's own guard
@@ -139,7 +158,9 @@ class Holder:
         self._lock: FileLock | None = None
         self._recovering = granted.profile.state is State.QUARANTINED
         terms = Terms(incidents.recoverer_ttl_s(granted.before)) if self._recovering else self.lease.terms
-        self.heartbeat = Heartbeat(self._renew, terms, sent_s)
+        if self._recovering or self.lease.kind is LeaseKind.MAINTENANCE:
+            renewals = renewals._replace(wanted=self._makes_progress)
+        self.heartbeat = Heartbeat(self._renew, terms, sent_s, renewals)
         self.heartbeat.start()  # only now, since a renewal reads `self.heartbeat`
 
     def commit(
@@ -159,10 +180,9 @@ class Holder:
             local_copies.note_published(self.fleet, self.name)
         return change
 
-    def renew_only_with_progress(self) -> None:
+    def _makes_progress(self, _: Heartbeat) -> bool:
         """For a recoverer or a maintenance command: if its storage hangs, its token lapses like any other."""
-        limit_s = phases.limit_s(Phase.RECOVERING, self.lease.terms)
-        self.heartbeat.wanted = lambda: uptime_s() - self._progressed_s < limit_s
+        return uptime_s() - self._progressed_s < phases.limit_s(Phase.RECOVERING, self.lease.terms)
 
     def note_progress(self) -> None:
         self._progressed_s = uptime_s()

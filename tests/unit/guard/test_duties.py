@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import socket
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import pytest
 
@@ -46,7 +46,7 @@ async def first_bytes_from(gate_port):
 @in_a_lease()
 async def test_a_duty_that_fails_ends_the_lease_and_shuts_the_gate(rig):
     addresses, (ours, theirs) = Addresses(rig.holder.fleet.home), socket.socketpair()
-    guard = Supervisor(rig.holder, addresses, SimpleNamespace(socket=ours), None, [], headless=True, tag=None)
+    guard = Supervisor(rig.holder, addresses, SimpleNamespace(socket=ours), Mock(), None, [])
     with ours, theirs, addresses.relay:
         ending = await asyncio.wait_for(guard.serve(on_tick=fault), TIMEOUT_S)
         with pytest.raises(ConnectionResetError):
@@ -71,8 +71,7 @@ def test_a_browser_whose_follower_fails_places_no_order(monkeypatch):
 
 @in_a_lease()
 async def test_a_write_that_is_lost_to_a_fault_ends_the_lease(rig):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(progress, "request", fault)
+    with patch.object(progress, "request", fault):
         await rig.send("/checkout", REFUSED)
 
     assert (await asyncio.wait_for(rig.guard.lifetime.ending(), TIMEOUT_S)).cause is Cause.GUARD_CRASHED
@@ -103,8 +102,7 @@ def test_a_message_of_the_browser_that_cannot_be_handled_ends_the_lease(monkeypa
 @in_a_lease()
 async def test_a_mark_that_meets_a_fault_is_answered_and_ends_the_lease(rig):
     marks = Calls(rig.guard, None, Mock(), Mock(), None)
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(LeaseLost):
-        patch.setattr(progress, "flag", fault)
+    with patch.object(progress, "flag", fault), pytest.raises(LeaseLost):
         await marks.mark("flag", {"reason": "The total is odd."}, lambda: True)
 
     assert (await asyncio.wait_for(rig.guard.lifetime.ending(), TIMEOUT_S)).cause is Cause.GUARD_CRASHED

@@ -2,13 +2,11 @@
 
 import contextlib
 import json
-import math
 from collections.abc import Iterator
 from typing import Any
 
 from profilelease.core.leasing import leases, progress
 from profilelease.core.logins import login_status
-from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.records import LoginStatus, StoredCheckpoint
 from profilelease.core.recovery import incidents, verdicts
 from profilelease.core.writes import outcomes
@@ -19,43 +17,15 @@ from profilelease.guard.browser.process import all_windows_closed, is_loading
 from profilelease.guard.context import Guard
 from profilelease.guard.control.next_task import NextTask
 from profilelease.guard.control.parent_socket import details, summary
+from profilelease.guard.control.worker import Worker
 from profilelease.guard.login import login_check
 from profilelease.guard.task_state import Caller
-from profilelease.host import process
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import By, Call
 from profilelease.protocol.errors import InvalidInput, NeedsReview, ProfileLeaseError
 from profilelease.protocol.names import clip
 from profilelease.protocol.results import Grant, Summary
 from profilelease.protocol.wire import Message
-from profilelease.services.holder import Heartbeat
-
-
-class Worker:
-    """What calls have told the guard of its worker: its program, or what a server that stands in for it reports.
-
-    Until the first report, and so for a local worker always, it counts as heard.
-    """
-
-    def __init__(self, acquiring: ProcessId, heartbeat: Heartbeat) -> None:
-        self.process, self._heartbeat = acquiring, heartbeat
-        self._program: ProcessId | None = None
-        self._heard_s = math.inf
-        self._absent: set[str] = set()
-
-    async def adopt(self, call: calls.Adopt) -> None:
-        self._program = process.identify(call.pid)
-
-    async def report(self, call: calls.Presence) -> None:
-        self._heard_s, self._absent = call.heard_s, set(call.absent)
-
-    def is_awake(self) -> bool:
-        """Each renewal needs a new sign of life, so a server that stops reporting fences its workers too."""
-        states = map(process.liveness, filter(None, (self.process, self._program)))
-        return self._heard_s > self._heartbeat.renewed_s and Liveness.STOPPED not in states
-
-    def caller(self, name: str | None) -> Caller:
-        return lambda: name not in self._absent
 
 
 class Calls:

@@ -16,13 +16,14 @@ from profilelease.core.records import Profile
 from profilelease.core.writes.rules import Rule
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.control.parent_socket import ParentSocket, details
+from profilelease.guard.control.worker import Worker
 from profilelease.guard.watchdog import Deadline
 from profilelease.protocol import wire
 from profilelease.protocol.errors import StoreUnavailable
 from profilelease.protocol.names import clip
 from profilelease.services import guard_registry
 from profilelease.services.context import Fleet
-from profilelease.services.holder import Holder
+from profilelease.services.holder import Heartbeat, Holder, Renewals
 from profilelease.services.leasing import acquiring, prepare
 from profilelease.store import rules
 
@@ -36,17 +37,21 @@ class Phases:
         deadline.terms = request.terms
         self._build: Build | None = None
         self._rules: list[Rule] = []
-        fleet.on_progress = self._deadline.progress
+        self._worker = Worker(request.owner.worker)
 
     def run(self) -> None:
         wanted = self._request.options
         try:
             self._wait()
             self._addresses = addresses = self._bind_addresses()
-            search = acquiring.Search(self._fleet, self._request, wanted.profile, wanted.tag, self._check)
+            renewals = Renewals(self._wants_renewal, tried=self._announce)
+            search = acquiring.Search(
+                self._fleet, self._request, wanted.profile, wanted.tag, self._check, renewals
+            )
             holder = search.run(wanted.wait, given_up=self._wait)
             self._deadline.enter(Phase.WORKING)
             self._parent.reply(details(holder, addresses))
+            self._announce(holder.heartbeat)
             _log_to(self._fleet.home / "guard.log")
             import uvloop  # loaded, like all below, while the worker starts its own tools
 
@@ -54,6 +59,14 @@ class Phases:
             uvloop.new_event_loop().run_until_complete(self._work_and_end(holder, addresses))
         finally:
             guard_registry.forget(self._fleet.home, self._request.id)
+
+    def _wants_renewal(self, heartbeat: Heartbeat) -> bool:
+        return self._deadline.phase is not Phase.WORKING or self._worker.is_awake(heartbeat.renewed_s)
+
+    def _announce(self, heartbeat: Heartbeat) -> None:
+        if self._deadline.phase is Phase.WORKING:
+            with contextlib.suppress(OSError):
+                guard_registry.announce(self._fleet.home, self._request.id, heartbeat.deadline_s)
 
     def _wait(self) -> bool:
         """Before each attempt. True if nobody wants the lease any more."""
@@ -107,15 +120,7 @@ class Phases:
     async def _work_and_end(self, holder: Holder, addresses: Addresses) -> None:
         from profilelease.guard.life.supervisor import Supervisor
 
-        supervisor = Supervisor(
-            holder,
-            addresses,
-            self._parent,
-            self._build,
-            self._rules,
-            headless=holder.asked.headless,
-            tag=holder.asked.tag,
-        )
+        supervisor = Supervisor(holder, addresses, self._parent, self._worker, self._build, self._rules)
         deadline, shutdown = self._deadline, supervisor.shutdown
 
         ending = await supervisor.serve(on_tick=deadline.progress)

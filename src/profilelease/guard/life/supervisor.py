@@ -20,10 +20,11 @@ from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import Launch
 from profilelease.guard.browser.screenshots import Screenshots
 from profilelease.guard.context import Guard
-from profilelease.guard.control.calls import Calls, Worker
+from profilelease.guard.control.calls import Calls
 from profilelease.guard.control.next_task import NextTask, Switch
 from profilelease.guard.control.parent_socket import ParentSocket
 from profilelease.guard.control.server import ControlServer, ShimServer
+from profilelease.guard.control.worker import Worker
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.life.shutdown import Shutdown
 from profilelease.guard.lifetime import Lifetime, readable, spawn
@@ -51,16 +52,12 @@ class Supervisor:
         holder: Holder,
         addresses: Addresses,
         parent: ParentSocket,
+        worker: Worker,
         build: Build | None,
         user_rules: Sequence[Rule],
-        *,
-        headless: bool,
-        tag: str | None,
     ) -> None:
         self._holder, self._addresses, self._parent = holder, addresses, parent
         self._fleet = fleet = holder.fleet
-        self._loop = asyncio.get_running_loop()
-        self._worker = Worker(holder.lease.owner.worker, holder.heartbeat)
         self._asked = False  # did the worker ask for the end?
 
         profile, sealed_files = holder.profile, fleet.sealed_files(holder.profile)
@@ -90,15 +87,20 @@ class Supervisor:
             snapshot_token=snapshot_token if fleet.roams(profile) else None,
         )
         launch = Launch(
-            build, holder.directory, profile.key_store or "basic", addresses, headless, bool(proxy)
+            build,
+            holder.directory,
+            profile.key_store or "basic",
+            addresses,
+            holder.asked.headless,
+            bool(proxy),
         )
         screenshots = Screenshots(guard, sealed_files)
         recorder = Recorder(guard, user_rules, screenshots.of_frame)
         self._browser = browser = Browser(guard, launch, recorder, cookies, screenshots, escapes)
         self.shutdown = Shutdown(guard, browser, self._tell)
-        switch = Switch(fleet.store, tag, profile.options, user_rules)
+        switch = Switch(fleet.store, holder.asked.tag, profile.options, user_rules)
         next_task = NextTask(guard, switch, browser, self.shutdown.find_incomplete)
-        self._calls = Calls(guard, addresses, self._worker, browser, next_task)
+        self._calls = Calls(guard, addresses, worker, browser, next_task)
         no_rewrites = bool(holder.lease.terms.approve or holder.lease.terms.read_only)
         self._relay = Relay(
             browser, self._calls.mark, addresses.proxy_url, guard.warnings, no_rewrites=no_rewrites
@@ -106,11 +108,8 @@ class Supervisor:
 
     async def serve(self, on_tick: Callable[[], None]) -> Ending | None:
         """Until the lease is over. None: the worker has ended it normally."""
-        heartbeat, addresses = self._holder.heartbeat, self._addresses
-        heartbeat.wanted = lambda: not self.lifetime.is_working or self._worker.is_awake()
-        heartbeat.on_news = self._heartbeat_news
-        self._announce()
-        signals.on_request_to_end(self._loop, self._signalled)
+        addresses = self._addresses
+        signals.on_request_to_end(asyncio.get_running_loop(), self._signalled)
         await self._guard.gate.start(addresses.watched, addresses.unwatched, addresses.websockets)
         shim = ShimServer(addresses, self._relay, self._holder.directory)
         control = ControlServer(addresses, shim, self._relay, self._calls.answer)
@@ -118,6 +117,7 @@ class Supervisor:
             self._hear_worker(),
             self._see_worker_exit(),
             self._tick(on_tick),
+            self._wake_gate(),
             self._open_endpoint(),
         ):
             self.lifetime.start_duty(duty)
@@ -162,15 +162,11 @@ class Supervisor:
         else:
             self.lifetime.cut_short(why_lost(self._holder))
 
-    def _heartbeat_news(self) -> None:
-        self._announce()
-        self._loop.call_soon_threadsafe(self._guard.gate.wake)
-
-    def _announce(self) -> None:
-        holder = self._holder
-        if self.lifetime.is_working:
-            with contextlib.suppress(OSError):
-                guard_registry.announce(self._fleet.home, holder.lease.id, holder.heartbeat.deadline_s)
+    async def _wake_gate(self) -> None:
+        """What a late renewal has held up goes on, also while the lease closes."""
+        while True:
+            await asyncio.sleep(TICK_S)
+            self._guard.gate.wake()
 
     async def _tick(self, on_tick: Callable[[], None]) -> None:
         holder, heartbeat = self._holder, self._holder.heartbeat
@@ -198,7 +194,7 @@ class Supervisor:
 
     async def _see_worker_exit(self) -> None:
         # The socket is no witness: a forked child keeps it open.
-        if (fd := process.exit_fd(self._worker.process)) is not None:
+        if (fd := process.exit_fd(self._holder.lease.owner.worker)) is not None:
             await readable(fd)
         self.lifetime.cut_short(Cause.WORKER_CRASHED)
 

@@ -29,7 +29,7 @@ from profilelease.protocol.errors import (
 from profilelease.protocol.names import clip
 from profilelease.services import trail_retention
 from profilelease.services.context import Fleet
-from profilelease.services.holder import Holder
+from profilelease.services.holder import ALWAYS, Holder, Renewals
 from profilelease.services.leasing import prepare, waiting
 from profilelease.services.leasing.waiting import Place, Pool
 from profilelease.services.recovery import lapsed_leases
@@ -48,9 +48,15 @@ class Search:
     """One call of `acquire`."""
 
     def __init__(
-        self, fleet: Fleet, request: LeaseRequest, name: str | None, tag: str | None, preflight: Preflight
+        self,
+        fleet: Fleet,
+        request: LeaseRequest,
+        name: str | None,
+        tag: str | None,
+        preflight: Preflight,
+        renewals: Renewals = ALWAYS,
     ) -> None:
-        self._fleet, self._store = fleet, fleet.store
+        self._fleet, self._store, self._renewals = fleet, fleet.store, renewals
         self._request, self._name, self._tag, self._preflight = request, name, tag, preflight
         self._pool = Pool(fleet, tag) if tag else None
         self._place = Place(fleet.store, request)
@@ -200,7 +206,8 @@ class Search:
             return change
 
         sent_s = uptime_s()
-        holder = Holder(self._fleet, self._store.update(name, grant), sent_s, self._request.options)
+        granted = self._store.update(name, grant)
+        holder = Holder(self._fleet, granted, sent_s, self._request.options, self._renewals)
         try:
             self._place.leave()  # preparing can take long, and the next in line may have another profile
             with about_this_host():

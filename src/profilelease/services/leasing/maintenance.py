@@ -68,14 +68,4 @@ def lock_directory(holder: Holder) -> None:
 
 def _acquire(fleet: Fleet, name: str, preflight: acquiring.Preflight, wait_s: float) -> Holder:
     request = LeaseRequest(id=new_id(), owner=fleet.owner(), kind=LeaseKind.MAINTENANCE)
-
-    def bounded(profile: Profile) -> acquiring.Preparation:
-        preparation = preflight(profile)
-
-        def begin(holder: Holder) -> None:
-            holder.renew_only_with_progress()
-            preparation(holder)
-
-        return begin
-
-    return acquiring.Search(fleet, request, name, None, bounded).run(wait_s)
+    return acquiring.Search(fleet, request, name, None, preflight).run(wait_s)

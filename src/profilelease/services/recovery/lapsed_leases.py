@@ -120,7 +120,6 @@ def quarantine(
 def finish(holder: Holder, predecessor: ProcessId | None = None, *, flag: str | None = None) -> Report:
     """`flag` is a reason for review that only the lease's own guard can know."""
     fleet = holder.fleet
-    holder.renew_only_with_progress()
     with holder:
         try:
             evidence = replace(

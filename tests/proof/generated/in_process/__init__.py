@@ -24,6 +24,7 @@ from profilelease.core.states import Cause
 from profilelease.core.terms import Terms
 from profilelease.guard import lifetime
 from profilelease.guard.control.parent_socket import details
+from profilelease.guard.control.worker import Worker
 from profilelease.guard.life.supervisor import Supervisor
 from profilelease.guard.writes import recorder
 from profilelease.protocol import wire
@@ -183,7 +184,9 @@ class _Lease(Transport):
 
     async def _live(self):
         parent = SimpleNamespace(reply=partial(setattr, self, "_result"))
-        guard = Supervisor(self._holder, _ADDRESSES, parent, None, [], headless=True, tag=None)
+        guard = Supervisor(
+            self._holder, _ADDRESSES, parent, Worker(self._holder.lease.owner.worker), None, []
+        )
         self._supervisor = guard
         ending = await guard.lifetime.ending()
         if ending := ending or await guard.shutdown.close() or await guard.shutdown.release():
