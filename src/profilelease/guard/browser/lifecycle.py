@@ -18,7 +18,7 @@ from profilelease.guard.cdp_pipe import Call, CdpError, Pipe
 from profilelease.guard.confinement import Transfers, without_openers
 from profilelease.guard.context import Guard
 from profilelease.guard.lifetime import spawn
-from profilelease.guard.login.cookie_saver import CookieSaver
+from profilelease.guard.login.cookie_saver import BrowserCookies, CookieSaver
 from profilelease.guard.login.site_storage import SiteStorage
 from profilelease.guard.writes.recorder import Recorder
 from profilelease.host import process
@@ -35,6 +35,7 @@ class _Launched(NamedTuple):
     """What lasts as long as one browser's process."""
 
     process: BrowserProcess
+    cookies: BrowserCookies
     storage: SiteStorage
     identity: BrowserIdentity
     followers: list[asyncio.Task[None]]
@@ -75,7 +76,7 @@ class Browser:
     @property
     def session_storage_scripts(self) -> list[str]:
         """They give a new tab what the others have now."""
-        return list(self._cookies.session_storage.scripts().values()) if self._current else []
+        return list(self._current.cookies.session_storage.scripts().values()) if self._current else []
 
     async def start(
         self, arguments: list[str] | None = None, environment: Mapping[str, str] = os.environ
@@ -91,8 +92,8 @@ class Browser:
 
     async def save_cookies(self) -> None:
         async with self._turn:  # a browser that is closing saves them itself
-            if self.running:
-                await self._cookies.save(self.running.pipe)
+            if self._current:
+                await self._current.cookies.save()
         await self._cookies.shared()
 
     async def save_login(self) -> None:
@@ -115,8 +116,8 @@ class Browser:
             return
         async with self._turn:
             await self._let_pages_finish()
-            if last and self.running:
-                await self._leave_pages(self.running, "its step or task ended first", screenshot=False)
+            if last and self._current:
+                await self._leave_pages(self._current, "its step or task ended first", screenshot=False)
 
     async def wait_for_approvals(self) -> None:
         """Wait until a person has answered for what the worker has set in motion, and the site has too."""
@@ -145,8 +146,8 @@ class Browser:
 
     async def save_cookies_of(self, running: BrowserProcess) -> None:
         """Without waiting for a turn or an upload, and only if that browser still runs."""
-        if self.running is running:
-            await self._cookies.save(running.pipe)
+        if self._current and self._current.process is running:
+            await self._current.cookies.save()
 
     async def leave_tab(self, running: BrowserProcess, tab: str) -> None:
         """Before a client closes it. What a page stores for its session as its tab closes is reported to nobody."""
@@ -158,14 +159,14 @@ class Browser:
         if not screenshot and self._last_screenshot:
             self._last_screenshot.cancel()  # its launcher closed it before the end was known to be clean
         async with self._turn:
-            running = self.running
-            if running is None or only not in (None, running):
+            if (launched := self._current) is None or only not in (None, launched.process):
                 return
+            running = launched.process
             if self._guard.lifetime.is_working:
                 await self._let_pages_finish()
-                await self._leave_pages(running, "its browser was closed", screenshot=screenshot)
+                await self._leave_pages(launched, "its browser was closed", screenshot=screenshot)
             self._guard.gate.drop_watched()  # so that no cookie arrives after the last look
-            await self._cookies.try_to_save(running.pipe)
+            await launched.cookies.try_to_save()
             running.cut_off.set()
             if screenshot:
                 self._last_screenshot = spawn(self.screenshots.take(running.pipe))
@@ -181,13 +182,14 @@ class Browser:
         # An answer may cause the next write: a card's token, then its charge. Each may have a preflight.
         for _ in range(2 * MAX_WRITES_IN_A_ROW):
             answers = open_writes.answers
-            if running := self.running:
+            if launched := self._current:
+                pages, cookies = launched.process.pages, launched.cookies
                 # A changed jar is written while the pages take their time.
-                await asyncio.gather(running.pages.catch_up(used), self._cookies.try_to_save(running.pipe))
+                await asyncio.gather(pages.catch_up(used), cookies.try_to_save())
                 if used and self.recorder.activity.has_service_worker:
-                    await running.pages.catch_up_service_workers()
+                    await pages.catch_up_service_workers()
                 # A request is shown to the recorder after the same trip to the cookie store.
-                await self._cookies.try_to_save(running.pipe)
+                await cookies.try_to_save()
             rounds += not open_writes.only_preflights
             came_meanwhile = open_writes.answers != answers and not open_writes.awaits_any
             if not (came_meanwhile or await open_writes.wait()) or rounds == MAX_WRITES_IN_A_ROW:
@@ -202,9 +204,9 @@ class Browser:
         ):
             await self._wait_for_writes()
 
-    async def _leave_pages(self, running: BrowserProcess, why: str, *, screenshot: bool) -> None:
+    async def _leave_pages(self, launched: _Launched, why: str, *, screenshot: bool) -> None:
         """So that they store and send what they keep until then. After a failure they stay, as evidence."""
-        recorder = self.recorder
+        recorder, running = self.recorder, launched.process
         recorder.refuse_waiting(why)
         if not (self._guard.gate.serves_browser and recorder.may_end_well):
             return
@@ -216,7 +218,7 @@ class Browser:
         with recorder.classifier.pages_leaving():
             await asyncio.gather(*map(running.pages.leave, tabs))
             for _ in range(MAX_WRITES_IN_A_ROW):  # a redirect may send one on
-                await self._cookies.try_to_save(running.pipe)  # the same trip as their requests make
+                await launched.cookies.try_to_save()  # the same trip as their requests make
                 if not await recorder.open_writes.wait():
                     break
 
@@ -227,7 +229,6 @@ class Browser:
         self.recorder.activity.has_window = not chromium.is_headless(build, command)
         identity = BrowserIdentity(holder.profile, build, command, self._guard.store_writer)
         command = identity.command
-        plan = self._cookies.plan(build, command)
         if outsider := holder.lease.terms.outsider:
             environment = without_openers(
                 environment, guard_registry.folder(holder.fleet.home, holder.lease.id)
@@ -238,29 +239,25 @@ class Browser:
             on_close=gate.drop_watched,
             on_fault=self._guard.lifetime.fail,
         )
+        cookies = self._cookies.for_browser(pipe, build, command)
         running = BrowserProcess(
             pipe, command, environment, holder.lock.fd, settings.home, self.transfers if outsider else None
         )
         self.used = True
         running.exited.add_done_callback(lambda _: self._launch.finish())
-        saved = self._cookies.session_storage, self._cookies.local_changes, self._cookies.indexed_db
-        storage = SiteStorage(pipe, running.scratch, *saved)
-        launched: _Launched = _Launched(running, storage, identity, [])
+        storage = SiteStorage(pipe, running.scratch, cookies.session_storage, cookies.changes)
+        launched: _Launched = _Launched(running, cookies, storage, identity, [])
         await running.connect()
         try:
             await self._guard.store_writer.commit(leases.record_browser, running.id, build.brand)
             pipe.notify("Target.setDiscoverTargets", {"discover": True, "filter": _TARGETS_AND_TABS})
             # Side by side, since a browser that is starting is slow to answer each call.
-            preparing = [
-                spawn(self._cookies.put_back(pipe, plan)),
-                spawn(identity.start(pipe)),
-                spawn(storage.start()),
-            ]
+            preparing = [spawn(cookies.put_back()), spawn(identity.start(pipe)), spawn(storage.start())]
             async with early_contexts_covered(pipe):
                 if running.confinement:
                     await running.confinement.start()
                 await asyncio.gather(*preparing)
-                await self._cookies.put_back_local_storage(running.scratch)
+                await cookies.put_back_local_storage(running.scratch)
                 self._launch.check_started(command, running.id.pid)
                 gate.drop_watched()  # what waits there was asked for before the recorder could see it
                 gate.watching = True
@@ -275,7 +272,7 @@ class Browser:
                 raise failure from None
             raise
         duties = (
-            self._cookies.follow(pipe),
+            cookies.follow(),
             self.screenshots.follow(pipe),
             self._watch_network_service(running),
             self._escapes.pause_less_once_reached(pipe, self.recorder.patterns),
@@ -292,7 +289,7 @@ class Browser:
             self._guard.lifetime.cut_short(Cause.BROWSER_CRASHED, "its network service died")
 
     def _event(self, launched: _Launched, method: str, params: dict[str, Any]) -> None:
-        running, storage, identity, _ = launched
+        running, storage, identity = launched.process, launched.storage, launched.identity
         if running.scratch.takes(method, params):
             return
         if running.confinement and running.confinement.takes(method, params):

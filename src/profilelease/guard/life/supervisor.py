@@ -67,7 +67,7 @@ class Supervisor:
             proxy,
             permitted=self._permitted,
             on_unwatched=self._unwatched,
-            on_traffic=lambda: cookies.traffic_seen(),
+            on_traffic=lambda: cookies.traffic.set(),
             has_escaped=escapes.has_escaped,
             failures=lambda: guard.task.unreachable,
             terms=holder.lease.terms,

@@ -19,7 +19,12 @@ from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, Refused,
 from profilelease.guard.lifetime import spawn
 from profilelease.guard.login import scratch_page
 from profilelease.guard.login.scratch_page import ScratchPage
-from profilelease.guard.login.storage_copies import IndexedDbCopies, LocalChanges, SessionStorage
+from profilelease.guard.login.storage_copies import (
+    IndexedDbCopies,
+    LocalChanges,
+    SessionStorage,
+    StorageChanges,
+)
 from profilelease.guard.store_writer import StoreWriter, Warnings
 from profilelease.host.clock import uptime_s
 from profilelease.protocol.errors import ProfileLeaseError, StoreUnavailable
@@ -57,6 +62,8 @@ RETRY_S = 1.0
 
 
 class CookieSaver:
+    """One for the whole lease. It stores the jars that its browsers give it, one after another."""
+
     def __init__(
         self,
         token: int,
@@ -67,147 +74,168 @@ class CookieSaver:
         snapshot_token: int | None = None,
     ) -> None:
         """Only a roaming profile has a `snapshot_token`: that of its last snapshot, or 0."""
-        self._token, self._sealed_files, self._snapshot_token = token, sealed_files, snapshot_token
-        self.local_changes: LocalChanges | None = None
-        self.indexed_db: IndexedDbCopies | None = None
-        self._warnings, self._uploader = warnings, uploader
         self.failure: str | None = None  # set while the jar on disk is behind the browser
-        self._sequence = 0
-        self._turn = asyncio.Lock()
-        self._traffic = asyncio.Event()
+        self.warnings, self.turn, self.traffic = warnings, asyncio.Lock(), asyncio.Event()
+        self._token, self._sealed_files, self._snapshot_token = token, sealed_files, snapshot_token
+        self._uploader, self._sequence = uploader, 0
+        self._changes: StorageChanges | None = None  # found at the first launch
 
-    def plan(self, build: Build, command: list[str]) -> Jar | None:
-        """Before the browser starts, while its files still show what happened to them."""
-        from profilelease.browsers.cookie_db import keep_session_cookies, put_rows
-
+    def for_browser(self, pipe: Pipe, build: Build, command: list[str]) -> "BrowserCookies":
+        """Before it starts, while its files still show what happened to them."""
         folder = chromium.folder_of(command)
         found = self._sealed_files.begin_restoring(folder.name)
-        self._jar = found or Jar(token=0, sequence=0, at=0, cookies=(), folder=folder.name)
-        self._in_shell, self._rows = build.headless_shell, CookieRows(folder, self._jar.rows)
-        self._seen: bytes | None = None  # the browser's list of cookies, when the jar was last up to date
-        self._listed: list[Cookie] = []
-        self._mended = False  # the last tab has closed, and the session cookies were put back
-        self.session_storage = SessionStorage(self._jar.session_storage)  # `SiteStorage` keeps it current
-        if self._snapshot_token is not None and self.local_changes is None:
-            jar = self._jar
+        jar = found or Jar(token=0, sequence=0, at=0, cookies=(), folder=folder.name)
+        if self._snapshot_token is not None and self._changes is None:
             is_news = jar.local_storage_due or jar.token > self._snapshot_token
-            self.local_changes = (
-                LocalChanges(jar.local_storage, whole=jar.local_storage_whole) if is_news else LocalChanges()
+            self._changes = StorageChanges(
+                LocalChanges(jar.local_storage, whole=jar.local_storage_whole) if is_news else LocalChanges(),
+                IndexedDbCopies(folder, jar.indexed_db if is_news else {}),
             )
-            self.indexed_db = IndexedDbCopies(folder, jar.indexed_db if is_news else {})
-        if self.indexed_db and self._jar.local_storage_due:
+        if self._changes and jar.local_storage_due:
             try:
-                self.indexed_db.put_back()
+                self._changes.indexed_db.put_back()
             except OSError as error:
                 raise StoreUnavailable(
                     f"Cannot put IndexedDB back in {folder}: {error.strerror}. Fix that, then try again."
                 ) from error
+        return BrowserCookies(self, pipe, build, folder, jar, self._changes, is_first=found is None)
+
+    async def store(self, jar: Jar, at: float) -> Jar:
+        """On return it is on this host's disk."""
+        self._sequence += 1
+        jar = replace(jar, token=self._token, sequence=self._sequence, at=at)
+        sealed = await asyncio.to_thread(self._sealed_files.save_jar, jar)
+        self._uploader.send(self._sequence, sealed, whole=jar.local_storage_whole)
+        return jar
+
+    def note_failure(self, error: StoreUnavailable) -> None:
+        # As the incident's reason it reaches the worker, which may be another machine's.
+        why = str(error).replace(f"{self._sealed_files.directory}/", "")
+        self.failure = f"the newest cookies were not saved: {why}"
+
+    async def shared(self) -> None:
+        """Wait until other hosts could have the latest jar too."""
+        await self._uploader.stored()
+
+
+class BrowserCookies:
+    """One for each browser. It puts the jar back, and follows what becomes of it."""
+
+    def __init__(
+        self,
+        saver: CookieSaver,
+        pipe: Pipe,
+        build: Build,
+        folder: Path,
+        jar: Jar,
+        changes: StorageChanges | None,
+        *,
+        is_first: bool,
+    ) -> None:
+        """`is_first`: no jar was ever saved, so the empty one stands for whatever the folder has."""
+        from profilelease.browsers.cookie_db import keep_session_cookies, put_rows
+
+        self.session_storage, self.changes = SessionStorage(jar.session_storage), changes
+        self._saver, self._warnings, self._pipe, self._jar = saver, saver.warnings, pipe, jar
+        self._is_first, self._in_shell = is_first, build.headless_shell
+        self._rows = CookieRows(folder, jar.rows)
+        self._context: object = None  # the profile's own, once the browser has named it
+        self._seen: bytes | None = None  # the browser's list of cookies, when the jar was last up to date
+        self._listed: list[Cookie] = []
+        self._mended = False  # the last tab has closed, and the session cookies were put back
         # The shell would never update or delete the row of a session cookie.
         rows = {
             site: [row for row in rows if row.lasting or not self._in_shell]
-            for site, rows in self._jar.rows.items()
+            for site, rows in jar.rows.items()
         }
-        self._rows_are_back = put_rows(folder, rows, self._jar.leave)
-        if found is None and startup_pages.restores_its_session(folder):  # no jar has what that setting kept
+        self._rows_are_back = put_rows(folder, rows, jar.leave)
+        if is_first and startup_pages.restores_its_session(folder):  # no jar has what that setting kept
             keep_session_cookies(folder)
-        return found
 
-    async def put_back(self, pipe: Pipe, jar: Jar | None) -> None:
-        self._context = await _default_context(pipe, CALL_TIMEOUT_S)
-        if jar is None:
+    async def put_back(self) -> None:
+        self._context = await _default_context(self._pipe, CALL_TIMEOUT_S)
+        if self._is_first:
             return
-        present = (await pipe.call("Storage.getCookies"))["cookies"]
-        if refused := await _arrange(pipe, present, cookies.wanted(jar, present)):
+        present = (await self._pipe.call("Storage.getCookies"))["cookies"]
+        if refused := await _arrange(self._pipe, present, cookies.wanted(self._jar, present)):
             named = [f"{c['name']} of {c['domain']}" for c in refused[:MAX_NAMED]]
             await self._warnings.give("cookies_refused", _REFUSED, cookies=named)
         if not self._rows_are_back:
             await self._warnings.give("cookies_not_carried", _ROWS_REFUSED)
 
     async def put_back_local_storage(self, scratch: ScratchPage) -> None:
-        due = self.local_changes.scripts() if self.local_changes and self._jar.local_storage_due else {}
+        due = self.changes.local.scripts() if self.changes and self._jar.local_storage_due else {}
         if due and (failed := await scratch.run_on_origins(due)):
             await self._warnings.give("storage_not_carried", _STORAGE_REFUSED, origins=failed[:MAX_NAMED])
 
-    def traffic_seen(self) -> None:
-        self._traffic.set()
-
-    async def follow(self, pipe: Pipe) -> None:
+    async def follow(self) -> None:
         while True:
             began_s = time.monotonic()
-            self._traffic.clear()
-            await self.try_to_save(pipe)
+            self._saver.traffic.clear()
+            await self.try_to_save()
             # Reading thousands of cookies is slow, and must not take over a core.
             gap_s = min(max(MIN_GAP_S, 5 * (time.monotonic() - began_s)), IDLE_S)
             await asyncio.sleep(gap_s)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._traffic.wait(), IDLE_S - gap_s)
+                await asyncio.wait_for(self._saver.traffic.wait(), IDLE_S - gap_s)
                 await asyncio.sleep(AFTER_TRAFFIC_S)
 
-    async def save(self, pipe: Pipe) -> None:
+    async def save(self) -> None:
         """On return the jar is on this host's disk."""
-        await asyncio.shield(spawn(self._save(pipe)))
+        await asyncio.shield(spawn(self._save()))
 
-    async def try_to_save(self, pipe: Pipe) -> None:
+    async def try_to_save(self) -> None:
         """If that fails, the next mark or the end of the lease reports it."""
         with contextlib.suppress(CdpError, StoreUnavailable):
-            await self.save(pipe)
+            await self.save()
 
-    async def shared(self) -> None:
-        """Wait until other hosts could have it too."""
-        await self._uploader.stored()
-
-    async def _save(self, pipe: Pipe) -> None:
-        async with self._turn:
+    async def _save(self) -> None:
+        async with self._saver.turn:
             at = time.time()
-            seen = await pipe.call_raw("Storage.getCookies", timeout_s=READ_TIMEOUT_S)
-            if self.indexed_db:
-                await asyncio.to_thread(self.indexed_db.copy)
+            seen = await self._pipe.call_raw("Storage.getCookies", timeout_s=READ_TIMEOUT_S)
+            if self.changes:
+                await asyncio.to_thread(self.changes.indexed_db.copy)
             # A garbled cookie can change without the list showing it.
             if seen == self._seen and not self._rows.sites and self._with_storage(self._jar) == self._jar:
                 return
             try:
-                jar = await self._read(pipe, decode(seen)["cookies"])
+                jar = await self._read(decode(seen)["cookies"])
                 if jar != self._jar or self._seen is None:
-                    self._sequence += 1
-                    jar = replace(jar, token=self._token, sequence=self._sequence, at=at)
-                    sealed = await asyncio.to_thread(self._sealed_files.save_jar, jar)
-                    self._uploader.send(self._sequence, sealed, whole=jar.local_storage_whole)
+                    jar = await self._saver.store(jar, at)
             except StoreUnavailable as error:
-                # As the incident's reason it reaches the worker, which may be another machine's.
-                why = str(error).replace(f"{self._sealed_files.directory}/", "")
-                self.failure, self._seen = f"the newest cookies were not saved: {why}", None
+                self._saver.note_failure(error)
+                self._seen = None
                 raise
-            self.failure, self._seen, self._jar = None, seen, jar
+            self._saver.failure, self._seen, self._jar = None, seen, jar
 
-    async def _read(self, pipe: Pipe, listed: list[Cookie]) -> Jar:
-        if (
-            await _default_context(pipe, READ_TIMEOUT_S) != self._context
-        ):  # CDP lists the cookies of whichever is in front
+    async def _read(self, listed: list[Cookie]) -> Jar:
+        # CDP lists the cookies of whichever is in front.
+        if await _default_context(self._pipe, READ_TIMEOUT_S) != self._context:
             raise StoreUnavailable(
                 f"The browser has switched from {self._jar.folder!r} to another of its profiles. Switch back."
             )
-        listed = await self._undo_closing(pipe, [c for c in listed if cookies.is_the_accounts(c)])
+        listed = await self._undo_closing([c for c in listed if cookies.is_the_accounts(c)])
         garbled = [c for c in listed if cookies.is_garbled(c)]
         if self._in_shell:  # it writes no session cookie to disk
             self._warn_of(filter(cookies.is_session, garbled), _GARBLED_IN_SHELL)
-        rows = await self._rows.read(pipe, garbled)
+        rows = await self._rows.read(self._pipe, garbled)
         jar = replace(
             self._jar, cookies=cookies.carried(listed), rows=rows, leave=frozenset(), restoring=False
         )
         return self._with_storage(jar)
 
     def _with_storage(self, jar: Jar) -> Jar:
-        local, indexed_db = self.local_changes or LocalChanges(), self.indexed_db
+        changes = self.changes
         return replace(
             jar,
             session_storage=self.session_storage.text(),
-            local_storage=local.text,
-            indexed_db=indexed_db.files if indexed_db else {},
-            local_storage_whole=local.whole and (not indexed_db or indexed_db.whole),
+            local_storage=changes.local.text if changes else "",
+            indexed_db=changes.indexed_db.files if changes else {},
+            local_storage_whole=not changes or (changes.local.whole and changes.indexed_db.whole),
             local_storage_due=False,
         )
 
-    async def _undo_closing(self, pipe: Pipe, now: list[Cookie]) -> list[Cookie]:
+    async def _undo_closing(self, now: list[Cookie]) -> list[Cookie]:
         """Chromium drops all session cookies when the profile's last tab closes. Put them back.
 
         Until a tab opens, the jar keeps their old places. The browser's lasting cookies are not moved to match,
@@ -215,10 +243,10 @@ class CookieSaver:
         """
         present = {cookies.key_of(c): c for c in now}
         lost = [c for c in self._listed if cookies.is_session(c) and cookies.key_of(c) not in present]
-        self._mended = bool(lost or self._mended) and not await own_tabs(pipe)
+        self._mended = bool(lost or self._mended) and not await own_tabs(self._pipe)
         if self._mended:
             self._warn_of(filter(cookies.is_garbled, lost), _GARBLED_DROPPED)
-            await set_cookies(pipe, [cookies.settable(c) for c in cookies.carried(lost)])
+            await set_cookies(self._pipe, [cookies.settable(c) for c in cookies.carried(lost)])
             present |= {cookies.key_of(c): c for c in cookies.carried(lost)}
             known = [present.pop(cookies.key_of(c), None) for c in self._listed]
             now = [*filter(None, known), *present.values()]

@@ -11,13 +11,7 @@ from profilelease.guard.cdp_pipe import CdpError, Pipe, decode
 from profilelease.guard.lifetime import spawn
 from profilelease.guard.login import scratch_page
 from profilelease.guard.login.scratch_page import ScratchPage
-from profilelease.guard.login.storage_copies import (
-    MAX_LOCAL_BYTES,
-    IndexedDbCopies,
-    LocalChanges,
-    SessionStorage,
-    Tab,
-)
+from profilelease.guard.login.storage_copies import MAX_LOCAL_BYTES, SessionStorage, StorageChanges, Tab
 from profilelease.host.clock import uptime_s
 
 CATCH_UP_S = 0.25  # a page with an open dialog or a slow navigation never answers
@@ -35,13 +29,11 @@ class SiteStorage:
         pipe: Pipe,
         scratch: ScratchPage,
         session_storage: SessionStorage,
-        local_changes: LocalChanges | None,
-        indexed_db: IndexedDbCopies | None,
+        changes: StorageChanges | None,
     ) -> None:
         self.root = b""
         self.session_storage = session_storage
-        self._pipe, self._scratch, self._local_changes = pipe, scratch, local_changes
-        self._indexed_db = indexed_db
+        self._pipe, self._scratch, self._changes = pipe, scratch, changes
         self._to_put_back = self.session_storage.scripts()  # by origin, until a tab has been there
         self._tabs: dict[str, dict[str, asyncio.Task[Any]]] = {}  # session -> origin -> adding its script
         self._main_frames: dict[str, str] = {}  # by session
@@ -61,17 +53,16 @@ class SiteStorage:
 
     async def flush(self) -> None:
         """On return, localStorage is on disk and the copies are up to date."""
-        if self._local_changes or not self._may_use_local_storage:
+        if self._changes or not self._may_use_local_storage:
             await self._catch_up()
         if self._may_use_local_storage:
             try:
                 await self._scratch.flush_local_storage()
             except CdpError:
                 await asyncio.sleep(FLUSHES_ITSELF_S)
-        if self._local_changes:
-            self._local_changes.publish()
-        if self._indexed_db:
-            self._indexed_db.marked = True
+        if self._changes:
+            self._changes.local.publish()
+            self._changes.indexed_db.marked = True
 
     async def _catch_up(self) -> None:
         """A write to localStorage is reported only after a trip to the storage service. So make that trip too."""
@@ -95,10 +86,10 @@ class SiteStorage:
     def _received(self, message: bytes) -> None:
         if _LOCAL in message:  # no page's text can match, since its quotes are escaped
             self._may_use_local_storage = True
-            if self._local_changes is None:
+            if self._changes is None:
                 return
             if len(message) > 2 * MAX_LOCAL_BYTES:  # it has the old value too
-                self._local_changes.whole = False
+                self._changes.local.whole = False
                 return
         event = decode(message)
         method, params = event["method"], event["params"]
@@ -148,8 +139,8 @@ class SiteStorage:
         async def remove(session: str, adding: asyncio.Task[Any]) -> None:
             self._pipe.notify("Page.removeScriptToEvaluateOnNewDocument", await adding, session=session)
 
-        if self._indexed_db:
-            self._indexed_db.watch(origin)
+        if self._changes:
+            self._changes.indexed_db.watch(origin)
         if self._to_put_back.pop(origin, None):
             for session, scripts in self._tabs.items():
                 spawn(remove(session, scripts.pop(origin)))
@@ -161,8 +152,8 @@ class SiteStorage:
             or params["storageId"].get("storageKey", f"{origin}/") != f"{origin}/"
         ):
             return  # a frame's storage under another site is not the origin's own
-        if self._local_changes and params["storageId"]["isLocalStorage"]:
-            self._local_changes.change(origin, params.get("key"), params.get("newValue"))
+        if self._changes and params["storageId"]["isLocalStorage"]:
+            self._changes.local.change(origin, params.get("key"), params.get("newValue"))
         elif "newValue" in params:
             if not self.session_storage.has(origin, params["key"]):
                 tab.added(origin, params["key"], uptime_s())

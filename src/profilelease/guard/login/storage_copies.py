@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from profilelease.core.writes.secrets import is_random
@@ -296,3 +297,10 @@ class IndexedDbCopies:
             for name in names
             if not name.startswith(("LOCK", "LOG")) and not name.endswith("-shm")
         }
+
+
+class StorageChanges(NamedTuple):
+    """Only a roaming profile has them."""
+
+    local: LocalChanges
+    indexed_db: IndexedDbCopies

@@ -106,10 +106,8 @@ _BUILD = SimpleNamespace(brand="Chromium")
 _STAND_INS = [
     (supervisor, "Gate", PlayedGate),
     (supervisor, "Launch", _idle(supervisor.Launch, prepare=lambda *_, **__: (_BUILD, []))),
-    *(
-        (supervisor, name, _idle(getattr(supervisor, name)))
-        for name in ("CookieSaver", "CookieUploader", "Screenshots")
-    ),
+    (supervisor, "CookieSaver", _idle(supervisor.CookieSaver, for_browser=_idle(lifecycle.BrowserCookies))),
+    *((supervisor, name, _idle(getattr(supervisor, name))) for name in ("CookieUploader", "Screenshots")),
     (lifecycle, "SiteStorage", _idle(lifecycle.SiteStorage)),
     (lifecycle, "BrowserIdentity", _idle(lifecycle.BrowserIdentity)),
     (chromium, "is_headless", lambda *_: True),
