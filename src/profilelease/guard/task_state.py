@@ -105,9 +105,7 @@ class TaskState:
         self.unanswered = Unanswered(for_task=lease.policy.has_task)
         self.awaited: dict[asyncio.Event, None] = {}  # the ends of the writes that a mark would wait for
         self.redirects: OrderedDict[str, Redirect] = OrderedDict()  # by the id of the request
-        self.signs: dict[
-            str, asyncio.Task[None]
-        ] = {}  # of unwatched traffic: their records since the last mark
+        self.signs: dict[str, asyncio.Task[None]] = {}  # of unwatched traffic, recorded since the last mark
         self.counts: Counts = {}
         self.denials: deque[Denial] = deque(maxlen=MAX_DENIALS)
 

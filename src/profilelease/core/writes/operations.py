@@ -47,9 +47,8 @@ class Content(NamedTuple):
     opaque: bool = False  # the body is neither a form nor JSON
     graphql_query: bool = False
     events: tuple[str, ...] = ()  # those operations that report what has happened, and ask for nothing
-    hints: tuple[
-        str, ...
-    ] = ()  # what may be an operation too. It can make a write sensitive, and is never kept
+    # What may be an operation too. It can make a write sensitive, and is never kept.
+    hints: tuple[str, ...] = ()
 
 
 class Part(NamedTuple):

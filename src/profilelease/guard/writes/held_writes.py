@@ -31,12 +31,7 @@ from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.lifetime import spawn
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
-from profilelease.guard.writes.paused_request import (
-    Paused,
-    is_abandoned,
-    log_error,
-    refuse,
-)
+from profilelease.guard.writes.paused_request import Paused, is_abandoned, log_error, refuse
 from profilelease.host.clock import uptime_s
 from profilelease.protocol.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.results import Denial
@@ -77,11 +72,8 @@ class _Held:
 class HeldWrites:
     def __init__(self, guard: Guard, open_writes: OpenWrites, take_screenshot: TakeScreenshot) -> None:
         self._guard, self._holder, self._store_writer = guard, guard.holder, guard.store_writer
-        self._spawn, self._open_writes, self._take_screenshot = (
-            guard.lifetime.spawn,
-            open_writes,
-            take_screenshot,
-        )
+        self._spawn = guard.lifetime.spawn
+        self._open_writes, self._take_screenshot = open_writes, take_screenshot
         self._held: dict[str, _Held] = {}  # by the approval's id
         self._sent: deque[tuple[int, str, str]] = deque(maxlen=MAX_SENT)  # the count of loads, URL and label
         self._noise: set[bytes] = set()  # the purposes of what pages have sent by themselves

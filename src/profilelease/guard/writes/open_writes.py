@@ -219,9 +219,8 @@ class OpenWrites:
                 for over in awaited:
                     await over.wait()
                     patience.reschedule(min(loop.time() + ANSWER_WAIT_S, latest_s))
-        for over in {each.recorded_as_over for each in self._open.values() if each.under_way}.intersection(
-            awaited
-        ):
+        under_way = {each.recorded_as_over for each in self._open.values() if each.under_way}
+        for over in under_way.intersection(awaited):
             self._task.awaited.pop(over, None)
         return bool(awaited) and all(over.is_set() for over in awaited)
 
@@ -350,9 +349,8 @@ class OpenWrites:
             entry.task.note_accepted(write)
         if outcome is WriteOutcome.NEVER_SENT and write.weighty and not abandoned:
             self._guard.warnings.tell_worker(f"{write.label} {outcomes.in_words(outcome, None)}.")
-        if (
-            self._is_settled(entry) or abandoned
-        ):  # the worker hears of an approved write that its page gave up
+        # The worker hears of an approved write that its page gave up.
+        if self._is_settled(entry) or abandoned:
             self._task.own.forget(write.id)
         made_up_for = self._task.own.ended(write)
         for write_id in made_up_for:

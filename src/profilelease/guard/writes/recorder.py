@@ -239,9 +239,8 @@ class Recorder:
 
     def _judge(self, pipe: Pipe, request_id: str, seen: Paused, *, by_hand: bool = False) -> None:
         """All before any wait, so that it goes by the steps that were running when the browser sent it."""
-        if (
-            not self._guard.gate.serves_browser
-        ):  # pages write as they close. It never leaves, so is no evidence.
+        # Pages write as they close. It never leaves, so it is no evidence.
+        if not self._guard.gate.serves_browser:
             return refuse(pipe, request_id)
         write = self.classifier.describe(seen.request, seen)
         refusal = self.classifier.refusal(seen.request, write)
