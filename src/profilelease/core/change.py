@@ -67,7 +67,7 @@ class Change:
         self.set(lease=replace(self.profile.lease, **fields))
 
     def set_kind(self, kind: LeaseKind) -> None:
-        self.set_lease(stored_kind=kind, purpose=kind.policy.purpose)
+        self.set_lease(kind=kind, purpose=kind.policy.purpose)
 
     def set_task(self, **fields: Any) -> None:
         assert self.task

@@ -88,21 +88,11 @@ class DirectoryLock(Struct, frozen=True):
     lock_id: str
 
 
-# An earlier release stored the purpose alone. Where two kinds share one, this kind's policy is what it meant.
-_KIND_OF_PURPOSE = {
-    Purpose.TASK: LeaseKind.TASK,
-    Purpose.VISIT: LeaseKind.WINDOW,
-    Purpose.LOGIN: LeaseKind.LOGIN_COMMAND,
-    Purpose.LEARNING: LeaseKind.LEARN,
-    Purpose.MAINTENANCE: LeaseKind.MAINTENANCE,
-}
-
-
 class Lease(Struct, frozen=True, kw_only=True):
     id: str
     token: int
     purpose: Purpose
-    stored_kind: LeaseKind | None = field(default=None, name="kind")
+    kind: LeaseKind
     owner: Owner
     terms: Terms
     came_from: State
@@ -119,10 +109,6 @@ class Lease(Struct, frozen=True, kw_only=True):
     storage_left_behind: bool = False  # some change to localStorage is too large to travel with the jar
     task_since: float | None = None  # when it last went on to another task
     checked: LoginStatus | None = None  # by a check that was the last use of its browser
-
-    @property
-    def kind(self) -> LeaseKind:
-        return self.stored_kind or _KIND_OF_PURPOSE[self.purpose]
 
     @property
     def policy(self) -> Policy:

@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from msgspec import ValidationError, json
 from msgspec.json import Decoder
 
 from profilelease.core import hints
 from profilelease.core.change import Change, Situation
+from profilelease.core.kinds import LeaseKind, Purpose
 from profilelease.core.records import Incident, Profile, Task
 from profilelease.host.clock import uptime_s
 from profilelease.protocol.errors import StoreUnavailable, UnknownProfile
@@ -20,7 +22,7 @@ RETRY_PAUSE_S = 0.1
 FIND_OUT_S = 5.0  # the least time spent finding out whether an unanswered commit went through
 
 T = TypeVar("T")
-decode_profile = Decoder(Profile).decode
+_decode_profile = Decoder(Profile).decode
 decode_task = Decoder(Task).decode
 decode_incident = Decoder(Incident).decode
 
@@ -32,6 +34,25 @@ _SITUATION = """
 """
 _WITHOUT_CHECKPOINT = _SITUATION.format("NULL")
 _WITH_CHECKPOINT = _SITUATION.format("(SELECT data FROM checkpoints WHERE task = profiles.task)")
+
+# An earlier release stored the purpose alone. Where two kinds share one, this kind's policy is what it meant.
+_KIND_OF_PURPOSE = {
+    Purpose.TASK: LeaseKind.TASK,
+    Purpose.VISIT: LeaseKind.WINDOW,
+    Purpose.LOGIN: LeaseKind.LOGIN_COMMAND,
+    Purpose.LEARNING: LeaseKind.LEARN,
+    Purpose.MAINTENANCE: LeaseKind.MAINTENANCE,
+}
+
+
+def decode_profile(body: str) -> Profile:
+    try:
+        return _decode_profile(body)
+    except ValidationError:
+        stored = json.decode(body)
+        if (lease := stored.get("lease")) and lease.get("purpose") in _KIND_OF_PURPOSE:
+            lease.setdefault("kind", _KIND_OF_PURPOSE[lease["purpose"]])
+        return _decode_profile(json.encode(stored))
 
 
 class Store:

@@ -7,8 +7,8 @@ from profilelease import Busy, NeedsReview
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.leasing import leases, progress
 from profilelease.core.profiles import registry
-from profilelease.core.records import Lease
 from profilelease.core.states import Verdict
+from profilelease.store.store import decode_profile
 from tests.support.product import stores
 from tests.unit.core.test_tasks import Play
 
@@ -78,6 +78,6 @@ def test_which_kinds_are_refused(play, prepare, refused):
 )
 def test_a_lease_keeps_its_meaning_when_it_is_stored_with_its_purpose_alone(play, kind, purpose, read_as):
     play.grant(None, kind=LeaseKind(kind))
-    stored = msgspec.to_builtins(play.store.read("a").profile.lease)
-    assert (stored.pop("kind"), stored["purpose"]) == (kind, purpose)
-    assert msgspec.convert(stored, Lease).kind == read_as
+    stored = msgspec.to_builtins(play.store.read("a").profile)
+    assert (stored["lease"].pop("kind"), stored["lease"]["purpose"]) == (kind, purpose)
+    assert decode_profile(msgspec.json.encode(stored)).lease.kind == read_as

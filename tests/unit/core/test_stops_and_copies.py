@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from profilelease.core.change import Situation
-from profilelease.core.kinds import Purpose
+from profilelease.core.kinds import LeaseKind, Purpose
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.core.profiles import copies
 from profilelease.core.profiles.copies import Here, Marker, Reach
@@ -31,6 +31,7 @@ LEASE = Lease(
     id="l",
     token=5,
     purpose=Purpose.TASK,
+    kind=LeaseKind.TASK,
     owner=Owner(label="job", host="a", worker=GUARD, guard=GUARD),
     terms=Terms(),
     came_from=State.AVAILABLE,

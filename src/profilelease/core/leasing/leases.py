@@ -47,7 +47,7 @@ def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
         id=request.id,
         token=s.profile.token + 1,
         purpose=policy.purpose,
-        stored_kind=request.kind,
+        kind=request.kind,
         owner=request.owner,
         terms=replace(request.terms, approve=stricter(request.terms.approve, floor)),
         came_from=s.profile.state,
