@@ -122,8 +122,7 @@ class Pipe(Client, asyncio.Protocol):
 
     async def admit_to(self, target: str, client: Listener, on_gone: Callable[[], None]) -> None:
         """As a client of that target alone."""
-        attached = await self.call("Target.attachToTarget", {"targetId": target, "flatten": True})
-        client.root = attached["sessionId"].encode()
+        client.root = (await attach(self, target, CALL_TIMEOUT_S)).encode()
         self._owners[client.root], self._on_gone[client.root] = client, on_gone
         self._targets[client.root] = target
 
@@ -229,14 +228,12 @@ class Pipe(Client, asyncio.Protocol):
     def _track(self, client: Listener, params: dict[str, Any], attached: bool) -> None:
         session = params["sessionId"].encode()
         if attached:
-            self._owners[session], self._targets[session] = (
-                client,
-                params.get("targetInfo", {}).get("targetId", ""),
-            )
-            if params.get("targetInfo", {}).get("type") == "browser":
+            info = params.get("targetInfo", {})
+            self._owners[session], self._targets[session] = client, info.get("targetId", "")
+            if info.get("type") == "browser":
                 self._on_browser.add(session)
             if params.get("waitingForDebugger"):
-                self._setting_up[session] = _SettingUp(params["targetInfo"]["targetId"], asyncio.Event())
+                self._setting_up[session] = _SettingUp(info["targetId"], asyncio.Event())
         else:
             self._set_up(session)
             self._owners.pop(session, None)

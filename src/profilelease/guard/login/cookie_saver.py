@@ -15,7 +15,7 @@ from profilelease.browsers.builds import Build
 from profilelease.core import cookies
 from profilelease.core.cookies import Cookie, Jar, Row
 from profilelease.core.leasing import leases
-from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, Refused, decode
+from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, Refused, attach, decode
 from profilelease.guard.lifetime import spawn
 from profilelease.guard.login import scratch_page
 from profilelease.guard.login.scratch_page import ScratchPage
@@ -316,8 +316,7 @@ class CookieRows:
         self._session = None
         if not (tabs := await own_tabs(pipe)):
             return False
-        attached = await pipe.call("Target.attachToTarget", {"targetId": tabs[0], "flatten": True})
-        self._session = attached["sessionId"]
+        self._session = await attach(pipe, tabs[0], CALL_TIMEOUT_S)
         return await self._ask(pipe)
 
     async def _ask(self, pipe: Pipe) -> bool:

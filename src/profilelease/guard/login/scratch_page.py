@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from profilelease.guard.cdp_pipe import CdpError, Pipe, decode
+from profilelease.guard.cdp_pipe import CdpError, Pipe, attach, decode
 
 # Chromium never connects to port 1, so not even a connection ahead of need reaches the gate.
 ORIGIN = "http://profilelease.invalid:1"
@@ -115,6 +115,6 @@ class ScratchPage:
             held, self._held = self._held, None
             for deliver in held:
                 deliver()
-        session: str = (await call("Target.attachToTarget", {**page, "flatten": True}))["sessionId"]
+        session = await attach(self._pipe, page["targetId"], TIMEOUT_S)
         await call("Page.navigate", {"url": URL}, session=session)
         return session

@@ -99,10 +99,8 @@ class SessionStorage:
                 for origin, items in self._origins.items()
                 if (kept := {key: value for key, value in items.items() if (origin, key) not in withheld})
             }
-            self._text, self._withheld = (
-                json.dumps(origins, separators=(",", ":")) if origins else "",
-                withheld,
-            )
+            self._text = json.dumps(origins, separators=(",", ":")) if origins else ""
+            self._withheld = withheld
         return self._text
 
     def has(self, origin: str, key: str) -> bool:
@@ -287,16 +285,14 @@ class IndexedDbCopies:
             return bool(_TOKEN.search(file.read(MAX_READ_BYTES).replace(b"\0", b"").decode("latin-1")))
 
     def _list(self, origin: str) -> Listing:
-        return {
-            os.path.relpath(path := Path(parent, name), self._folder): (
-                (s := path.stat()).st_size,
-                s.st_mtime_ns,
-            )
+        found = {
+            os.path.relpath(path := Path(parent, name), self._folder): path.stat()
             for ending in (".indexeddb.leveldb", ".indexeddb.blob", "")
             for parent, _, names in os.walk(self._folder / f"{origin}{ending}")
             for name in names
             if not name.startswith(("LOCK", "LOG")) and not name.endswith("-shm")
         }
+        return {path: (stat.st_size, stat.st_mtime_ns) for path, stat in found.items()}
 
 
 class StorageChanges(NamedTuple):

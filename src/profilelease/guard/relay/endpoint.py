@@ -176,9 +176,7 @@ class JsonPages:
     async def _targets(self) -> list[dict[str, str]]:
         return [
             json_pages.target(info)
-            | {
-                "webSocketDebuggerUrl": f"{self._sockets}/devtools/page/{info['targetId']}",
-            }
+            | {"webSocketDebuggerUrl": self._sockets + _PAGE_SOCKET + info["targetId"]}
             for info in (await self._running.pipe.call("Target.getTargets"))["targetInfos"]
             if info["targetId"] not in self._running.scratch.targets
         ]

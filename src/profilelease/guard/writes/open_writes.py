@@ -20,11 +20,11 @@ from profilelease.core.writes.ledger import Risk, Write, WriteOutcome
 from profilelease.core.writes.outcomes import SENDS_BODY_ON
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.rules import matches
-from profilelease.guard.cdp_pipe import CdpError, Pipe
+from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site, Transit
 from profilelease.guard.task_state import Redirect, TaskState
-from profilelease.guard.writes.paused_request import Answer, refuse, release, release_if_wanted
+from profilelease.guard.writes.paused_request import Answer, is_known, refuse, release, release_if_wanted
 
 MAX_WRITES = 10_000  # waiting and under way; past this, new ones are refused
 MAX_UNDER_WAY = 1024  # those are all in the ledger
@@ -393,11 +393,8 @@ class OpenWrites:
         """No event comes when a page aborts a write, or leaves. But the browser no longer knows its id."""
 
         async def probe(request_id: str) -> None:
-            try:
-                await pipe.call("Fetch.continueRequest", {"requestId": request_id})
-            except CdpError as error:
-                if "Invalid InterceptionId" in str(error):
-                    self.close(request_id)
+            if not await is_known(pipe, "Fetch.continueRequest", {"requestId": request_id}):
+                self.close(request_id)
 
         while any(entry.under_way for entry in self._open.values()):
             await asyncio.sleep(PROBE_EVERY_S)

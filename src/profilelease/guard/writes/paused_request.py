@@ -105,17 +105,15 @@ def release(pipe: Pipe, request_id: str, *, see_answer: bool = False) -> None:
 
 async def release_if_wanted(pipe: Pipe, request_id: str) -> bool:
     """False if its page had given it up, so that it was never sent."""
-    return await _is_known(
-        pipe, "Fetch.continueRequest", {"requestId": request_id, "interceptResponse": True}
-    )
+    return await is_known(pipe, "Fetch.continueRequest", {"requestId": request_id, "interceptResponse": True})
 
 
 async def is_abandoned(pipe: Pipe, request_id: str) -> bool:
     """For one that must stay paused. It has no answer to get, but the browser's error tells the two apart."""
-    return not await _is_known(pipe, "Fetch.getResponseBody", {"requestId": request_id})
+    return not await is_known(pipe, "Fetch.getResponseBody", {"requestId": request_id})
 
 
-async def _is_known(pipe: Pipe, method: str, params: dict[str, Any]) -> bool:
+async def is_known(pipe: Pipe, method: str, params: dict[str, Any]) -> bool:
     try:
         await pipe.call(method, params)
     except CdpError as error:

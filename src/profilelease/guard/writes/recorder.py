@@ -133,8 +133,7 @@ class Recorder:
             raise Busy(
                 f"{waiting} writes still wait for their turn. Wait for the page, then set the checkpoint."
             )
-        if self._approve:
-            self.held_writes.withdraw_all("a checkpoint came first", only_work=True)
+        self.held_writes.withdraw_all("a checkpoint came first", only_work=True)
         if missing := self._guard.task.why_unfinished():  # a task that resumed from here would never send it
             raise ProfileLeaseError(f"The checkpoint '{checkpoint.name}' is not set. {missing}")
         self._guard.forget_unwatched()
