@@ -13,6 +13,7 @@ ALL = (
     "tasks",
     "browsing",
     "apps",
+    "replay",
     "bursts",
     "approvals",
     "remote",
@@ -28,6 +29,7 @@ ALL = (
 PARTS = {  # each can be run without the rest of its benchmark
     **dict.fromkeys(["resources", "evaluate", "writes", "download"], "browsing"),
     **dict.fromkeys(["oscar", "wordpress"], "apps"),
+    **dict.fromkeys(["replay-oscar", "replay-wordpress"], "replay"),
     **dict.fromkeys(["memory-sqlite", "memory-postgres"], "memory"),
     **dict.fromkeys(["remote-run", "remote-capacity"], "remote"),
 }

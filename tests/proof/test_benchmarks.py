@@ -9,9 +9,8 @@ import pytest
 from benchmarks.__main__ import ALL
 from tests.support.needs import ROOT, SHELL, need, need_root
 
-ONE_PART = {
-    "apps": "wordpress"
-}  # the other part runs the same code, on an application that is slower to start
+# The other part runs the same code, on an application that is slower to start.
+ONE_PART = {"apps": "wordpress", "replay": "replay-wordpress"}
 
 
 @pytest.mark.timeout(600)

@@ -27,7 +27,7 @@ LaunchOptions = Callable[[], dict[str, Any]]
 GUARD_VARIABLE = "PROFILELEASE_GUARD"
 MAX_MARKS_AT_ONCE = 16
 ADDRESSES = ("cdp_url", "debugger_address", "executable_path", "user_data_dir", "proxy_url")
-_MARK_MARGIN_S = 30.0  # for cookies, a screenshot and open writes, on top of waiting for the store
+_MARK_MARGIN_S = 30.0  # for cookies and open writes, on top of waiting for the store
 
 
 def log() -> "logging.Logger":

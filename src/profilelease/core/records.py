@@ -103,7 +103,7 @@ class Lease(Struct, frozen=True, kw_only=True):
     own_browser: bool = False  # the worker has launched one itself
     last_url: str | None = None
     reached_network: bool = False  # a visit has no task to remember it
-    screenshot_stored_at: float | None = field(default=None, name="pictured_at")
+    screenshot_stored_at: float | None = field(default=None, name="pictured_at")  # its latest frame's time
     review: str | None = None  # the incident whose review this lease must leave open
     approvals: tuple[Approval, ...] = ()  # those that wait
     storage_left_behind: bool = False  # some change to localStorage is too large to travel with the jar

@@ -56,7 +56,7 @@ def metrics(fleet: TheFleet) -> Response:
 
 
 @router.get("/static/{script}")
-def static(script: Literal["console.js", "live.js"]) -> Response:
+def static(script: Literal["console.js", "live.js", "replay.js"]) -> Response:
     return rendering.script(script)
 
 

@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import HTMLResponse, Response
 
-from profilelease.core.recovery import timeline
+from profilelease.core.recovery import replay_timeline, timeline
 from profilelease.core.states import CAUSES, VERDICTS
 from profilelease.protocol import errors
 from profilelease.protocol.names import printable
@@ -29,7 +29,9 @@ from profilelease.services.views import EventView, is_awaited, moment, profile_p
 FOLDER = Path(__file__).parent
 
 # Inside each page, because the sign-in page needs it and no file is served without a token.
-_STYLE = "".join((FOLDER / "static" / name).read_text("utf-8") for name in ("console.css", "live.css"))
+_STYLE = "".join(
+    (FOLDER / "static" / name).read_text("utf-8") for name in ("console.css", "live.css", "replay.css")
+)
 STYLE_HASH = "sha256-" + base64.b64encode(hashlib.sha256(_STYLE.encode()).digest()).decode()
 
 _FOR_PROGRAMS = ("/api/", "/connect", "/metrics", "/healthz", "/openapi.json")
@@ -77,7 +79,11 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.globals.update(
-    style=Markup(_STYLE), CAUSES=CAUSES, VERDICTS=VERDICTS, LOGIN_WORDS=timeline.LOGIN_WORDS
+    style=Markup(_STYLE),
+    CAUSES=CAUSES,
+    VERDICTS=VERDICTS,
+    OCCASIONS=replay_timeline.OCCASIONS,
+    LOGIN_WORDS=timeline.LOGIN_WORDS,
 )
 _templates.filters.update(
     profile_path=profile_path,
@@ -85,6 +91,7 @@ _templates.filters.update(
     site=_site_of,
     awaited=is_awaited,
     gist=_gist,
+    after_frame=replay_timeline.after_frame,
     moment=_as_datetime,
     words=lambda value: str(value).replace("_", " ").capitalize(),
     sentence=lambda text: text[:1].upper() + text[1:].removesuffix(".") + ".",

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from profilelease.core.records import Incident
-from profilelease.core.recovery import timeline
+from profilelease.core.recovery import replay_timeline, timeline
+from profilelease.core.recovery.replay import Doing, Occasion, Replay
 from profilelease.core.states import State
 from profilelease.core.writes.ledger import MAX_WRITES
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, UnknownProfile
 from profilelease.protocol.names import check_name
-from profilelease.services import views
+from profilelease.services import stored_replay, views
 from profilelease.services.context import Fleet
 from profilelease.services.views import EventView, IncidentView, ProfileView, TaskView
 from profilelease.store import console_queries, queries, tallies
@@ -58,11 +59,33 @@ class EventPage(Struct, frozen=True):
     next: str | None
 
 
+class FrameView(Struct, frozen=True):
+    number: int
+    at: datetime
+    occasion: Occasion
+    url: str | None
+    image: str  # a path on the server
+
+
+class ActionView(Struct, frozen=True):
+    at: datetime
+    doing: Doing
+    url: str | None
+
+
+class ReplayView(Struct, frozen=True):
+    frames: list[FrameView]
+    actions: list[ActionView]
+    opens_at: int | None  # the number of the frame that shows the doubt
+
+
 class Story(NamedTuple):
     entries: list[timeline.Entry]
     path: list[State]
     whole: bool  # does the trail that was read reach back to the lease's grant?
     crowded: bool  # may doubtful writes be missing from the evidence?
+    replay: Replay
+    opens_at: int | None
 
 
 def summary(fleet: Fleet, totals: tallies.Totals | None = None) -> FleetView:
@@ -162,7 +185,25 @@ def story(fleet: Fleet, incident: Incident) -> Story:
         events += timeline.following(incident, console_queries.events_from(store, name, place, STORY_EVENTS))
     whole = any(event.kind in timeline.BEGINNINGS and event.token == incident.token for event in events)
     crowded = len(incident.evidence.writes) >= MAX_WRITES
-    return Story(timeline.tell(incident, events), timeline.path(incident, events), whole, crowded)
+    entries = timeline.tell(incident, events)
+    try:
+        seen = stored_replay.read(fleet, incident)
+    except InvalidInput:  # damaged frames must not keep a person from the verdict
+        seen = Replay()
+    opens_at = replay_timeline.opening_frame(incident, entries, seen.frames)
+    return Story(
+        replay_timeline.merged(entries, seen), timeline.path(incident, events), whole, crowded, seen, opens_at
+    )
+
+
+def replay_view(fleet: Fleet, incident: Incident, frames_path: str) -> ReplayView:
+    told = story(fleet, incident)
+    frames = [
+        FrameView(number, views.moment(frame.at), frame.occasion, frame.url, f"{frames_path}/{number}")
+        for number, frame in enumerate(told.replay.frames, 1)
+    ]
+    actions = [ActionView(views.moment(each.at), each.doing, each.url) for each in told.replay.actions]
+    return ReplayView(frames, actions, told.opens_at)
 
 
 def awaiting_verdict(fleet: Fleet, incident_id: str) -> Incident:

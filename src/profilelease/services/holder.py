@@ -24,6 +24,7 @@ from profilelease.protocol.options import DEFAULTS, LeaseOptions
 from profilelease.services import local_copies, trail_retention
 from profilelease.services.context import Fleet
 from profilelease.storage.jar import SealedFiles
+from profilelease.storage.replay_files import ReplayFiles
 from profilelease.storage.roaming_files import RoamingFiles
 from profilelease.store import queries
 
@@ -155,6 +156,7 @@ class Holder:
         self.began_s = uptime_s()  # for a recoverer: since when it has known the lease to be revoked
         self.last_url: str | None = None  # goes out with each heartbeat
         self._progressed_s = uptime_s()
+        self._store_ahead_s = granted.now - uptime_s()
         self._lock: FileLock | None = None
         self._recovering = granted.profile.state is State.QUARANTINED
         terms = Terms(incidents.recoverer_ttl_s(granted.before)) if self._recovering else self.lease.terms
@@ -173,12 +175,17 @@ class Holder:
             patience_s=self.heartbeat.forfeit_s - uptime_s(),
         )
         self.note_progress()
+        self._store_ahead_s = change.now - uptime_s()
         if change.profile.version >= self.profile.version:  # another thread's commit may be newer
             self.profile, self.task = change.profile, change.own_task
         before, copy = change.before.profile.copy, change.profile.copy
         if self.fleet.shared and copy and copy != before and copy.published and copy.host == self.fleet.host:
             local_copies.note_published(self.fleet, self.name)
         return change
+
+    def store_time(self) -> float:
+        """Now, for a place among the trail's events: after those of our last commit, and before those of our next."""
+        return uptime_s() + self._store_ahead_s
 
     def _makes_progress(self, _: Heartbeat) -> bool:
         """For a recoverer or a maintenance command: if its storage hangs, its token lapses like any other."""
@@ -210,6 +217,10 @@ class Holder:
     @property
     def sealed_files(self) -> SealedFiles:
         return self.fleet.sealed_files(self.profile)
+
+    @property
+    def replay_files(self) -> ReplayFiles:
+        return ReplayFiles(self.directory, self.fleet.key)
 
     @property
     def snapshots(self) -> "Snapshots":

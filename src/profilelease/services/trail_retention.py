@@ -7,6 +7,7 @@ from profilelease.core.profiles import retention
 from profilelease.core.records import Incident, Profile
 from profilelease.host.files import create_once, make_private_dir
 from profilelease.protocol.errors import StoreUnavailable
+from profilelease.services import stored_replay
 from profilelease.services.context import Fleet, slug
 from profilelease.store import queries, trimming
 
@@ -68,11 +69,11 @@ def screenshot_file(fleet: Fleet, incident: Incident | None) -> str | None:
     """The path of a readable copy, which lasts while its incident is open. None if it is closed, or has none."""
     if incident is None or incident.outcome is None or not _is_open(fleet, incident):
         return None
-    if not (sealed := queries.sealed_screenshot(fleet.store, incident.profile, incident.token)):
+    if not (image := stored_replay.screenshot(fleet, incident)):
         return None
     path = fleet.home / "screenshots" / f"{slug(incident.profile)}-{incident.id}.jpg"
     make_private_dir(path.parent)
-    create_once(path, fleet.key.open(sealed))
+    create_once(path, image)
     return str(path)
 
 

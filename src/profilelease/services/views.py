@@ -281,12 +281,6 @@ def event_view(e: Event) -> EventView:
     return EventView(moment(e.at), e.kind, e.token, e.state, e.task, e.incident, e.detail)
 
 
-def screenshot(fleet: Fleet, incident: Incident) -> bytes | None:
-    """The incident's screenshot, as JPEG."""
-    sealed = queries.sealed_screenshot(fleet.store, incident.profile, incident.token)
-    return fleet.key.open(sealed) if sealed else None
-
-
 def profile_path(name: str) -> str:
     return f"/profiles/{_segment(name)}"
 

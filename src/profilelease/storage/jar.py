@@ -1,9 +1,8 @@
-"""The sealed files that a guard leaves in the profile: its cookie jar and the last thing it saw."""
+"""The sealed cookie jar that a guard leaves in the profile."""
 
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -16,15 +15,7 @@ from profilelease.host.files import write_atomically
 from profilelease.protocol.errors import InvalidInput, StoreUnavailable
 from profilelease.storage.crypto import Key
 
-T = TypeVar("T")
 JAR_FORMAT = 1
-
-
-class LastSeen(msgspec.Struct, frozen=True):
-    token: int
-    url: str | None = None
-    screenshot: bytes | None = None
-    screenshot_at: float = 0.0
 
 
 class SealedFiles:
@@ -34,7 +25,6 @@ class SealedFiles:
         self.directory = directory
         self._key = key
         self._jar = directory / OWN_FOLDER / "jar.age"
-        self._last_seen = directory / OWN_FOLDER / "scene.age"
 
     def open_jar(self, sealed: bytes) -> Jar:
         jar = msgspec.json.decode(self._key.open(sealed), type=Jar)
@@ -42,7 +32,7 @@ class SealedFiles:
             raise InvalidInput("It was written by a newer profilelease. Upgrade this one.")
         return jar
 
-    def seal(self, record: Jar | LastSeen) -> bytes:
+    def seal(self, record: Jar) -> bytes:
         return self._key.seal(msgspec.json.encode(record))
 
     def jar(self) -> Jar | None:
@@ -57,7 +47,14 @@ class SealedFiles:
             ) from error
 
     def save_jar(self, jar: Jar) -> bytes:
-        return self._write(self._jar, jar, durable=True)
+        sealed = self.seal(jar)
+        try:
+            write_atomically(self._jar, sealed)
+        except OSError as error:
+            raise StoreUnavailable(
+                f"Cannot write {self._jar}: {error.strerror}. Fix that, then try again."
+            ) from error
+        return sealed
 
     def begin_restoring(self, folder: str) -> Jar | None:
         """Before a launch on `folder`: its jar, holding the other folders'. None if nothing was ever saved."""
@@ -100,27 +97,6 @@ class SealedFiles:
         from profilelease.browsers.cookie_db import stored_cookies
 
         return stored_cookies(self.directory / folder)
-
-    def last_seen(self, token: int) -> LastSeen:
-        """What the lease with `token` last saw. Evidence that cannot be read is merely absent."""
-        try:
-            last_seen = msgspec.json.decode(self._key.open(self._last_seen.read_bytes()), type=LastSeen)
-        except (OSError, InvalidInput, msgspec.DecodeError):
-            return LastSeen(token)
-        return last_seen if last_seen.token == token else LastSeen(token)
-
-    def save_last_seen(self, last_seen: LastSeen) -> None:
-        self._write(self._last_seen, last_seen, durable=False)
-
-    def _write(self, path: Path, record: Jar | LastSeen, *, durable: bool) -> bytes:
-        sealed = self.seal(record)
-        try:
-            write_atomically(path, sealed, durable=durable)
-        except OSError as error:
-            raise StoreUnavailable(
-                f"Cannot write {path}: {error.strerror}. Fix that, then try again."
-            ) from error
-        return sealed
 
 
 def _upgraded(jar: Jar, on_disk: Mapping[str, Mapping[CookieKey, Stored]]) -> Jar:

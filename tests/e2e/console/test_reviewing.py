@@ -75,7 +75,7 @@ def test_first_login_then_a_crash_in_checkout_ends_in_one_order(page, console, s
         expect(page.locator(".doubtful code")).to_have_text(["checkout", f"{shop.url}/checkout"])
         expect(page.locator("#reason li")).to_contain_text(["is unfinished", "is unanswered"])
         expect(page.locator("#evidence")).to_contain_text(stores.profile("shop-1").proxy_id)
-        expect(page.locator("figcaption")).to_contain_text("s before the incident")
+        expect(page.locator("figcaption:visible")).to_contain_text("In doubt")
         until(lambda: page.get_by_alt_text("last screenshot").evaluate("image => image.naturalWidth"))
 
         page.get_by_role("button", name="Look at the account").click()

@@ -16,7 +16,7 @@ from tests.e2e.approvals.pages import FETCH
 from tests.support.network.scripts import form, outcome_of, post
 from tests.support.product import approvals, stores
 from tests.support.product.commands import PROFILELEASE, cli
-from tests.support.product.workers import Raised, decided, kill
+from tests.support.product.workers import Raised, decided, frames_on_disk, kill
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
@@ -52,17 +52,13 @@ def pool(quick_browser):
 
 
 def test_a_finished_tasks_screenshot_is_no_evidence_for_the_next(begin, worker):
-    def last_seen():
-        with Fleet() as fleet:
-            return fleet.sealed_files(fleet.store.read("shop-1").profile).last_seen(worker.token)
-
     begin()
     pay(worker)
-    earlier = until(lambda: (seen := last_seen()).screenshot and seen)
+    earlier = until(lambda: frames_on_disk(worker))
     worker.do("lease.next_task('order-2')")
 
-    assert last_seen().screenshot_at != earlier.screenshot_at
-    until(lambda: last_seen().screenshot_at > earlier.screenshot_at, "a screenshot of the next task")
+    assert not set(earlier) & set(frames_on_disk(worker))
+    until(lambda: frames_on_disk(worker), "a screenshot of the next task")
 
 
 @BASIC

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from profilelease.services import stored_replay
 from profilelease.services.context import Fleet
 from tests.support.product import stores
-from tests.support.product.workers import Raised, decided, stored
+from tests.support.product.workers import Raised, decided, frames_on_disk
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
@@ -129,13 +130,9 @@ def test_a_checkpoint_does_not_overtake_a_write_that_the_page_was_about_to_send(
 
 
 def test_the_reviewer_sees_the_page_and_not_the_browsers_error(begin, worker, shop):
-    def screenshot():
-        with Fleet() as fleet:
-            return fleet.sealed_files(stored("shop-1")).last_seen(worker.token).screenshot
-
     begin()
     worker.enter(PAY)
-    checkout = until(screenshot)
+    until(lambda: frames_on_disk(worker))
     with shop.holding("POST", "/checkout") as payment:
         worker.evaluate(SUBMIT)
         until(payment.arrived.is_set)
@@ -143,7 +140,9 @@ def test_the_reviewer_sees_the_page_and_not_the_browsers_error(begin, worker, sh
         worker.do("page.get_by_text('ERR_').or_(page.locator('body:empty')).wait_for(state='attached')")
     worker.fail()
 
-    assert screenshot() == checkout
+    with Fleet() as fleet:
+        frames = stored_replay.read(fleet, fleet.store.read("shop-1").incident).frames
+    assert frames[-1].occasion != "last"
 
 
 @pytest.mark.parametrize("ending", ["fail", "finish"])

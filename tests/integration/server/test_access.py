@@ -91,7 +91,12 @@ def served(tmp_path_factory):
 def filled(served, path):
     path = path.replace("/rules/test", "/rules/test?url=https://shop.example/")
     return path.format(
-        name="shop", task="order-1", incident=served.incident, approval=served.approval, script="console.js"
+        name="shop",
+        task="order-1",
+        number=1,
+        incident=served.incident,
+        approval=served.approval,
+        script="console.js",
     )
 
 

@@ -33,6 +33,7 @@ from profilelease.host import process, procfs
 from profilelease.host.locks import FileLock
 from profilelease.host.process import is_alive
 from profilelease.services.context import Fleet
+from profilelease.storage.replay_files import ReplayFiles
 from tests.support.needs import need, need_root
 from tests.support.product import stores
 from tests.support.waiting import until
@@ -259,6 +260,13 @@ def decided(name):
     return until(
         lambda: (incident := stores.profile(name).incident) and incident.outcome and incident, "a decision"
     )
+
+
+def frames_on_disk(worker):
+    """What a kill of its guard would leave now."""
+    with Fleet() as fleet:
+        files = ReplayFiles(fleet.directory(fleet.store.read(worker.profile).profile), fleet.key)
+        return files.replay(files.scene(worker.token)).frames
 
 
 def jar_values(name):

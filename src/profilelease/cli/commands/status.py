@@ -57,7 +57,7 @@ def show(name: str, screenshot: str | None, as_json: bool) -> None:
     """Show a profile, its latest incident and what to do next."""
     from profilelease.cli.output import print_json
     from profilelease.cli.report import is_damaged, print_report
-    from profilelease.services import trail_retention, views
+    from profilelease.services import stored_replay, trail_retention, views
     from profilelease.services.rules import offers
 
     fleet = open_fleet()
@@ -65,7 +65,7 @@ def show(name: str, screenshot: str | None, as_json: bool) -> None:
     s = fleet.store.read(name)
     profile = views.profile_view(fleet, s, trail_retention.screenshot_file(fleet, s.incident))
     if screenshot:
-        if not (image := s.incident and views.screenshot(fleet, s.incident)):
+        if not (image := s.incident and stored_replay.screenshot(fleet, s.incident)):
             raise InvalidInput(f"Profile '{name}' has no incident with a screenshot. Leave out --screenshot.")
         with open(screenshot, "wb", opener=partial(os.open, mode=0o600)) as file:
             file.write(image)

@@ -194,10 +194,19 @@ def save_jar(change: Change, sealed: bytes, whole: bool = True) -> None:
 
 
 @fenced
-def save_screenshot(change: Change, token: int, sealed: bytes, age_s: float = 0.0) -> None:
-    change.screenshot = (token, sealed)
-    if token == change.profile.token:  # the owner's own, which a recoverer on another host will show
-        change.set_lease(screenshot_stored_at=change.now - age_s)
+def save_screenshot(change: Change, token: int, sealed: bytes, taken_at: float = 0.0) -> None:
+    """The replay of the lease with `token`, whose latest frame was taken then."""
+    lease = change.profile.lease
+    if lease and taken_at >= (lease.task_since or 0):  # a finished task's is no evidence
+        change.screenshot = (token, sealed)
+        change.set_lease(screenshot_stored_at=taken_at)
+
+
+def forget_screenshot(change: Change) -> None:
+    """It was stored in case of an incident, and none came."""
+    if change.profile.lease and change.profile.lease.screenshot_stored_at:
+        change.screenshot = (change.profile.token, b"")
+        change.set_lease(screenshot_stored_at=None)
 
 
 @fenced
@@ -242,6 +251,7 @@ def release(change: Change) -> None:
     login_status.after_visit(change, lease)
     login_status.excuse_attempt(change)
     change.keep_gap()
+    forget_screenshot(change)
     change.move("released", State.AVAILABLE if worked else lease.came_from)
     change.end_lease()
     if lease.review and not decision.can_verify(change.incident, change.task):

@@ -292,9 +292,8 @@ def _let_go(change: Change) -> None:
     change.keep_gap()
     change.ended_task, change.task = change.task, None
     change.set(task=None, resume_by=None)
-    if change.profile.lease and change.profile.lease.screenshot_stored_at:  # no evidence for the next task
-        change.screenshot = (change.profile.token, b"")
-    change.set_lease(came_from=State.AVAILABLE, screenshot_stored_at=None)
+    leases.forget_screenshot(change)
+    change.set_lease(came_from=State.AVAILABLE)
 
 
 def _check_next(change: Change, wanted: WantedTask) -> None:

@@ -132,17 +132,12 @@ class Browser:
             await held.wait()
             await self.wait_for_writes()
 
-    async def save_screenshot(self) -> None:
-        if self.running:
-            await self.screenshots.take(self.running.pipe)
-        await self.screenshots.share()
-
     def note_command(self, call: Call, target: str) -> None:
         """A client is about to send it to the browser."""
         self.recorder.activity.command(call.method, target, call.params)
         if call.method == "Fetch.enable" and self.running:
             self._escapes.client_routes(self.running.pipe)
-        self.screenshots.page_may_have_changed()
+        self.screenshots.command(call, target)
 
     async def save_cookies_of(self, running: BrowserProcess) -> None:
         """Without waiting for a turn or an upload, and only if that browser still runs."""
@@ -306,6 +301,7 @@ class Browser:
             self.recorder.activity.has_extensions |= chromium.is_users_extension(params["targetInfo"]["url"])
         elif method == "Page.frameNavigated":
             self.recorder.activity.navigated(params["frame"])
+            self.screenshots.navigated(params["frame"])
         elif method == "Target.detachedFromTarget":
             running.pages.detached(params["sessionId"])
         elif method == "Target.targetDestroyed":

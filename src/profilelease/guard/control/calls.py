@@ -146,7 +146,7 @@ class Calls:
         if step.sensitive:
             await self._browser.wait_for_approvals()  # an earlier write's denial is not this step's
             await self._browser.save_cookies()
-            await self._browser.save_screenshot()
+            self._browser.screenshots.sensitive_step_begins()
         await self._recorder.begin_step(step, caller)
 
     async def _end_step(self, call: calls.EndStep) -> None:

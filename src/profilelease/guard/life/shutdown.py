@@ -48,6 +48,7 @@ class Shutdown:
     async def release(self) -> Ending | None:
         self._guard.lifetime.stop_commits()
         try:
+            await asyncio.to_thread(self._holder.replay_files.remove)
             warning = await asyncio.to_thread(self._take_snapshot)
             await asyncio.to_thread(self._holder.release)
         except (LeaseLost, StoreUnavailable) as error:

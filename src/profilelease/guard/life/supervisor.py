@@ -94,8 +94,8 @@ class Supervisor:
             holder.asked.headless,
             bool(proxy),
         )
-        screenshots = Screenshots(guard, sealed_files)
-        recorder = Recorder(guard, user_rules, screenshots.of_frame)
+        screenshots = Screenshots(guard)
+        recorder = Recorder(guard, user_rules, screenshots)
         self._browser = browser = Browser(guard, launch, recorder, cookies, screenshots, escapes)
         self.shutdown = Shutdown(guard, browser, self._tell)
         switch = Switch(fleet.store, holder.asked.tag, profile.options, user_rules)

@@ -8,6 +8,7 @@ import itertools
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -38,6 +39,14 @@ EXCUSED_WAIT_S = 0.3
 MAX_WAIT_S = 20.0  # for a burst whose answers keep coming
 
 _NO_ANSWER = Answer()
+
+
+class TakesScreenshots(Protocol):
+    def write_leaves(self, write: Write, frame: str) -> None: ...
+
+    def write_ended(self, write: Write) -> None: ...
+
+    async def of_frame(self, pipe: Pipe, frame: str) -> bytes | None: ...
 
 
 class _Stage(enum.Enum):
@@ -77,7 +86,8 @@ class _Open:
 
 
 class OpenWrites:
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, screenshots: TakesScreenshots) -> None:
+        self._screenshots = screenshots
         self.answers = 0  # to prompted writes that a mark would wait for
         self.sent_forms = SentForms()
         self._guard, self._gate, self._commit = guard, guard.gate, guard.store_writer.commit_with_others
@@ -141,6 +151,7 @@ class OpenWrites:
         self._open[request_id] = entry = _Open(attempt, site, self._task, if_abandoned)
         if entry.recorded:
             self._task.unanswered.add(attempt)
+            self._screenshots.write_leaves(write, attempt.submission.frame)
         self._task.awaited[entry.recorded_as_over] = None
         if write.excuse and not write.weighty:  # it may be a long poll, and only has to reach its site
             asyncio.get_running_loop().call_later(EXCUSED_WAIT_S, self._stop_awaiting, entry)
@@ -311,6 +322,7 @@ class OpenWrites:
         entry.ended = replace(
             entry.write, status=answer.status, outcome=outcome, failed=answer.failed, cut=cut
         )
+        self._screenshots.write_ended(entry.ended)
         return self._note_outcome(entry, entry.ended, abandoned=abandoned)
 
     def _close_later_hop(self, entry: _Open, ended: Write, answer: Answer) -> list[Awaitable[None]]:

@@ -23,8 +23,8 @@ from profilelease.guard.lifetime import spawn
 from profilelease.guard.task_state import Caller
 from profilelease.guard.writes.activity import Activity, OpenReads
 from profilelease.guard.writes.classifier import Classifier, ReplayWatch
-from profilelease.guard.writes.held_writes import HeldWrites, TakeScreenshot
-from profilelease.guard.writes.open_writes import OpenWrites
+from profilelease.guard.writes.held_writes import HeldWrites
+from profilelease.guard.writes.open_writes import OpenWrites, TakesScreenshots
 from profilelease.guard.writes.paused_request import (
     Paused,
     announced_write,
@@ -51,7 +51,7 @@ _KINDS_THAT_WRITE = ("Document", "XHR", "Fetch", "Ping", "Other")
 class Recorder:
     """One for the whole lease, across its browsers."""
 
-    def __init__(self, guard: Guard, rules: Sequence[Rule], take_screenshot: TakeScreenshot) -> None:
+    def __init__(self, guard: Guard, rules: Sequence[Rule], screenshots: TakesScreenshots) -> None:
         self._guard, self._holder, self._store_writer = guard, guard.holder, guard.store_writer
         self._approve = guard.holder.lease.terms.approve
         self._acted = asyncio.Event()  # has the latest sensitive step sent anything?
@@ -61,8 +61,8 @@ class Recorder:
         self.classifier = Classifier(guard, rules, activity)
         self.unwatched = Unwatched(guard, self.classifier, activity, first_request, self._turn, self._acted)
         self.replays = ReplayWatch(guard.holder, activity)
-        self.open_reads, self.open_writes = OpenReads(), OpenWrites(guard)
-        self.held_writes = HeldWrites(guard, self.open_writes, take_screenshot)
+        self.open_reads, self.open_writes = OpenReads(), OpenWrites(guard, screenshots)
+        self.held_writes = HeldWrites(guard, self.open_writes, screenshots.of_frame)
 
     @property
     def patterns(self) -> list[dict[str, str]]:

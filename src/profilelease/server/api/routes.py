@@ -21,7 +21,7 @@ from profilelease.server.context import Admin, Name, Reviewer, TaskId, TheFleet,
 from profilelease.server.live import links
 from profilelease.server.rendering import as_json
 from profilelease.server.visits import Learned
-from profilelease.services import approvals, console_views, history, views
+from profilelease.services import approvals, console_views, history, stored_replay, views
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
 from profilelease.services.recovery import review
@@ -191,9 +191,23 @@ def get_incident(fleet: TheFleet, incident: str) -> Response:
 
 @router.get("/incidents/{incident}/screenshot", **described("image/jpeg"))
 def get_screenshot(fleet: TheFleet, incident: str) -> Response:
-    if image := views.screenshot(fleet, console_views.incident(fleet, incident)):
+    if image := stored_replay.screenshot(fleet, console_views.incident(fleet, incident)):
         return Response(image, media_type="image/jpeg")
     raise HTTPException(404, "That incident has no screenshot.")
+
+
+@router.get("/incidents/{incident}/replay", **described(console_views.ReplayView))
+def get_replay(fleet: TheFleet, incident: str) -> Response:
+    """Its frames, and what the worker did, oldest first."""
+    found = console_views.incident(fleet, incident)
+    return as_json(console_views.replay_view(fleet, found, f"{router.prefix}/incidents/{found.id}/frames"))
+
+
+@router.get("/incidents/{incident}/frames/{number}", **described("image/jpeg"))
+def get_frame(fleet: TheFleet, incident: str, number: int) -> Response:
+    if image := stored_replay.read(fleet, console_views.incident(fleet, incident)).image(number):
+        return Response(image, media_type="image/jpeg")
+    raise HTTPException(404, "That incident has no such frame. Its `replay` lists those that it has.")
 
 
 @router.post("/incidents/{incident}/verdict", **described(views.ProfileView, NewVerdict))

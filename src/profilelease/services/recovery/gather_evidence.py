@@ -13,13 +13,14 @@ from profilelease.core.profiles import copies
 from profilelease.core.profiles.copies import Here, Reach
 from profilelease.core.records import Condition, Evidence, Finding, Lease, Stop
 from profilelease.core.recovery import stops
+from profilelease.core.recovery.replay import Replay
 from profilelease.core.states import Cause
 from profilelease.host import clock, filesystems, process
 from profilelease.protocol.errors import InvalidInput, StoreUnavailable
 from profilelease.services import directory_marker, local_copies, snapshotting
 from profilelease.services.context import Fleet
 from profilelease.services.holder import Holder
-from profilelease.storage.crypto import Key
+from profilelease.storage.replay_files import Scene, seal
 
 STAGE_S = 4.0  # for each of three ever firmer requests to end
 
@@ -38,7 +39,7 @@ def gather(fleet: Fleet, holder: Holder, predecessor: ProcessId | None) -> Evide
             holder.wait_until(lambda: False, cut_off_s)
         evidence = stops.evidence_from_afar(holder.profile, where)
         return replace(
-            evidence, screenshot_age_s=_shared_screenshot_age_s(holder), own_browser=holder.lease.own_browser
+            evidence, screenshot_age_s=_screenshot_age_s(holder), own_browser=holder.lease.own_browser
         )
     if predecessor and process.liveness(predecessor) is Liveness.STOPPED:
         process.wake(predecessor)  # it finds its token stale, and lets go
@@ -51,11 +52,11 @@ def gather(fleet: Fleet, holder: Holder, predecessor: ProcessId | None) -> Evide
         return Evidence(stop=Stop.UNPROVEN, directory=Condition.UNKNOWN, findings=(finding,))
 
 
-def _shared_screenshot_age_s(holder: Holder) -> float | None:
-    stored_at = holder.lease.screenshot_stored_at
-    if stored_at and (incident := holder.commit(leases.check_token).incident):
-        return round(max(incident.opened_at - stored_at, 0.0), 1)
-    return None
+def _screenshot_age_s(holder: Holder) -> float | None:
+    """Of the latest frame that the store has, when the incident opened."""
+    now = holder.commit(leases.check_token)
+    taken_at = now.profile.lease and now.profile.lease.screenshot_stored_at
+    return round(max(now.incident.opened_at - taken_at, 0.0), 1) if taken_at and now.incident else None
 
 
 def _stop_owner(holder: Holder, here: Here, cut_off_s: float) -> tuple[Stop, bool]:
@@ -92,7 +93,7 @@ def _examine(fleet: Fleet, holder: Holder, stop: Stop, held: bool) -> Evidence:
     if lease.directory_lock is None and incident and incident.cause is not Cause.FLAGGED:
         # It never used the files, which may be an old copy. The next lease checks them.
         return Evidence(stop=stop)
-    seen = replace(_last_seen(holder, fleet.key), own_browser=_had_own_browser(lease, directory))
+    seen = replace(_store_replay(holder, held), own_browser=_had_own_browser(lease, directory))
     if held:
         holder.commit(leases.check_token)
         finish_restore(directory)
@@ -132,15 +133,19 @@ def _keep_files(fleet: Fleet, holder: Holder, *, publish: bool) -> None:
         snapshotting.take_if_possible(holder, "before recovery", clean=False, publish=publish)
 
 
-def _last_seen(holder: Holder, key: Key) -> Evidence:
-    last_seen = holder.sealed_files.last_seen(holder.lease.token)
-    if last_seen.screenshot is None:
-        return Evidence(last_url=last_seen.url)
-    written = holder.commit(leases.save_screenshot, holder.lease.token, key.seal(last_seen.screenshot))
-    assert written.incident
-    # Its age when the incident opened. Each span is measured on one clock.
-    age_s = (time.time() - last_seen.screenshot_at) - (written.now - written.incident.opened_at)
-    return Evidence(last_url=last_seen.url, screenshot_age_s=round(max(age_s, 0.0), 1))
+def _store_replay(holder: Holder, held: bool) -> Evidence:
+    """Move it from the profile to the store. A recoverer that takes over from this one finds it there."""
+    files, token = holder.replay_files, holder.lease.token
+    scene = files.scene(token)
+    replay = files.replay(scene)
+    if scene.screenshot:
+        at = holder.store_time() - (time.time() - scene.screenshot_at)
+        replay = Replay.of_screenshot(scene.screenshot, at, scene.url)
+    if replay.frames:
+        holder.commit(leases.save_screenshot, token, seal(holder.fleet.key, replay), replay.frames[-1].at)
+        if held:
+            files.save(Scene(token, scene.url), tidy=True)
+    return Evidence(last_url=scene.url, screenshot_age_s=_screenshot_age_s(holder))
 
 
 def stop_processes(

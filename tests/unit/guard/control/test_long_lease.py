@@ -29,9 +29,11 @@ async def test_it_says_once_an_hour_why_there_is_no_snapshot(rig):
 
 @in_a_lease()
 async def test_another_host_finds_no_screenshot_of_a_finished_task(rig):
-    await rig.store_writer.commit(leases.save_screenshot, rig.holder.token, b"sealed")
+    taken_at = rig.holder.store_time()
+    await rig.store_writer.commit(leases.save_screenshot, rig.holder.token, b"sealed", taken_at)
     assert queries.sealed_screenshot(rig.store, "p", rig.holder.token)
     await switcher(rig).go_to("next")
+    await rig.store_writer.commit(leases.save_screenshot, rig.holder.token, b"late", taken_at - 1)
 
     assert queries.sealed_screenshot(rig.store, "p", rig.holder.token) is None
     assert rig.holder.profile.lease.screenshot_stored_at is None

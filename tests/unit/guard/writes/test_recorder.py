@@ -7,7 +7,7 @@ import itertools
 import json
 import time
 from functools import wraps
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
@@ -48,7 +48,7 @@ class Rig:
         gate.watching = True
         self.guard = Guard(self.holder, gate, Lifetime(gate.shut, lambda: True))
         self.store_writer, self.counter = self.guard.store_writer, self.guard.counter
-        self.recorder = Recorder(self.guard, [], AsyncMock(return_value=None))
+        self.recorder = Recorder(self.guard, [], Mock(of_frame=AsyncMock(return_value=None)))
         self.pipe = Pipe(lambda method, params: None, lambda: None)
         self.pipe.connection_made(self)
         self.abandoned, self.stored_when_it_left = set(), {}
