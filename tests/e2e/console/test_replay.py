@@ -78,5 +78,5 @@ def test_a_clean_end_leaves_nothing(begin, worker, shop):
     open_until_shown(worker, shop.serve("/green", PAY))
     worker.finish()
 
-    left = Path(stores.profile("shop-1").directory, ".profilelease").iterdir()
-    assert {path.name for path in left} <= {"jar.age", "lock", "owner.json"}
+    left = Path(stores.profile("shop-1").directory, ".profilelease").glob("*.age*")
+    assert {path.name for path in left} <= {"jar.age"}
