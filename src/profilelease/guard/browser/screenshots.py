@@ -25,16 +25,14 @@ from profilelease.storage.replay_files import Scene
 
 class Timing(NamedTuple):
     delay_s: float  # for the page to be drawn. The worker's next action ends it
-    gap_s: (
-        float  # since the last frame. This bounds the cost, since a frame takes about as much CPU as a click
-    )
+    gap_s: float  # since the last frame. This bounds the cost, as each takes some 30 ms of CPU
 
 
 TIMINGS = {
     Occasion.WRITE: Timing(0, 0),
     Occasion.STEP: Timing(0, 0),
     Occasion.OUTCOME: Timing(0.5, 0),
-    Occasion.PAGE: Timing(1, 1),
+    Occasion.PAGE: Timing(1, 2),
     Occasion.LATER: Timing(1, 3),
 }
 SAME_WRITE_S = 1.0  # writes that come so soon after another, or after their step began, share its frame
@@ -115,9 +113,11 @@ class Screenshots:
         self._outcome_may_be_next_page = False
         if doing is not Doing.CLICK:
             self._write_shown_until_s = -math.inf
-        for occasion in self._wanted.keys() & {Occasion.OUTCOME, Occasion.PAGE}:
-            self._wanted[occasion] = uptime_s()  # the page is ready, and may be about to go
-            self._sooner.set()
+        # The page is ready, and may be about to go. A task that is over in a second needs no frame.
+        for occasion in (Occasion.OUTCOME, Occasion.PAGE):
+            if occasion in self._wanted and (self._scene.frames or occasion is Occasion.OUTCOME):
+                self._wanted[occasion] = uptime_s()
+                self._sooner.set()
 
     def sensitive_step_begins(self) -> None:
         self._write_shown_until_s = uptime_s() + SAME_WRITE_S
@@ -183,6 +183,8 @@ class Screenshots:
         return None
 
     async def _take(self, pipe: Pipe, occasion: Occasion) -> None:
+        if occasion is Occasion.LATER and Occasion.PAGE in self._wanted:
+            occasion = Occasion.PAGE
         to_come = self._wanted.get(Occasion.OUTCOME, 0) if occasion is not Occasion.LAST else 0
         self._wanted = {Occasion.OUTCOME: to_come} if to_come > uptime_s() else {}
         target, tab = next(reversed(self._tabs.items()), ("", None))
@@ -194,7 +196,7 @@ class Screenshots:
         try:
             image = await _capture(pipe, target, tab)
         except CdpError:  # a navigation came between, or the machine was busy
-            self._write_shown_until_s, self._taken_s = -math.inf, -math.inf
+            self._write_shown_until_s = -math.inf
             self._failures_in_a_row += 1
             if self._failures_in_a_row < MAX_TRIES:
                 self._want(Occasion.LATER)

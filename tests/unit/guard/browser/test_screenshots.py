@@ -78,17 +78,18 @@ class Tab:
 @in_a_lease()
 async def test_an_order_has_a_frame_on_each_side_although_its_worker_hurries_on(rig):
     tab = Tab(rig)
-    tab.click()
-    await tab.has_frames(1)
     tab.load("/checkout")
     tab.shots.write_leaves(ORDER, "tab")
-    await tab.has_frames(2)
+    await tab.has_frames(1)
     tab.shots.write_ended(ORDER)
     tab.load("/thanks")
     tab.send("Page.navigate", url="https://shop.test/orders")
+    await tab.has_frames(2)
+    tab.load("/orders")
+    tab.click()
     await tab.has_frames(3)
 
-    assert tab.frames == [("page", "/cart"), ("write", "/checkout"), ("outcome", "/thanks")]
+    assert tab.frames == [("write", "/checkout"), ("outcome", "/thanks"), ("page", "/orders")]
 
 
 @in_a_lease()
