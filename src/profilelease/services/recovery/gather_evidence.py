@@ -143,8 +143,8 @@ def _store_replay(holder: Holder, held: bool) -> Evidence:
         replay = Replay.of_screenshot(scene.screenshot, at, scene.url)
     if replay.frames:
         holder.commit(leases.save_screenshot, token, seal(holder.fleet.key, replay), replay.frames[-1].at)
-        if held:
-            files.save(Scene(token, scene.url), tidy=True)
+    if held:
+        files.save(Scene(token, scene.url), tidy=True)
     return Evidence(last_url=scene.url, screenshot_age_s=_screenshot_age_s(holder))
 
 
