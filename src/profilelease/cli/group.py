@@ -113,7 +113,7 @@ class WithProgram(click.Command):
             if extra or (not command and (self.required or split < len(args))):
                 raise click.UsageError("Put the program after `--`.", ctx)
             if command:
-                _check_runnable(command[0])
+                check_runnable(command[0])
         return extra
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
@@ -128,8 +128,8 @@ def _separator(args: list[str], start: int) -> int:
     return args.index("--", start) if "--" in args[start:] else len(args)
 
 
-def _check_runnable(name: str) -> None:
+def check_runnable(name: str, advice: str = "Check its name and PATH.") -> None:
     import shutil
 
     if shutil.which(name) is None:
-        raise InvalidInput(f"'{name}' is not a program that can be run. Check its name and PATH.")
+        raise InvalidInput(f"'{name}' is not a program that can be run. {advice}")

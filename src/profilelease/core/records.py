@@ -10,6 +10,7 @@ from profilelease.core.processes import ProcessId
 from profilelease.core.states import Cause, Outcome, State, Verdict
 from profilelease.core.terms import Approve, Terms
 from profilelease.core.writes.approvals import Approval
+from profilelease.core.writes.chats import Chat, Sent
 from profilelease.core.writes.ledger import Ledger, Replayable, Write
 
 
@@ -109,6 +110,7 @@ class Lease(Struct, frozen=True, kw_only=True):
     storage_left_behind: bool = False  # some change to localStorage is too large to travel with the jar
     task_since: float | None = None  # when it last went on to another task
     checked: LoginStatus | None = None  # by a check that was the last use of its browser
+    chat: Chat | None = None  # of the agent that holds it
 
     @property
     def policy(self) -> Policy:
@@ -219,6 +221,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rest_reason: str | None = None
     login: Login = Login()
     replayable: tuple[Replayable, ...] = ()  # writes that its sites may send again by themselves
+    sent_by_chats: tuple[Sent, ...] = ()
     copy: Copy | None = None
     snapshot: Snapshot | None = None
 

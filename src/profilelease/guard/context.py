@@ -8,6 +8,7 @@ from profilelease.core.writes import refusals
 from profilelease.core.writes.duplicates import Moment
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.refusals import REFUSALS, Refusal
+from profilelease.guard.chat import ChatLog
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.gate.upstream import Failures
@@ -26,6 +27,7 @@ class Guard:
         note_matches = partial(rules.note_matches, holder.fleet.store)
         self.counter = Counter(self.store_writer, lifetime, lambda: self.task.counts, note_matches)
         self.task = self._new_task()  # ask for it anew after any wait
+        self.chat: ChatLog | None = None
 
     def next_task(self, asked_at: Moment) -> None:
         """It begins as if from a checkpoint. What came in while the last one's end was committed is its own."""
@@ -38,6 +40,8 @@ class Guard:
             self.task.shortfalls.add(refusals.message(write, refusal))
         if (write, refusal) not in self.task.counts:
             self.warnings.tell_worker(refusals.message(write, refusal))
+        if self.chat:
+            self.chat.not_sent(write, "refused", refusals.message(write, refusal))
         self.counter.add(write, refusal)
 
     def forget_unwatched(self) -> None:

@@ -95,7 +95,7 @@ class TaskState:
     """A lease without a task has one too."""
 
     def __init__(self, lease: Lease, repeatable_steps: RepeatableSteps, unreachable: Failures) -> None:
-        self.stop_at_s = uptime_s() + (lease.terms.max_runtime_s or math.inf)
+        self.restart_clock(lease)
         self.checkpoint_at: Moment | None = None  # when the latest that is stored was asked for
         self.repeatable_steps, self.unreachable = repeatable_steps, unreachable
         self.looking = False  # for the effect of the sensitive step that is running
@@ -114,6 +114,9 @@ class TaskState:
         self._unsent: dict[str, str | None] = {}
         # By running step: the shortfalls and own writes before it, which are not its failures.
         self._began: dict[str, tuple[int, int]] = {}
+
+    def restart_clock(self, lease: Lease) -> None:
+        self.stop_at_s = uptime_s() + (lease.terms.max_runtime_s or math.inf)
 
     def why_unfinished(self) -> str:
         """Why the work so far cannot be whole, apart from what its ledger doubts. Empty if it can."""

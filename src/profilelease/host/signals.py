@@ -34,6 +34,12 @@ def exit_when_stopped() -> None:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
+def when_stopped(handle: Callable[[], object]) -> None:
+    """Unlike an event loop's handlers, this works on Windows too."""
+    for number in heeded(*STOPPING):
+        signal.signal(number, lambda *_: handle())
+
+
 def interrupt_on_request_to_end() -> None:
     """Being terminated, or losing the terminal, raises `KeyboardInterrupt` as Ctrl-C does."""
     for number in heeded(*REQUESTS_TO_END):

@@ -193,6 +193,19 @@ class Denials(Call[Denied], by=By.WORKER, about_task=False):
     """Lists the task's writes that waited for approval and never left."""
 
 
+class BeginChat(Call[None], by=By.WORKER):
+    """Says that an agent's chat holds this lease, and gives it back after `idle` seconds. `mcp` does that."""
+
+    id: Annotated[str, _name("chat's id")]
+    idle: Annotated[float, wire.Seconds()]
+
+
+class GetReport(Call[results.Report], by=By.WORKER):
+    """Says what the chat has sent since the last report, which then needs no review. `peek` says only what waits."""
+
+    peek: bool = False
+
+
 class Finish(Call[Message], by=By.CONNECTION):
     """Ends a lease from `/connect`, and records its task as done. No other lease has this method."""
 

@@ -38,6 +38,23 @@ class Denial(NamedTuple):
     note: str
 
 
+class ReportedWrite(NamedTuple):
+    outcome: str  # that of a write that left, or held, denied or refused
+    write: str  # its method, URL and operation, which are a site's text
+    detail: str  # completes the sentence that begins with those
+    weighty: bool
+
+
+class Report(NamedTuple):
+    """What an agent's calls have sent since the last report, and what is held now."""
+
+    writes: tuple[ReportedWrite, ...]
+    left_out: int  # further ones, which only the trail has
+    awaits_answer: bool  # of a weighty write
+    tabs: tuple[str, ...]
+    warnings: tuple[str, ...] = ()  # as with any mark's reply
+
+
 class Summary(NamedTuple):
     """Where a lease's task stands."""
 

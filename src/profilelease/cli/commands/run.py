@@ -22,7 +22,7 @@ def _seconds(text: str) -> float | None:
     return None if text.lower() == "none" else float(text)
 
 
-def _flag(name: str, field: wire.Field) -> click.Option:
+def flag_for(name: str, field: wire.Field) -> click.Option:
     flag, default = "--" + name.replace("_", "-"), field.default
     about = field.about.partition(". ")[0].rstrip(".").replace("`None`", "'none'").replace("`", "") + "."
     option = partial(click.Option, help=about)
@@ -41,7 +41,7 @@ def _flag(name: str, field: wire.Field) -> click.Option:
     return option([flag], type=field.kind, default=default, metavar="ID" if name == "task" else name.upper())
 
 
-_FLAGS = [_flag(name, field) for name, field in wire.fields(LeaseOptions).items() if name != "profile"]
+_FLAGS = [flag_for(name, field) for name, field in wire.fields(LeaseOptions).items() if name != "profile"]
 
 
 @cli.command(cls=WithProgram, params=_FLAGS)

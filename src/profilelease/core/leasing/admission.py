@@ -119,6 +119,12 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
                 "land. Wait for that with wait=SECONDS.",
                 **about,
             )
+    elif profile.state is State.HELD and profile.lease and (chat := profile.lease.chat):
+        raise Busy(
+            f"Profile '{name}' is held by an agent, which gives it back when it closes its browser, or "
+            f"{chat.idle_s:g} s after its last call. Wait for it.",
+            **about,
+        )
     elif profile.state not in policy.granted_from and not (own and profile.state is State.RESUME_PENDING):
         raise Busy(
             f"Profile '{name}' is {_occupied(s)}. Wait for it, or look. {hints.see(name)}",

@@ -77,7 +77,7 @@ def end_step(change: Change, name: str, ok: bool, confirmed: bool = False) -> No
     step = next((step for step in reversed(task.ledger.running) if step.name == name), None)
     if step is None:
         raise InvalidInput(f"Step '{name}' is not running. Begin it first.")
-    excused = _give_word(change, ledger.end(task.ledger, step, ok, resumable=task.named, confirmed=confirmed))
+    excused = give_word(change, ledger.end(task.ledger, step, ok, resumable=task.named, confirmed=confirmed))
     if ok and step.sensitive:
         change.set_task(attempts_since_checkpoint=0)
     seen: dict[str, Any] = {"confirmed": True} if confirmed else {}
@@ -86,7 +86,7 @@ def end_step(change: Change, name: str, ok: bool, confirmed: bool = False) -> No
     )
 
 
-def _give_word(change: Change, book: Ledger) -> dict[str, Any]:
+def give_word(change: Change, book: Ledger) -> dict[str, Any]:
     """Set the task's ledger. Returns, for the trail, the writes that this excuses."""
     assert change.task
     left = {write.id for write in book.writes}
@@ -114,7 +114,7 @@ def checkpoint(change: Change, mark: StoredCheckpoint) -> None:
             f"No checkpoint is safe inside the sensitive step '{inside[0]}'. Set it after the step."
         )
     same = task.checkpoint is not None and replace(task.checkpoint, digest="") == mark
-    excused = _give_word(change, ledger.checkpoint(task.ledger))
+    excused = give_word(change, ledger.checkpoint(task.ledger))
     change.set_task(
         checkpoint=mark,
         attempts_since_checkpoint=task.attempts_since_checkpoint if same else 0,
@@ -221,7 +221,7 @@ def finish(change: Change) -> None:
 def record_done(change: Change) -> None:
     """The worker says that the task is done. That counts as a last checkpoint, and holds if no doubt is left."""
     if (task := change.own_task) and not decision.is_verifying(change):
-        excused = _give_word(change, ledger.checkpoint(task.ledger))
+        excused = give_word(change, ledger.checkpoint(task.ledger))
         assert change.task
         if ledger.is_whole(change.task.ledger):
             change.set_task(status=Status.DONE)
@@ -237,7 +237,7 @@ def end_incomplete(change: Change) -> None:
     A task without an id cannot be delivered again, so its word still accounts for what it did send.
     """
     if (task := change.own_task) and not task.named:
-        change.note("ended_incomplete", **_give_word(change, ledger.checkpoint(task.ledger)))
+        change.note("ended_incomplete", **give_word(change, ledger.checkpoint(task.ledger)))
 
 
 def leftover_doubt(task: Task | None) -> Cause | None:

@@ -51,7 +51,8 @@ REASONS = {
         "nothing. This covers the browser's WebSockets too.",
         (
             "a weighty write, or the traffic of other programs and extensions",
-            "anything in a browser with a window, which can be clicked from outside, or in a task without an id",
+            "anything in a browser with a window, which can be clicked from outside, or in a task without an id, "
+            "unless it is an agent's chat",
         ),
     ),
     Excuse.WORKERS_WORD: Reason(

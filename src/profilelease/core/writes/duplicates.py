@@ -102,6 +102,7 @@ class Attempt(NamedTuple):
     submission: Submission
     preflight: bool = False  # the browser only asks whether it may send it, so its body is not known
     sent_on: bool = False  # a redirect has made it of another write
+    digest: str = ""  # by which a chat knows it again, tokens aside
 
     @property
     def is_steps_click(self) -> bool:

@@ -1,6 +1,6 @@
 """What a task has done that bears on the decision: its steps and writes, as pure updates."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import StrEnum
 
 from msgspec import Struct, field
@@ -254,6 +254,15 @@ def checkpoint(ledger: Ledger) -> Ledger:
     """Everything so far is accounted for, except what an unfinished step sent."""
     writes = (w if w.steps else replace(w, accounted=True) for w in ledger.writes)
     return replace(ledger, recent_sensitive=(), writes=_still_doubted(writes))
+
+
+def reported(ledger: Ledger, write_ids: Collection[str]) -> Ledger:
+    """Like a checkpoint, but a weighty write is accounted for only once its outcome has been told."""
+    writes = (
+        w if w.steps or (w.weighty and w.id not in write_ids) else replace(w, accounted=True)
+        for w in ledger.writes
+    )
+    return replace(ledger, writes=_still_doubted(writes))
 
 
 def is_whole(ledger: Ledger) -> bool:

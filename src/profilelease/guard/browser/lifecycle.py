@@ -110,6 +110,12 @@ class Browser:
         async with self._turn:
             await self._wait_for_writes()
 
+    async def catch_up(self) -> None:
+        """Return when the pages that were used have sent what they had queued, without waiting for answers."""
+        async with self._turn:
+            if self.is_open and self._current:
+                await self._catch_up(self._current, self.recorder.activity.take_used())
+
     async def finish_task(self, *, last: bool) -> None:
         """Let the pages send what they still have. After the lease's `last` task they are left, too."""
         if self.running and self.running.cut_off.is_set():
@@ -177,18 +183,21 @@ class Browser:
         # An answer may cause the next write: a card's token, then its charge. Each may have a preflight.
         for _ in range(2 * MAX_WRITES_IN_A_ROW):
             answers = open_writes.answers
-            if launched := self._current:
-                pages, cookies = launched.process.pages, launched.cookies
-                # A changed jar is written while the pages take their time.
-                await asyncio.gather(pages.catch_up(used), cookies.try_to_save())
-                if used and self.recorder.activity.has_service_worker:
-                    await pages.catch_up_service_workers()
-                # A request is shown to the recorder after the same trip to the cookie store.
-                await cookies.try_to_save()
+            if self._current:
+                await self._catch_up(self._current, used)
             rounds += not open_writes.only_preflights
             came_meanwhile = open_writes.answers != answers and not open_writes.awaits_any
             if not (came_meanwhile or await open_writes.wait()) or rounds == MAX_WRITES_IN_A_ROW:
                 return
+
+    async def _catch_up(self, launched: _Launched, used: set[str]) -> None:
+        pages, cookies = launched.process.pages, launched.cookies
+        # A changed jar is written while the pages take their time.
+        await asyncio.gather(pages.catch_up(used), cookies.try_to_save())
+        if used and self.recorder.activity.has_service_worker:
+            await pages.catch_up_service_workers()
+        # A request is shown to the recorder after the same trip to the cookie store.
+        await cookies.try_to_save()
 
     async def _let_pages_finish(self) -> None:
         await self._wait_for_writes()

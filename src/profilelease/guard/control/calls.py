@@ -15,6 +15,7 @@ from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import all_windows_closed, is_loading
 from profilelease.guard.context import Guard
+from profilelease.guard.control.chat import ChatMarks
 from profilelease.guard.control.next_task import NextTask
 from profilelease.guard.control.parent_socket import details, summary
 from profilelease.guard.control.worker import Worker
@@ -35,6 +36,7 @@ class Calls:
         self._guard, self._holder, self._store_writer = guard, guard.holder, guard.store_writer
         self._browser, self._recorder, self._next_task = browser, browser.recorder, next_task
         self._addresses, self._worker = addresses, worker
+        self._chat = ChatMarks(guard, browser)
         self._under_way: list[str] = []  # the marks that are about the task
         self._by_worker = By.WORKER | By.OUTSIDER if guard.holder.lease.terms.outsider else By.WORKER
 
@@ -52,6 +54,8 @@ class Calls:
             calls.Rest.answered_by(self._rest),
             calls.NextTask.answered_by(self._go_to_next_task),
             calls.Denials.answered_by(self._denials),
+            calls.BeginChat.answered_by(self._chat.begin),
+            calls.GetReport.answered_by(self._chat.report),
             calls.Upload.answered_by(files.upload),
             calls.Download.answered_by(files.download),
             calls.RemoveFile.answered_by(files.remove),

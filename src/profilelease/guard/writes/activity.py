@@ -83,6 +83,10 @@ class Activity:
     def web_tabs(self) -> list[str]:
         return [tab for tab, page in self._tabs.items() if page.url.startswith("http")]
 
+    @property
+    def urls(self) -> list[str]:
+        return [self._tabs[tab].url for tab in self.web_tabs]
+
     def command(self, method: str, target: str = "", params: Raw = _NO_PARAMS) -> None:
         """Call this before the command is passed to the browser. `target` is that of its session."""
         if not actions.is_action(method):

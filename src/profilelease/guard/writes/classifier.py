@@ -88,7 +88,7 @@ class Classifier:
             self._rules,
             self._guard.task.repeatable_steps.in_force(task.ledger.running if task else ()),
             repeatable=self._holder.lease.terms.repeatable,
-            idle=activity.idle and not may_be_extension and bool(task and task.named),
+            idle=activity.idle and not may_be_extension and bool(self._guard.chat or (task and task.named)),
         )
         if seen is None:
             return circumstances

@@ -24,7 +24,7 @@ from profilelease.core.writes.approvals import (
 )
 from profilelease.core.writes.duplicates import Attempt, Moment
 from profilelease.core.writes.fields import Field
-from profilelease.core.writes.ledger import Excuse
+from profilelease.core.writes.ledger import Excuse, Write
 from profilelease.core.writes.refusals import Refusal
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
@@ -97,14 +97,28 @@ class HeldWrites:
             return None
         if len(self._held) >= MAX_WAITING or self._unanswered_in_a_row >= MAX_UNANSWERED_IN_A_ROW:
             return Refusal.TOO_MANY_APPROVALS
-        shown, task = fields.show(seen.request.url, seen.headers, seen.body), self._holder.task
-        whose = ascii((self._holder.name, task and task.named and task.id, write.method, write.operations))
-        digest = self._holder.fleet.key.digest(whose.encode() + shown.likeness)
+        shown, digest = fields.show(seen.request.url, seen.headers, seen.body), self.digest_of(seen, write)
         approval = Approval(id=new_write_id(), write=write, digest=digest, incomplete=shown.incomplete)
         self._begin(
             _Held(approval, pipe, request_id, attempt, seen.site, shown.fields, loaded_at, moment, is_work)
         )
         return None
+
+    def digest_of(self, seen: Paused, write: Write) -> str:
+        """The same for a repeat within one chat or task, tokens aside."""
+        holder = self._holder
+        chat, task = holder.profile.lease and holder.profile.lease.chat, holder.task
+        whose = ascii(
+            (
+                holder.name,
+                ("chat", chat.id) if chat else task and task.named and task.id,
+                write.method,
+                write.operations,
+            )
+        )
+        return holder.fleet.key.digest(
+            whose.encode() + fields.show(seen.request.url, seen.headers, seen.body).likeness
+        )
 
     def note_sent(self, attempt: Attempt, *, approved: bool = False) -> None:
         """Another write is leaving. It may change what a held one buys, which its question must then say."""
@@ -123,6 +137,10 @@ class HeldWrites:
             if now.actions > then.actions and (moved_on or is_new):
                 self._ask_anew(held, now, f"the worker has since sent {write.label}")
         self._sent.append((now.loads, write.url, write.label))
+
+    @property
+    def work(self) -> list[Approval]:
+        return [held.approval for held in self._held.values() if held.is_work]
 
     @property
     def any_is_work(self) -> bool:
@@ -280,6 +298,8 @@ class HeldWrites:
         if held.is_work:
             self._guard.task.shortfalls.add(message, closed.digest)
             spawn(log_error(held.pipe, held.frame, message))
+            if self._guard.chat:
+                self._guard.chat.not_sent(write, "denied", message)
 
     def _end(self, held: _Held) -> None:
         del self._held[held.approval.id]

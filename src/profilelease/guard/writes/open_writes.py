@@ -157,6 +157,8 @@ class OpenWrites:
             asyncio.get_running_loop().call_later(EXCUSED_WAIT_S, self._stop_awaiting, entry)
         if self._for_task:
             self._task.own.sent(attempt)
+        if self._guard.chat and not attempt.preflight:
+            self._guard.chat.leaves(attempt)
         if not entry.recorded:
             entry.place = next(self._places)
             self._let_go(pipe, request_id, entry)
@@ -349,6 +351,8 @@ class OpenWrites:
     def _note_outcome(self, entry: _Open, write: Write, *, abandoned: bool = False) -> list[Awaitable[None]]:
         """Returns its commits. They are made together, in that order."""
         commit, outcome = self._commit, write.outcome
+        if self._guard.chat:
+            self._guard.chat.ended(write)
         if write.form and write.risk is Risk.SENSITIVE and outcome is not WriteOutcome.NEVER_SENT:
             self.sent_forms.add(entry.attempt.fingerprint, entry.attempt.submission)
         if outcome is WriteOutcome.NEVER_SENT:
@@ -395,6 +399,8 @@ class OpenWrites:
         """Nor was it recorded."""
         self._task.unanswered.forget(entry.write.id)
         self._task.own.forget(entry.write.id)
+        if self._guard.chat:
+            self._guard.chat.ended(replace(entry.write, outcome=WriteOutcome.NEVER_SENT))
         self._stop_awaiting(entry)
 
     def _stop_awaiting(self, entry: _Open) -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from profilelease.core.leasing import progress
 from profilelease.core.records import StoredCheckpoint
-from profilelease.core.writes import classes, duplicates, ledger, refusals
+from profilelease.core.writes import chats, classes, duplicates, ledger, refusals
 from profilelease.core.writes.duplicates import Attempt, Moment, Submission
 from profilelease.core.writes.ledger import Excuse, Risk, Step, Write
 from profilelease.core.writes.refusals import Refusal
@@ -252,6 +252,14 @@ class Recorder:
         prompt = self.replays.prompt(attempt, by_hand=by_hand)
         refusal = self.replays.refusal(attempt, prompt) or refusal or self.open_writes.refusal(attempt)
         attempt = self.replays.marked(attempt, prompt)
+        if self._guard.chat and chats.may_repeat(attempt):
+            attempt = attempt._replace(digest=self.held_writes.digest_of(seen, attempt.write))
+            if earlier := self._guard.chat.earlier(attempt.digest):
+                needs_approval = True
+                if refusal is Refusal.DUPLICATE and all(each.outcome for each in earlier):
+                    refusal = (
+                        None  # its first has met an error, and a person can look whether that took effect
+                    )
         if refusal:
             return self._refuse(pipe, request_id, seen, attempt.write, refusal)
         if needs_approval:
@@ -262,7 +270,7 @@ class Recorder:
         if write.excuse:
             self._guard.counter.add(write)
         self._note_acted(attempt)
-        if self._approve:
+        if self._approve or self._guard.chat:
             self.held_writes.note_sent(attempt)
         return self.open_writes.add(pipe, request_id, attempt, seen.site)
 
@@ -331,7 +339,7 @@ class Recorder:
 
     def _excuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write) -> None:
         self._guard.counter.add(write)
-        if self._approve:
+        if self._approve or self._guard.chat:
             self.held_writes.note_sent(Attempt(write, seen.fingerprint(), self._submission(seen)))
         self._first_request.let_go(pipe, request_id, seen.request.url)
 
