@@ -16,6 +16,7 @@ ALL = (
     "replay",
     "bursts",
     "approvals",
+    "agents",
     "remote",
     "recovery",
     "stores",

@@ -102,7 +102,9 @@ class ChatLog:
         return told, {write.id for write in news if write.outcome}
 
     def _has_room(self, write: Write) -> bool:
-        untold = [each.write.weighty for each in self._followed.values()] + [each.weighty for each in self._unsent]
+        untold = [each.write.weighty for each in self._followed.values()] + [
+            each.weighty for each in self._unsent
+        ]
         full = untold.count(write.weighty) >= MAX_UNTOLD
         self.left_out += full
         return not full

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.clients.mcp import command_in, greeted, let_npx_find, result, send, use
+from tests.support.clients.mcp import greeted, let_npx_find, result, send, use
 from tests.support.clients.tools import EXAMPLES
 from tests.support.needs import need, need_node_package
 from tests.support.product import stores
@@ -20,7 +20,7 @@ def server(quick_browser, tmp_path, monkeypatch):
     need_node_package("@playwright/mcp")
     let_npx_find(EXAMPLES / "node_modules", tmp_path, monkeypatch)
     stores.add("shop-1", approve="sensitive")
-    with greeted(command_in(EXAMPLES / "mcp.json"), "Playwright") as server:
+    with greeted(["profilelease", "run", "shop-1", "--", "npx", "@playwright/mcp"], "Playwright") as server:
         yield server
 
 

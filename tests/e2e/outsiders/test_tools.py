@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from profilelease.protocol.transfers import CHUNK_BYTES
-from tests.support.clients.mcp import command_in, greeted, let_npx_find, result, use
-from tests.support.clients.tools import EXAMPLES, add, finish, log_in
+from tests.support.clients.agents import host_of
+from tests.support.clients.mcp import command_in, let_npx_find
+from tests.support.clients.tools import EXAMPLES, add, decided, finish, log_in
 from tests.support.needs import need, need_node_package
 from tests.support.serving.servers import Server
 
@@ -59,11 +60,11 @@ def test_an_agent_orders_through_playwright_mcp(shop, tmp_path, monkeypatch):
     let_npx_find(EXAMPLES / "node_modules", tmp_path, monkeypatch)
     add(browser="chromium-headless-shell")
     log_in(shop.url)
-    with through_a_server(tmp_path), greeted(command_in(EXAMPLES / "mcp.json"), "Playwright") as agent:
-        use(agent, "browser_navigate", url=f"{shop.url}/checkout?ref=order-1")
-        assert "Checkout" in result(agent)
-        use(agent, "browser_click", element="Pay now", target="button")
-        assert "/orders" in result(agent)
-        agent.stdin.close()
-        assert agent.wait() == 0
+    with through_a_server(tmp_path), host_of(*command_in(EXAMPLES / "mcp.json")) as agent:
+        agent.call("browser_navigate", url=f"{shop.url}/checkout?ref=order-1")
+        assert "accepted: " in agent.call("browser_click", target="button").notes
+        agent.call("browser_close")
+        agent.call("browser_navigate", url=f"{shop.url}/checkout?ref=order-1")
+        assert "held: " in agent.call("browser_click", target="button", fails=True).notes
     assert [(order.account, order.ref) for order in shop.orders()] == [("ann", "order-1")]
+    assert decided()["state"] == "available"

@@ -16,6 +16,7 @@ def let_npx_find(node_modules, folder, monkeypatch):
     (folder / "node_modules").symlink_to(node_modules)
     (folder / "package.json").write_text("{}")
     monkeypatch.chdir(folder)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))  # `mcp` runs it in a folder below that
     monkeypatch.setenv("npm_config_offline", "true")
 
 
