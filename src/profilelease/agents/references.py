@@ -16,7 +16,7 @@ _REFERENCE = r"(?:f\d+)?e\d+|\d+_\d+"  # Playwright MCP's, and Chrome DevTools M
 _SHOWN = re.compile(rf"\b(?:ref|uid)=(?:{_REFERENCE})\b")
 _GIVEN = re.compile(rf"((?:aria-ref=)?(?:{_REFERENCE}))(?:@(\d{{1,9}}))?")
 _TAKES_ONE = re.compile(r"(?i)(target|ref|uid|^args)$")
-_SNAPSHOT_FILE = re.compile(r"\[Snapshot\]\((.+)\)")
+_SNAPSHOT_FILE = re.compile(r"(?m)^- \[Snapshot\]\((.+)\)$")
 
 
 class References:
@@ -46,9 +46,9 @@ class References:
         """A result's text. The snapshot that it links to is changed too."""
         if self._connection == 1:
             return text
-        if link := _SNAPSHOT_FILE.search(text):
+        for link in _SNAPSHOT_FILE.findall(text)[-1:]:  # what a page says comes before it
             with contextlib.suppress(OSError, ValueError):  # then its references are refused
-                path = Path(link[1]).resolve()
+                path = Path(link).resolve()
                 if path.is_relative_to(self._folder) and path.stat().st_size <= MAX_FILE_BYTES:
                     path.write_text(self._numbered(path.read_text("utf-8")), "utf-8")
         return self._numbered(text)
