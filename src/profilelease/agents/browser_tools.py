@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,7 @@ class BrowserTools:
     def __init__(self, command: Sequence[str], folder: Path, endpoint: Endpoint) -> None:
         self._name, self._folder, self._endpoint = os.path.basename(command[0]), folder, endpoint
         self._program, self._arguments = os.path.abspath(shutil.which(command[0]) or command[0]), command[1:]
+        self._sockets = tempfile.TemporaryDirectory(prefix="profilelease-", ignore_cleanup_errors=True)
         self._run: _Run | None = None
         self._ending: set[asyncio.Task[None]] = set()
 
@@ -116,6 +118,7 @@ class BrowserTools:
     async def close(self) -> None:
         self._give_up()
         await asyncio.gather(*self._ending, return_exceptions=True)
+        self._sockets.cleanup()
 
     async def _ready(self) -> _Run:
         run = self.start()
@@ -142,6 +145,7 @@ class BrowserTools:
         kept = {name: value for name, value in os.environ.items() if not name.startswith(PREFIX)}
         # Chrome DevTools MCP may use any file in the temporary folder.
         ours = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._folder))
+        ours["PWTEST_SOCKETS_DIR"] = self._sockets.name  # the folder's path may be too long for Playwright's
         ours |= {f"{PREFIX}CDP_URL": url, "PLAYWRIGHT_MCP_CDP_ENDPOINT": url}
         return StdioServerParameters(
             command=self._program,

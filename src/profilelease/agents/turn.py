@@ -9,6 +9,7 @@ from profilelease.client.api import start
 from profilelease.client.transport import Transport
 from profilelease.core.states import Outcome
 from profilelease.protocol import calls
+from profilelease.protocol.errors import NeedsReview
 from profilelease.protocol.options import LeaseOptions
 from profilelease.protocol.results import Report
 
@@ -63,7 +64,7 @@ class Turn:
         def end() -> None:
             result = self._transport.end("task_failed" if failure else None, failure)
             if result.outcome == Outcome.MANUAL_REVIEW:
-                self._notes.append(f"In review: {result.summary} {results.FOR_A_PERSON}")
+                self._notes.append(results.of_error(NeedsReview(str(result.summary))))
             elif failure or not (result.done or result.outcome):
                 self._notes.append(self._transport.explain(result))
 

@@ -82,8 +82,8 @@ def test_tools_that_die_or_are_cancelled_are_started_anew_and_what_they_sent_is_
         assert first["files"] == []
         assert [name for name in first["variables"] if "PROFILELEASE" in name] == ["PROFILELEASE_CDP_URL"]
         assert "has died" in me.call("die", fails=True).notes
-        with pytest.raises(InvalidStatus, match="403"):
-            connect(first["variables"]["PROFILELEASE_CDP_URL"])
+        with pytest.raises(InvalidStatus, match="403"), connect(first["variables"]["PROFILELEASE_CDP_URL"]):
+            pass
 
         second, clicking = surroundings(me), me.begin("click", then="hang")
         until(lambda: any(event.kind == "answer" for event in stores.trail("shop-1")), "the order's answer")

@@ -61,8 +61,12 @@ def host_of(*command):
     with tempfile.NamedTemporaryFile("r") as pid, start_blocking_portal() as portal:
         arguments = ["-c", 'echo $$ > "$0"; exec "$@"', pid.name, *map(str, command)]
         server = StdioServerParameters(command="sh", args=arguments, env=os.environ | {"PATH": path})
-        with portal.wrap_async_context_manager(Client(server)) as client:
+        connection = portal.wrap_async_context_manager(Client(server))
+        client = connection.__enter__()
+        try:
             yield Agent(portal, client, int(pid.read()))
+        finally:
+            connection.__exit__(None, None, None)  # or a test's failure would be buried in exception groups
 
 
 def agent(*arguments):

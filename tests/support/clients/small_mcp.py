@@ -27,7 +27,8 @@ def attach():
             return send("Page.enable")
     except ConnectionClosed:
         pass
-    socket, session = connect(os.environ["PROFILELEASE_CDP_URL"], open_timeout=100, max_size=None), None
+    socket = connect(os.environ["PROFILELEASE_CDP_URL"], open_timeout=100, max_size=None).__enter__()
+    session = None
     tabs = [each for each in send("Target.getTargets")["targetInfos"] if each["type"] == "page"]
     tab = tabs[0] if tabs else send("Target.createTarget", url="about:blank")
     session = send("Target.attachToTarget", targetId=tab["targetId"], flatten=True)["sessionId"]
