@@ -145,6 +145,15 @@ def test_an_order_that_was_rejected_may_be_sent_again_and_an_approved_repeat_lea
     assert (len(shop.orders()), questions()) == (2, 1)
 
 
+def test_an_order_that_a_dialog_let_go_is_not_repeated_by_a_script(shop):
+    with agent("shop-1", *SMALL_TOOLS) as me:
+        me.call("go", url=shop.serve("/script", BY_SCRIPT))
+        hear(me, r'accepted: "POST \S+/checkout"', me.call("confirm"))
+        me.call("evaluate", script="document.querySelector('button').click()")
+        asked()
+    assert len(shop.orders()) == 1
+
+
 def test_a_refused_click_is_an_error(shop):
     with agent("shop-1", "--read-only", *SMALL_TOOLS) as me:
         told = buy(me, shop.serve("/script", BY_SCRIPT), fails=True).notes

@@ -59,10 +59,19 @@ def click(then=None):
     return then and TOOLS[then]()
 
 
+def confirm():
+    """Has the page ask before it does what its button does, and says yes. There is no click."""
+    evaluate("setTimeout(() => window.confirm('Really?') && document.querySelector('button').click()); 0")
+    while json.loads(socket.recv(timeout=100)).get("method") != "Page.javascriptDialogOpening":
+        pass
+    return send("Page.handleJavaScriptDialog", accept=True)
+
+
 TOOLS = {
     "go": go,
     "click": click,
     "evaluate": evaluate,
+    "confirm": confirm,
     "browser_close": None,
     "browser_cookie_list": lambda: "a secret",
     "surroundings": lambda: json.dumps(

@@ -49,6 +49,7 @@ _PASSIVE = frozenset(
 )
 
 NAVIGATIONS = frozenset({"Page.navigate", "Page.navigateToHistoryEntry", "Page.reload"})
+ANSWERS_DIALOG = "Page.handleJavaScriptDialog"
 _TYPING = frozenset({"Input.dispatchKeyEvent", "Input.imeSetComposition", "Input.insertText"})
 # Playwright's own HTTP client asks for these on each call, and then sends the request itself.
 COOKIE_READS = frozenset({"Network.getAllCookies", "Storage.getCookies"})

@@ -91,7 +91,9 @@ class Activity:
         """Call this before the command is passed to the browser. `target` is that of its session."""
         if not actions.is_action(method):
             return
-        self.act(is_input=actions.is_input(method))
+        # A model may answer "Really pay?" long after its click.
+        confirms = bool(self._guard.chat) and method == actions.ANSWERS_DIALOG
+        self.act(is_input=actions.is_input(method) or confirms)
         if target:
             self._used.add(target)
         if method in actions.NAVIGATIONS:  # for a client that does not ask to hear of loads
