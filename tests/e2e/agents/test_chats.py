@@ -121,7 +121,6 @@ def test_an_agent_that_is_shown_an_error_and_buys_again_makes_one_order_and_one_
             me.call(between)
         hear(me, "held: ", buy(me, page))
         question = asked()
-        # assert question.repeats
         deny(question, "it went through")
         assert "it went through" in me.call("click", fails=True).notes
     assert (len(shop.orders()), questions()) == (1, 1)
@@ -130,7 +129,7 @@ def test_an_agent_that_is_shown_an_error_and_buys_again_makes_one_order_and_one_
 
 def test_an_order_that_was_rejected_may_be_sent_again_and_an_approved_repeat_leaves(shop):
     shop.routes["POST", "/checkout"] = lambda request: Response("No card", 402)
-    with agent("shop-1", "--idle", 1, *SMALL_TOOLS) as me:
+    with agent("shop-1", "--idle", 3, *SMALL_TOOLS) as me:
         page = shop.serve("/script", BY_SCRIPT)
         hear(me, "rejected: ", buy(me, page))
         shop.routes["POST", "/checkout"] = shop.place_order
@@ -138,7 +137,7 @@ def test_an_order_that_was_rejected_may_be_sent_again_and_an_approved_repeat_lea
         assert waiting() == []
         buy(me, page)
         question, polls = asked(), writes(shop).count("/echo")
-        until(lambda: writes(shop).count("/echo") > polls + 10, "three times --idle to pass")
+        until(lambda: writes(shop).count("/echo") > polls + 15, "more than --idle to pass")
         approve(question)
         until(lambda: stores.profile("shop-1").state == "available", "the profile to be given back")
         assert re.search(r'(?s)accepted: "POST \S+/checkout".*given back', me.call("profiles").notes)

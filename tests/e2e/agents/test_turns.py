@@ -113,7 +113,7 @@ def test_a_reference_of_a_later_turn_hits_its_element_and_no_tool_shows_the_cook
 
 def test_while_a_form_is_held_no_second_click_is_run_and_the_browser_stays_open(shop):
     stores.configure("shop-1", approve="sensitive")
-    with agent("shop-1", "--wait", 1, *playwright_mcp()) as me:
+    with agent("shop-1", "--wait", 1, *playwright_mcp(click_s=5)) as me:
         for answer, told in (
             (lambda it: deny(it, "too dear"), r"denied: .* by ann \(too dear\)"),
             (approve, "accepted"),

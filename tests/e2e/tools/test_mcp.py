@@ -47,6 +47,7 @@ def test_an_agent_orders_in_two_turns_and_a_kill_while_paying_goes_to_review(
     need("npx")
     tool = kind()
     tool.install(tmp_path, monkeypatch)
+    monkeypatch.setenv("PLAYWRIGHT_MCP_TIMEOUT_ACTION", "60000")
     add()
     log_in(shop.url)
     with host_of(*command_in(tool.entry)) as agent:

@@ -15,9 +15,10 @@ from tests.support.needs import need, need_node_package
 SMALL_TOOLS = ("--", sys.executable, "-I", str(Path(__file__).with_name("small_mcp.py")))
 
 
-def playwright_mcp():
+def playwright_mcp(click_s=60):
     """The same program that npx would start, a second sooner."""
-    return ("--", need("node"), str(need_node_package("@playwright/mcp") / "cli.js"))
+    program = need_node_package("@playwright/mcp") / "cli.js"
+    return ("--", need("node"), str(program), "--timeout-action", str(click_s * 1000))
 
 
 class Result:
