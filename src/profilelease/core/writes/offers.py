@@ -14,8 +14,9 @@ from profilelease.core.writes import operations
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.core.writes.operations import Content
 from profilelease.core.writes.requests import MAX_URL_CHARS, Request, has_sensitive_word
-from profilelease.core.writes.rules import ANY_ID, KEY, NO_OPERATION, UUID, Rule, checked, matching
+from profilelease.core.writes.rules import NO_OPERATION, Rule, checked, matching
 from profilelease.core.writes.secrets import MASKED_KEY
+from profilelease.core.writes.wildcards import ANY_ID, KEY, UUID
 from profilelease.protocol.errors import InvalidInput
 
 _UUID = re.compile(rf"(?<![0-9A-Za-z])(?:{UUID})(?![0-9A-Za-z])")

@@ -20,19 +20,12 @@ from profilelease.core.writes.requests import (
     has_sensitive_query,
     without_parameters,
 )
-from profilelease.core.writes.secrets import MASKED_KEY, MASKED_SEGMENT, masked_path
+from profilelease.core.writes.secrets import MASKED_SEGMENT, masked_path
+from profilelease.core.writes.wildcards import ANY_ID, fits
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import printable
 
 NO_OPERATION = "-"  # as a rule's operation: only the writes that have none
-ANY_ID = "{id}"
-UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-# A random key is a whole segment of a path. It differs from a name such as addToCartV2 by having two places that
-# names seldom have one of: a letter after a digit, or a capital that begins no word.
-KEY = (
-    r"(?<=/)(?![0-9a-fA-F]{32})"  # a digest may name a function of the site
-    r"(?=(?>[\w-]{0,126}?(?:\d[A-Za-z]|[a-z][A-Z][A-Z\d])){2})[\w-]{10,128}+(?![\w-])"
-)
 
 _WEBSOCKET = ("ws://", "wss://")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443", "": ":443"}
@@ -63,11 +56,11 @@ def matches(pattern: str, url: str) -> bool:
     starts = (f"{parts.scheme}://{parts.netloc}", parts.netloc, parts.hostname or "", "")
     bare = without_parameters(parts.path)
     ends = (parts.path, bare, f"{parts.path}?{parts.query}")
-    if any(_fits(pattern, start + end) for start in starts for end in ends):
+    if any(fits(pattern, start + end) for start in starts for end in ends):
         return True
     if not MASKED_SEGMENT.search(masked := masked_path(bare[:MAX_PATH_CHARS])) or len(bare) > MAX_PATH_CHARS:
         return False
-    return any(_fits(_with_masks(pattern), start + masked) for start in starts)
+    return any(fits(_with_masks(pattern), start + masked) for start in starts)
 
 
 @functools.lru_cache(maxsize=2048)
@@ -104,28 +97,13 @@ def _reaches(rule: Rule, request: Request) -> bool:
 
 def _names(rule: Rule, name: str) -> bool:
     wanted = rule.operation or ""
-    return wanted == name if NO_OPERATION in (wanted, name) else _fits(wanted, name)
+    return wanted == name if NO_OPERATION in (wanted, name) else fits(wanted, name)
 
 
 def _fits_host(pattern: str, address: str) -> bool:
     """The gate sees neither the scheme nor the path of a WebSocket."""
     wanted = re.sub(r"[\[\]]", "", pattern.partition("://")[2].partition("/")[0].lower())
-    return _fits(wanted, address) or _fits(wanted, address.rpartition(":")[0])
-
-
-def _fits(pattern: str, text: str) -> bool:
-    return _compiled(pattern).fullmatch(text) is not None
-
-
-@functools.lru_cache(maxsize=2048)
-def _compiled(pattern: str) -> re.Pattern[str]:
-    first, *rest = (
-        f"(?:{UUID}|{KEY}|{MASKED_KEY}|\\d+)".join(map(re.escape, piece.split(ANY_ID)))
-        for piece in pattern.split("*")
-    )
-    # Each piece between two stars takes its first place and keeps it, so a long URL cannot stall the guard.
-    middle = "".join(f"(?>.*?{piece})" for piece in rest[:-1])
-    return re.compile(f"{first}{middle}.*{rest[-1]}" if rest else first, re.DOTALL)
+    return fits(wanted, address) or fits(wanted, address.rpartition(":")[0])
 
 
 def checked(rule: Rule) -> Rule:
