@@ -91,7 +91,7 @@ def find_browser(wanted: str | None) -> Path:
         found = shutil.which(os.path.expanduser(wanted))
         if found is None:
             raise BrowserUnavailable(
-                f"The browser {wanted!r} is not an executable file, nor on PATH. {_INSTALL}, or name another."
+                f"The browser {wanted[:300]!r} is not an executable file, nor on PATH. {_INSTALL}, or name another."
             )
     else:
         installed = list(filter(None, map(shutil.which, _NAMES)))

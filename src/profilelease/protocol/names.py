@@ -28,12 +28,15 @@ def check_name(kind: str, text: object) -> str:
         raise InvalidInput(f"The {kind} must be text, not {type(text).__name__}. Pass a string.")
     if not text.strip():
         raise InvalidInput(f"The {kind} is empty. Give it at least one visible character.")
+    if len(text) <= MAX_NAME_CHARS:
+        # Two spellings of one accent must not make two tasks. A few letters become two or three.
+        text = unicodedata.normalize("NFC", text)
     if len(text) > MAX_NAME_CHARS:
-        raise InvalidInput(f"The {kind} has {len(text)} characters. Shorten it to {MAX_NAME_CHARS}.")
+        counted = "" if text.isascii() else ", where an accent may count as one"
+        raise InvalidInput(f"The {kind} has {len(text)} characters{counted}. Shorten it to {MAX_NAME_CHARS}.")
     if printable(text) != text:
         raise InvalidInput(f"The {kind} '{printable(text)}' has a control character. Remove it.")
-    # Two spellings of one accent must not make two tasks.
-    return unicodedata.normalize("NFC", text)
+    return text
 
 
 def clip(text: str) -> str:

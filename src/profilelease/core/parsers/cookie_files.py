@@ -32,9 +32,8 @@ MAX_PROBLEMS = 100
 _MAX_LINES = 4 * MAX_ENTRIES  # with comments and blank ones
 _HTTP_ONLY = "#HttpOnly_"
 _JSON = re.compile(r'\s*+(\{|\[\s*[]{"])')  # "[" alone may start an IPv6 host
-_JSON_AFTER_COMMENTS = re.compile(
-    r"(?:\s*+(?:#|//|```)[^\r\n]*+|\s*+/\*(?:[^*]|\*(?!/))*+\*/)++" + _JSON.pattern
-)
+_JSON_AFTER_TEXT = re.compile(r"(?:[\r\n]|\*/)[ \t]*+" + _JSON.pattern.removeprefix(r"\s*+"))
+_NETSCAPE_FIELDS = re.compile(r"[ \t](TRUE|FALSE)[ \t]++/", re.IGNORECASE)
 _PART_NAME = re.compile(r"_?[a-z]+([A-Z_][a-z]*){0,4}")  # a word or a few, and so no secret
 # Other fields tell the same, or it is the old browser's own bookkeeping.
 _NOT_NEEDED = ("size", "id", "storeId", "sourceScheme", "sourcePort")
@@ -124,8 +123,8 @@ def parse_cookie_file(data: bytes, now: float) -> CookieImport:
     reader = _Reader(now)
     if _JSON.match(text):
         reader.read_json(_load(text))
-    elif _JSON_AFTER_COMMENTS.match(text):
-        raise _unreadable("it has a comment or other text before its JSON")
+    elif _JSON_AFTER_TEXT.search(text) and not _NETSCAPE_FIELDS.search(text):
+        raise _unreadable("it has a comment or other text before its JSON, which must come first")
     else:
         reader.read_netscape(text)
 

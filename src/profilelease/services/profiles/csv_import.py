@@ -132,8 +132,10 @@ def _check_same(fleet: Fleet, row: Row, folder: str, profile: Profile) -> None:
     options = profile.options
     with _blaming(row, "browser"):
         browser = registration.option_fields(fleet, browser=_browser(row, folder)).get("browser")
+    with _blaming(row, "dir"):
+        directory = row.dir and registration.real_directory(_path(row.dir, folder))
     for column, given, registered in (
-        ("dir", row.dir and registration.real_directory(_path(row.dir, folder)), options.directory),
+        ("dir", directory, options.directory),
         ("proxy", row.proxy, fleet.proxy(profile)),  # opened, since sealing never gives the same bytes twice
         ("account", row.account, options.account),
         ("tags", set(row.tags), set(options.tags)),

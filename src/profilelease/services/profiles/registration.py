@@ -31,6 +31,7 @@ from profilelease.services.holder import LOCK_WAIT_S, Progress
 from profilelease.services.leasing import maintenance
 from profilelease.store import queries
 
+MAX_PATH_BYTES, MAX_FOLDER_NAME_BYTES = 800, 255  # macOS takes 1,024, and a browser's own files need the rest
 _OWN_FOLDERS = ("profiles", "snapshots", "run", "cache")
 
 
@@ -124,7 +125,18 @@ def _gap_s(text: str) -> float:
 
 
 def real_directory(text: str) -> str:
-    return os.path.realpath(os.path.expanduser(text))
+    """The length is checked first too, since following a path costs more with each folder."""
+    return _short_enough(os.path.realpath(_short_enough(os.path.expanduser(text))))
+
+
+def _short_enough(path: str) -> str:
+    encoded = path.encode(errors="replace")
+    if len(encoded) > MAX_PATH_BYTES or max(map(len, encoded.split(b"/"))) > MAX_FOLDER_NAME_BYTES:
+        raise InvalidInput(
+            f"The directory's path is too long. Choose one of up to {MAX_PATH_BYTES} bytes, with up to "
+            f"{MAX_FOLDER_NAME_BYTES} in a folder's name."
+        )
+    return path
 
 
 def _checked_directory(fleet: Fleet, text: str) -> str:
