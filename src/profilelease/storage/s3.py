@@ -3,9 +3,10 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from typing import TypeVar
 
 from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
 from obstore.store import S3Store
@@ -13,9 +14,11 @@ from obstore.store import S3Store
 from profilelease.protocol.errors import InvalidInput, StoreUnavailable
 from profilelease.storage.blobs import Blob, too_large
 
-TIMEOUT_S = 20  # for one request; none is started again once this much has passed
-RETRIES = 3
+TIMEOUT_S = 20  # for one request. It is sent once more, and both fit in a guard's 60 s without progress
+RETRIES = 3  # after other failures, within TIMEOUT_S
 DELETES_AT_ONCE = 16
+
+T = TypeVar("T")
 
 _URL = re.compile(r"s3://([\w.-]+)((?:/[^/?#\x00-\x1f]+)*)/*")
 # Each row is a set of variables that together name a source of credentials.
@@ -63,27 +66,30 @@ class S3Blobs:
 
     def put(self, path: str, data: bytes) -> None:
         with self._reaching():
-            self._store.put(path, data, use_multipart=False)
+            _again_after_timeout(lambda: self._store.put(path, data, use_multipart=False))
 
     def get(self, path: str, *, limit_bytes: int = 64 << 20) -> bytes | None:
-        with self._reaching(absent_ok=True):
+        def get() -> bytes:
             answer = self._store.get(path)
             if answer.meta["size"] > limit_bytes:
                 raise too_large(path, limit_bytes)
             return bytes(answer.bytes())
+
+        with self._reaching(absent_ok=True):
+            return _again_after_timeout(get)
         return None
 
     def list(self, folder: str) -> Sequence[Blob]:
         with self._reaching():
             return [
                 Blob(meta["path"].rpartition("/")[2], meta["size"], meta["last_modified"].timestamp())
-                for meta in self._store.list_with_delimiter(folder)["objects"]
+                for meta in _again_after_timeout(lambda: self._store.list_with_delimiter(folder))["objects"]
             ]
 
     def delete(self, paths: Sequence[str]) -> None:
         def delete(path: str) -> None:
             with self._reaching(absent_ok=True):  # Amazon says nothing of a missing object, but Google does
-                self._store.delete(path)
+                _again_after_timeout(lambda: self._store.delete(path))
 
         with ThreadPoolExecutor(DELETES_AT_ONCE) as pool:
             list(pool.map(delete, paths))  # a failure cancels those that have not begun
@@ -99,6 +105,20 @@ class S3Blobs:
                 return
             # Never the library's own text: a server's refusal can repeat the session token.
             raise StoreUnavailable(f"Cannot use {self._url}: {_explain(error)}") from None
+
+
+def _again_after_timeout(request: Callable[[], T]) -> T:
+    """Each of ours is safe to repeat. The library would never repeat a DELETE."""
+    try:
+        return request()
+    except (BaseError, OSError) as error:
+        if not _timed_out(error):
+            raise
+    return request()
+
+
+def _timed_out(error: Exception) -> bool:
+    return bool(re.search("timed ?out", str(error), re.IGNORECASE))
 
 
 def _explain(error: Exception) -> str:
@@ -119,7 +139,7 @@ def _explain(error: Exception) -> str:
         )
     if code:
         return f"it answered {code}. Check the service and AWS_REGION, then try again."
-    if re.search("timed ?out", text, re.IGNORECASE):
+    if _timed_out(error):
         return "it did not answer in time. Check the service and the network, then try again."
     if "certificate" in text.lower():
         return "its TLS certificate is not trusted. Check AWS_ENDPOINT_URL, or set SSL_CERT_FILE."

@@ -15,7 +15,7 @@ def imitate(monkeypatch):
     """`imitate(answer)` gives blobs whose server replies with `answer(method, path)`: a status and an error."""
     servers = []
 
-    def imitate(answer):
+    def imitate(answer, **options):
         class Handler(BaseHTTPRequestHandler):
             def reply(self):
                 self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -36,7 +36,7 @@ def imitate(monkeypatch):
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}/another-service")
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{server.server_port}")
-        return S3Blobs("s3://bucket")
+        return S3Blobs("s3://bucket", **options)
 
     yield imitate
     for server in servers:
@@ -72,3 +72,21 @@ def test_a_bucket_in_another_region(imitate, status, error, cure):
     for verb in (blobs.get, blobs.list, lambda path: blobs.put(path, b""), lambda path: blobs.delete([path])):
         with pytest.raises(StoreUnavailable, match=f"in another region. Set AWS_REGION to {cure}"):
             verb("a/b")
+
+
+@pytest.mark.parametrize("method", ["GET", "DELETE"])
+def test_a_request_that_times_out_is_sent_again(imitate, method):
+    asked, over = [], threading.Event()
+
+    def hangs_once(method, path):
+        asked.append(method)
+        if len(asked) == 1:
+            over.wait(100)
+        return 404, "<Code>NoSuchKey</Code>"
+
+    blobs = imitate(hangs_once, timeout_s=3)
+    try:
+        blobs.get("a/b") if method == "GET" else blobs.delete(["a/b"])
+    finally:
+        over.set()
+    assert asked == [method, method]
