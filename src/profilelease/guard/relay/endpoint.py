@@ -104,8 +104,7 @@ class Endpoint:
         running = await asyncio.shield(self._browser())
         pages = JsonPages(self._relay, running, self._sockets, self._addresses.cdp_path)
         if path.startswith("/json"):
-            method = getattr(request, "method", "GET")  # older releases of websockets take no other
-            return await pages.answer(method, path, request.path.partition("?")[2])
+            return await pages.answer(request.method, path, request.path.partition("?")[2])
         if target := _target(request):
             await pages.find(target)
         self._relay.check_room()  # while there is still a way to say why not
