@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import email.utils
 import hashlib
 import hmac
 import html
@@ -30,12 +31,14 @@ from profilelease.services.views import ApprovalView, approval_view, profile_pat
 from profilelease.store import outbox, queries
 
 PAUSES_S = (2, 10, 60, 300, 1800, 3600, 4 * 3600, 12 * 3600)  # between attempts
+PATIENCE_S = 24 * 3600  # until a message is this old, a request to wait costs it no attempt
 TIMEOUT_S = 10.0
 HOLD_S = 60.0
 LOOK_EVERY_S = 1.0
 
 _DISCORD_MAX_LETTERS = 2000
 _DISCORD_NO_PREVIEWS = 1 << 2
+_MAX_LETTERS = 4000  # Teams takes 28 KB, and Google Chat 32
 
 ChatBody = dict[str, object]
 
@@ -48,6 +51,11 @@ class Announcement(NamedTuple):
     text: str
     path: str  # in the console
     data: views.IncidentView | views.ProfileView | ApprovalView
+
+
+class Problem(NamedTuple):
+    text: str  # it leaves out the URL
+    wait_s: float = 0  # as the receiver asks
 
 
 def check_url(url: str) -> None:
@@ -68,7 +76,8 @@ def why_out_of_reach(url: str) -> str | None:
     """Asks for the server's front page, so that nobody gets a message. Any answer will do."""
     front_page = urlsplit(url)._replace(path="/", query="", fragment="").geturl()
     request = urllib.request.Request(front_page, headers={"User-Agent": "profilelease"}, method="HEAD")
-    return _send(request, any_answer=True)
+    problem = _send(request, any_answer=True)
+    return problem.text if problem else None
 
 
 def _signing_key(fleet: Fleet) -> bytes:
@@ -121,10 +130,16 @@ def send_next(fleet: Fleet, tell: Callable[[str], None], console_url: str | None
     elif attempts > len(PAUSES_S):  # a sender died in the last attempt
         outbox.failed(store, row_id, None)
     elif problem := _send(_request(fleet, news, console_url)):
-        pause_s = PAUSES_S[attempts] if attempts < len(PAUSES_S) else None
-        outbox.failed(store, row_id, pause_s)
-        then = f"Trying again in {pause_s} s." if pause_s else "That was the last attempt."
-        tell(f"The webhook was not told of {news.subject}: {problem}. {then}")
+        pause_s: float | None = problem.wait_s
+        if problem.wait_s:
+            outbox.keep_quiet(store, problem.wait_s)
+        if problem.wait_s and news.at and store.now() < news.at.timestamp() + PATIENCE_S:
+            outbox.give_back(store, row_id, attempts)
+        else:
+            pause_s = max(PAUSES_S[attempts], problem.wait_s) if attempts < len(PAUSES_S) else None
+            outbox.failed(store, row_id, pause_s)
+        then = f"Trying again in {pause_s:.0f} s." if pause_s else "That was the last attempt."
+        tell(f"The webhook was not told of {news.subject}: {problem.text}. {then}")
     else:
         outbox.delivered(store, row_id)
     return True
@@ -160,18 +175,19 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         """Followed, a redirect would drop the body and then count as a delivery."""
 
 
-def _send(request: urllib.request.Request, *, any_answer: bool = False) -> str | None:
-    """Returns what went wrong, in words that leave out the URL."""
-    answers = queue.SimpleQueue[str | None]()
+def _send(request: urllib.request.Request, *, any_answer: bool = False) -> Problem | None:
+    answers = queue.SimpleQueue[Problem | None]()
 
     def attempt() -> None:
         try:
             urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_S).close()
         except urllib.error.HTTPError as error:
             error.close()
-            answers.put(None if any_answer else f"it answered {error.code}")
+            answers.put(None if any_answer else Problem(f"it answered {error.code}", _asked_wait_s(error)))
         except (OSError, ValueError, http.client.HTTPException) as error:
-            answers.put(f"it could not be reached ({type(getattr(error, 'reason', error)).__name__})")
+            answers.put(
+                Problem(f"it could not be reached ({type(getattr(error, 'reason', error)).__name__})")
+            )
         else:
             answers.put(None)
 
@@ -180,7 +196,22 @@ def _send(request: urllib.request.Request, *, any_answer: bool = False) -> str |
     try:
         return answers.get(timeout=TIMEOUT_S)
     except queue.Empty:
-        return f"it did not answer in {TIMEOUT_S:g} s"
+        return Problem(f"it did not answer in {TIMEOUT_S:g} s")
+
+
+def _asked_wait_s(answer: urllib.error.HTTPError) -> float:
+    """`Retry-After` is seconds or a date."""
+    asked = answer.headers.get("Retry-After", "").strip()
+    if answer.code not in (429, 503):
+        return 0
+    try:
+        if re.fullmatch(r"[0-9.]+", asked):
+            wait_s = float(asked)
+        else:
+            wait_s = email.utils.parsedate_to_datetime(asked).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0
+    return min(max(wait_s, PAUSES_S[0]), PAUSES_S[-1])
 
 
 def _announcement(fleet: Fleet, row_id: str) -> Announcement | None:
@@ -273,6 +304,28 @@ def _mattermost(text: str, ending: str) -> ChatBody:
     return {"text": plain.replace("@", "@\N{ZERO WIDTH SPACE}") + ending}
 
 
+def _teams(text: str, ending: str) -> ChatBody:
+    """A workflow answers 202 to any body, and shows only a card. A `TextRun` is not read as Markdown."""
+    card = {
+        "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        "body": [{"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text[:_MAX_LETTERS]}]}],
+        "actions": [{"type": "Action.OpenUrl", "title": "Open", "url": ending.strip()}] if ending else [],
+    }
+    attachment = {
+        "contentType": "application/vnd.microsoft.card.adaptive",
+        "contentUrl": None,
+        "content": card,
+    }
+    return {"type": "message", "attachments": [attachment]}
+
+
+def _google_chat(text: str, ending: str) -> ChatBody:
+    """It refuses a field that it does not know, and has no escape for the <...> of a mention or a link."""
+    return {"text": text[:_MAX_LETTERS].replace("<", "‹").replace(">", "›") + ending}
+
+
 def _without_markdown(text: str) -> str:
     return re.sub(r"[][\\*~|`<>]", r"\\\g<0>", text)
 
@@ -281,4 +334,6 @@ _SERVICES: dict[str, Callable[[str, str], ChatBody]] = {
     r"/services/T[A-Z0-9]+/B[A-Z0-9]+/\w+": _slack,
     r"/api(/v\d+)?/webhooks/\d{17,20}/[\w-]{60,}": _discord,
     r".*/hooks/[13-9a-km-uw-z]{26}": _mattermost,  # its ids have an alphabet of their own
+    r".*/workflows/[0-9a-f]{32}/triggers/manual/paths/invoke": _teams,
+    r"/v1/spaces/[\w-]+/messages": _google_chat,
 }

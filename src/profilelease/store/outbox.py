@@ -10,12 +10,19 @@ from profilelease.store.rows import APPROVAL_NOTICE, LOGIN_NOTICE
 from profilelease.store.store import Store
 
 _DELETE = "DELETE FROM outbox WHERE incident = ?"
+_QUIET_UNTIL = "webhook_quiet_until"
 
 
 def next_due(store: Store) -> tuple[str, int] | None:
     """A row's id, and the attempts made so far."""
     sql = "SELECT incident, attempts FROM outbox WHERE due_at <= ? ORDER BY due_at LIMIT 1"
-    return next(iter(store.database.query(sql, (store.now(),))), None)
+    due = store.database.query(sql, (now := store.now(),))
+    return due[0] if due and now >= float(store.fact(_QUIET_UNTIL) or 0) else None
+
+
+def keep_quiet(store: Store, for_s: float) -> None:
+    """No sender sends any message meanwhile, since all go to one receiver."""
+    store.replace_fact(_QUIET_UNTIL, store.fact(_QUIET_UNTIL), str(store.now() + for_s))
 
 
 def logged_out_profile(row_id: str) -> str | None:
@@ -34,6 +41,12 @@ def reserve(store: Store, row_id: str, attempts: int, hold_s: float) -> bool:
     store.database.commit([(sql, (sender, store.now() + hold_s, row_id, attempts))])
     sql = "SELECT 1 FROM outbox WHERE incident = ? AND sender = ?"
     return bool(store.database.query(sql, (row_id, sender)))
+
+
+def give_back(store: Store, row_id: str, attempts: int) -> None:
+    """Undo `reserve`."""
+    sql = "UPDATE outbox SET attempts = ?, due_at = ? WHERE incident = ?"
+    store.database.commit([(sql, (attempts, store.now(), row_id)), tallies.one_more("webhook", "failed")])
 
 
 def delivered(store: Store, row_id: str) -> None:

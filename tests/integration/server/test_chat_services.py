@@ -32,6 +32,24 @@ def mattermost(body):
     return html.unescape(markdown(body["text"])).replace("\N{ZERO WIDTH SPACE}", "")
 
 
+def teams(body):
+    """A workflow posts each attachment's card, and nothing else."""
+    (attachment,) = body["attachments"]
+    assert (body["type"], attachment["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
+    card = attachment["content"]
+    assert card["type"] == "AdaptiveCard"
+    assert float(card["version"]) >= 1.2, "the first with RichTextBlock"
+    assert {block["type"] for block in card["body"]} == {"RichTextBlock"}, "a TextBlock is Markdown"
+    texts = [run["text"] for block in card["body"] for run in block["inlines"]]
+    return " ".join(texts + [each["url"] for each in card["actions"] if each["type"] == "Action.OpenUrl"])
+
+
+def google_chat(body):
+    assert body.keys() <= {"text", "cardsV2", "thread"}, "Invalid JSON payload received. Unknown name"
+    assert not re.search("<.*>", body["text"]), "a mention or a link"
+    return body["text"].replace("‹", "<").replace("›", ">")
+
+
 def markdown(text):
     assert not re.search(r"(?<!\\)\]\(", text), "a disguised link"
     return re.sub(r"\\(\W)", r"\1", text)
@@ -41,6 +59,8 @@ PATHS = {
     slack: "/services/T0123ABCD/B0123ABCD/" + "x" * 24,
     discord: "/api/webhooks/1234567890123456789/" + "x-_4" * 17,
     mattermost: "/chat/hooks/ybndrfg8ejkmcpqxot1uwisza3",
+    teams: f"/powerautomate/automations/direct/workflows/{'0a' * 16}/triggers/manual/paths/invoke",
+    google_chat: "/v1/spaces/AAAA_b-1234/messages",
 }
 
 
@@ -62,6 +82,59 @@ def test_the_message_is_shown_as_plain_text(shown_by, shop, monkeypatch):
 
 def test_a_long_message_fits_discord_and_keeps_its_link():
     assert discord(webhooks.chat_body_for(PATHS[discord], "a🛒*" * 2000, CONSOLE)).endswith(CONSOLE)
+
+
+@pytest.mark.parametrize(("service", "limit_bytes"), [(teams, 28_000), (google_chat, 32_000)])
+def test_a_long_message_fits_and_keeps_its_link(service, limit_bytes):
+    body = webhooks.chat_body_for(PATHS[service], "🛒" * 20_000, CONSOLE)
+    assert len(json.dumps(body, ensure_ascii=False).encode()) < limit_bytes
+    assert service(body).endswith(CONSOLE)
+
+
+@pytest.fixture
+def limited(shop, monkeypatch):
+    """Slack past its rate limit: it answers 429 while it has a `retry_after`."""
+    shop.routes["POST", PATHS[slack]] = lambda request: (
+        Response("rate_limited", 429, {"Retry-After": shop.retry_after})
+        if shop.retry_after
+        else Response("ok")
+    )
+    monkeypatch.setenv("PROFILELEASE_WEBHOOK", shop.url + PATHS[slack])
+    stores.add("shop-1")
+    return shop
+
+
+def test_a_request_to_wait_holds_every_message_back_and_spends_no_attempt(database, limited):
+    now, told, limited.retry_after = [1000.0], [], "30"
+    with Fleet(clock=lambda: now[0]) as fleet:
+        histories.in_review(fleet, "shop-1")
+        for number in range(len(webhooks.PAUSES_S) + 3):
+            assert webhooks.send_next(fleet, told.append)
+            if number == 0:
+                stores.add("shop-2")
+                histories.in_review(fleet, "shop-2")
+            now[0] += 29
+            assert not webhooks.send_next(fleet, told.append)
+            now[0] += 1
+        limited.retry_after = None
+        assert [webhooks.send_next(fleet, pytest.fail) for _ in range(3)] == [True, True, False]
+    assert told[-1].endswith("it answered 429. Trying again in 30 s.")
+
+
+@pytest.mark.parametrize(
+    ("retry_after", "wait_s"),
+    [("Fri, 31 Dec 2100 23:59:59 GMT", 43_200), ("9" * 400, 43_200), ("0", 2), ("soon", 2), ("1.2.3", 2)],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_receiver_that_always_asks_to_wait_is_given_up_on(limited, retry_after, wait_s):
+    now, told, limited.retry_after = [1000.0], [], retry_after
+    with Fleet(clock=lambda: now[0]) as fleet:
+        histories.in_review(fleet, "shop-1")
+        while webhooks.send_next(fleet, told.append):
+            assert len(told) < 20
+            now[0] += 43_200
+    assert told[0].endswith(f"Trying again in {wait_s} s.")
+    assert told[-1].endswith("That was the last attempt.")
 
 
 @pytest.mark.parametrize("path", ["/hooks/profilelease", "/api/webhooks/1/reviews", "/services/ops/alerts"])
