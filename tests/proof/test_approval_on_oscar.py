@@ -1,4 +1,4 @@
-"""Approval on a real shop, counted in its database."""
+"""Approval on a real shop, within its list of hosts, counted in its database."""
 
 import pytest
 
@@ -28,6 +28,7 @@ def test_only_an_approval_places_the_order(tmp_path, monkeypatch):
     with Oscar().running(folder) as oscar, Account(oscar, need("chromium-headless-shell")) as account:
         monkeypatch.setenv("PROFILELEASE_HOME", account.environment["PROFILELEASE_HOME"])
         account.log_in()
+        account.cli("set", account.name, "--site", "oscar.localhost", "--load-from", "oscar.localhost")
         assert account.deliver(fill_basket, "basket").end().outcome == "done"
 
         def order(**terms):

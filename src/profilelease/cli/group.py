@@ -91,6 +91,12 @@ class _ProfileName(click.ParamType):  # type: ignore[type-arg]
 
 
 PROFILE = _ProfileName()
+site_option = click.option(
+    "--site", "sites", metavar="HOST", multiple=True, help="Tasks open pages and write only here. Repeatable."
+)
+load_from_option = click.option(
+    "--load-from", metavar="HOST", multiple=True, help="Tasks connect only here and to the sites. Repeatable."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -185,6 +185,8 @@ def _login(profile: ProfileView) -> Rows:
     yield "login page", profile.login_url
     yield "min gap", profile.min_gap_s and f"{profile.min_gap_s:g} s"
     yield "approval", profile.approve and f"{profile.approve} writes wait for a person"
+    yield "sites", ", ".join(profile.sites)
+    yield "loads from", ", ".join(profile.load_from)
     yield "rests until", profile.rests_until and f"{local_time(profile.rests_until)} ({profile.rest_reason})"
 
 

@@ -22,6 +22,8 @@ class Scope(Struct, frozen=True):
 
     profiles: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
+    sites: tuple[str, ...] = ()  # none of its leases goes beyond these lists
+    load_from: tuple[str, ...] = ()
 
     def covers(self, name: str, tags: Iterable[str]) -> bool:
         return name in self.profiles or any(tag in self.tags for tag in tags)

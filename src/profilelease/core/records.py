@@ -158,6 +158,8 @@ class Options(Struct, frozen=True, kw_only=True, omit_defaults=True):
     login_url: str | None = None  # a URL pattern
     min_gap_s: float = 0.0
     approve: Approve | None = None  # no task's lease has less
+    sites: tuple[str, ...] = ()  # nor does any go beyond these lists
+    load_from: tuple[str, ...] = ()
     user_agent: str | None = None  # word for word, in place of its identity's
 
     @property

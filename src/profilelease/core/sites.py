@@ -20,9 +20,20 @@ def same_site(url: str, other_url: str) -> bool:
 def site_of(host: str) -> str:
     if ":" in host or host.rpartition(".")[2].isdigit():
         return host
-    with contextlib.suppress(UnicodeError):  # the list is in Unicode, and encoding all of it takes 0.1 s
-        host = host.encode().decode("idna")
+    host = _in_unicode(host)
     return _suffixes().privatesuffix(host) or host
+
+
+def is_public_suffix(host: str) -> bool:
+    """Such as com, co.uk or github.io. A name that the list does not know, such as localhost, is none."""
+    host = _in_unicode(host)
+    return bool(_suffixes().publicsuffix(host, accept_unknown=False) == host)
+
+
+def _in_unicode(host: str) -> str:
+    with contextlib.suppress(UnicodeError):  # the list is in Unicode, and encoding all of it takes 0.1 s
+        return host.encode().decode("idna")
+    return host
 
 
 @functools.cache

@@ -5,6 +5,8 @@ from typing import Self
 
 from msgspec import Struct, convert
 
+from profilelease.core import site_limits
+from profilelease.core.site_limits import Limit
 from profilelease.protocol.options import DEFAULTS, Acquire
 
 
@@ -27,11 +29,16 @@ class Terms(Struct, frozen=True):
     outsider: bool = False  # its CDP clients are trusted with the account, and not with this host
     approve: Approve | None = None
     approve_within_s: float = DEFAULTS.approve_within
+    limits: tuple[Limit, ...] = ()  # the floors first
 
     @classmethod
     def of(cls, asked: Acquire) -> Self:
         """Each field comes from the option of its name."""
+        sites, load_from = (
+            site_limits.checked(each or ()) for each in (asked.options.sites, asked.options.load_from)
+        )
         given = asked._asdict() | asked.options._asdict()
+        given["limits"] = site_limits.in_force(Limit("lease", sites, load_from))
         return convert({name: given[name.removesuffix("_s")] for name in cls.__struct_fields__}, cls)
 
     @property

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import msgspec
@@ -24,6 +24,7 @@ _ATTACHED = b'{"method":"Target.attachedToTarget"'
 _DETACHED = b'{"method":"Target.detachedFromTarget"'
 _NAVIGATED = b'{"method":"Page.frameNavigated"'
 _RUN = "Runtime.runIfWaitingForDebugger"
+_CONSOLES = ("Log.enable", "Runtime.enable")
 _NOTHING = msgspec.Raw(b"{}")
 
 
@@ -74,6 +75,7 @@ class Pipe(Client, asyncio.Protocol):
         self._owners: dict[bytes, Listener] = {}
         self._targets: dict[bytes, str] = {}  # by the clients' sessions
         self._on_browser: set[bytes] = set()  # the clients' sessions whose target is the browser itself
+        self._enabled: dict[bytes, set[str]] = {}  # the domains that the clients' sessions listen to
         self._on_gone: dict[bytes, Callable[[], None]] = {}  # by session
         self._setting_up: dict[bytes, _SettingUp] = {}  # by session
         self._collected: dict[object, tuple[bytes, list[dict[str, Any]]]] = {}  # a session, and its events
@@ -133,9 +135,18 @@ class Pipe(Client, asyncio.Protocol):
             session: target for session, target in self._targets.items() if session in self._owners
         }
         self._on_browser.intersection_update(self._owners)
+        self._enabled = {session: each for session, each in self._enabled.items() if session in self._owners}
         for session in self._setting_up.keys() - self._owners.keys():
             self._set_up(session)
         self.notify("Target.detachFromTarget", {"sessionId": client.root.decode()})
+
+    def report(self, targets: Collection[str], events: dict[str, dict[str, Any]]) -> None:
+        """Give each client of those targets the first of these events that it listens to, as the browser would."""
+        for session, domains in list(self._enabled.items()):
+            method = next((each for each in events if each.partition(".")[0] in domains), None)
+            if method and self._targets.get(session) in targets:
+                fields = {"method": method, "params": events[method], "sessionId": session.decode()}
+                self._route(json.dumps(fields, separators=(",", ":")).encode())
 
     async def let_run(self, session: str) -> None:
         """Let a new target run. One session's word starts a popup for all, so the guard's comes last."""
@@ -172,6 +183,8 @@ class Pipe(Client, asyncio.Protocol):
         self._write(msgspec.json.encode(call))
         if call.method == _RUN:
             self._set_up(session.encode())
+        elif call.method in _CONSOLES and session.encode() in self._targets:
+            self._enabled.setdefault(session.encode(), set()).add(call.method.partition(".")[0])
 
     def _encode(self, number: int, method: str, params: object, session: str | None) -> bytes:
         return msgspec.json.encode(
@@ -239,6 +252,7 @@ class Pipe(Client, asyncio.Protocol):
             self._owners.pop(session, None)
             self._targets.pop(session, None)
             self._on_browser.discard(session)
+            self._enabled.pop(session, None)
             # Calls on a session that has gone are never answered. Leave the recent ones, whose errors may follow.
             if len(self._relayed) > MAX_CALLS_IN_FLIGHT // 100:
                 self._relayed = {n: entry for n, entry in self._relayed.items() if entry[2] in self._owners}

@@ -1,5 +1,6 @@
 """What every part of a working guard is given when it is made."""
 
+from collections.abc import Callable
 from functools import partial
 
 from profilelease.core.leasing import leases
@@ -13,6 +14,7 @@ from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
 from profilelease.guard.gate.upstream import Failures
 from profilelease.guard.lifetime import Lifetime, spawn
+from profilelease.guard.site_limits import SiteLimits
 from profilelease.guard.store_writer import Counter, StoreWriter, Warnings
 from profilelease.guard.task_state import RepeatableSteps, TaskState
 from profilelease.services.holder import Holder
@@ -20,14 +22,18 @@ from profilelease.store import rules
 
 
 class Guard:
-    def __init__(self, holder: Holder, gate: Gate, lifetime: Lifetime) -> None:
-        self.holder, self.gate, self.lifetime = holder, gate, lifetime
+    def __init__(
+        self, holder: Holder, gate: Gate, lifetime: Lifetime, tell_tab: Callable[[str, str], None]
+    ) -> None:
+        """`tell_tab` puts a text in the console of a frame's tab, or of every tab if the frame is not known."""
+        self.holder, self.gate, self.lifetime, self.tell_tab = holder, gate, lifetime, tell_tab
         self.store_writer = StoreWriter(holder, lifetime)
         self.warnings = Warnings(self.store_writer)
         note_matches = partial(rules.note_matches, holder.fleet.store)
         self.counter = Counter(self.store_writer, lifetime, lambda: self.task.counts, note_matches)
         self.task = self._new_task()  # ask for it anew after any wait
         self.chat: ChatLog | None = None
+        self.limits = SiteLimits(holder.lease, self.store_writer, lambda: self.task.person is not None)
 
     def next_task(self, asked_at: Moment) -> None:
         """It begins as if from a checkpoint. What came in while the last one's end was committed is its own."""
@@ -35,14 +41,18 @@ class Guard:
         self.task.checkpoint_at, self.task.shortfalls = asked_at, last.shortfalls
         self.task.counts = {sort: times for sort, times in last.counts.items() if times.new}
 
-    def note_refusal(self, write: Write, refusal: Refusal) -> None:
-        if REFUSALS[refusal].fails_task:
-            self.task.shortfalls.add(refusals.message(write, refusal))
+    def note_refusal(self, write: Write, refusal: Refusal, frame: str = "", *, is_work: bool = False) -> str:
+        """Returns what the worker is told."""
+        message = refusals.message(write, refusal, self.holder.lease.terms.limits)
+        if is_work or REFUSALS[refusal].fails_task:
+            self.task.shortfalls.add(message)
         if (write, refusal) not in self.task.counts:
-            self.warnings.tell_worker(refusals.message(write, refusal))
+            self.warnings.tell_worker(message)
         if self.chat:
-            self.chat.not_sent(write, "refused", refusals.message(write, refusal))
+            self.chat.not_sent(write, "refused", message)
         self.counter.add(write, refusal)
+        self.tell_tab(frame, message)
+        return message
 
     def forget_unwatched(self) -> None:
         """Record each host, and each sign of traffic that avoids the gate, again."""

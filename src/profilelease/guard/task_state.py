@@ -98,6 +98,7 @@ class TaskState:
         self.restart_clock(lease)
         self.checkpoint_at: Moment | None = None  # when the latest that is stored was asked for
         self.repeatable_steps, self.unreachable = repeatable_steps, unreachable
+        self.person: str | None = None  # who was asked, and has the tab
         self.looking = False  # for the effect of the sensitive step that is running
         self.blinded_by: Write | None = None  # a write that was refused while the task verified
 

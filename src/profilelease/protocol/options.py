@@ -4,6 +4,7 @@
 The first sentence about an option is the help of its flag.
 """
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 from profilelease.protocol.errors import InvalidInput
@@ -11,6 +12,14 @@ from profilelease.protocol.names import check_name
 from profilelease.protocol.wire import Seconds
 
 DAY_S = 86_400.0
+
+
+def _hosts(name: str, given: object) -> tuple[str, ...]:
+    """Only its shape. The guard reads the hosts."""
+    hosts = [given] if isinstance(given, str) else given
+    if not (isinstance(hosts, list | tuple) and hosts and all(isinstance(each, str) for each in hosts)):
+        raise InvalidInput(f"{name} must be a list of one or more hosts. For no limit, leave it out.")
+    return tuple(hosts)
 
 
 class LeaseOptions(NamedTuple):
@@ -65,6 +74,17 @@ class LeaseOptions(NamedTuple):
         bool,
         "Hide the browser's window, or show it. A launcher such as Playwright uses its own option instead.",
     ] = True
+    sites: Annotated[
+        Sequence[str] | None,
+        _hosts,
+        "Open pages, and send writes and WebSockets, only on these hosts and their subdomains. The profile and a "
+        "worker's token may have lists too, and all must allow a host.",
+    ] = None
+    load_from: Annotated[
+        Sequence[str] | None,
+        _hosts,
+        "Connect only to these hosts, to the sites, and to their subdomains. Without it, pages load from anywhere.",
+    ] = None
 
     def check_together(self) -> None:
         if (self.profile is None) == (self.tag is None):

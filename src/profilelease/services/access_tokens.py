@@ -5,8 +5,9 @@ import secrets
 from collections.abc import Sequence
 from datetime import datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from profilelease.core import site_limits
 from profilelease.core.access import LoginLink, Role, Scope, Token
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import check_name
@@ -29,6 +30,8 @@ class TokenView(Struct, frozen=True):
     created_at: datetime
     profiles: tuple[str, ...]
     tags: tuple[str, ...]
+    sites: tuple[str, ...]
+    load_from: tuple[str, ...]
 
 
 def digest_of(secret: str) -> str:
@@ -37,26 +40,39 @@ def digest_of(secret: str) -> str:
 
 
 def create(
-    fleet: Fleet, name: str, role: Role, profiles: Sequence[str] = (), tags: Sequence[str] = ()
+    fleet: Fleet,
+    name: str,
+    role: Role,
+    profiles: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    sites: Sequence[str] = (),
+    load_from: Sequence[str] = (),
 ) -> str:
     """Returns the secret, which is kept nowhere."""
-    token = Token(check_name("token's name", name), role, fleet.store.now(), _scope(role, profiles, tags))
+    scope = _scope(role, profiles, tags, sites, load_from)
+    token = Token(check_name("token's name", name), role, fleet.store.now(), scope)
     secret = f"plt_{secrets.token_urlsafe()}"
     if not access.add_token(fleet.store, token, digest_of(secret)):
         raise InvalidInput(f"There is a token '{name}' already. Choose another name, or revoke it first.")
     return secret
 
 
-def _scope(role: Role, profiles: Sequence[str], tags: Sequence[str]) -> Scope:
+def _scope(
+    role: Role, profiles: Sequence[str], tags: Sequence[str], sites: Sequence[str], load_from: Sequence[str]
+) -> Scope:
     if role is Role.WORKER and not (profiles or tags):
         raise InvalidInput("A worker's token must say what it may lease. Give --profile NAME or --tag TAG.")
     if role is not Role.WORKER and (profiles or tags):
         raise InvalidInput(
             f"Only a worker's token has a scope: the role {role} sees every profile. Leave out --profile and --tag."
         )
+    if role is not Role.WORKER and (sites or load_from):
+        raise InvalidInput("Those lists bind only a worker's token. Leave out --site and --load-from.")
     return Scope(
         tuple(sorted({check_name("profile name", name) for name in profiles})),
         tuple(sorted({check_name("tag", tag) for tag in tags})),
+        site_limits.checked(sites),
+        site_limits.checked(load_from),
     )
 
 
@@ -70,7 +86,7 @@ def unmatched(fleet: Fleet, token: Token) -> list[str]:
 
 def list_tokens(fleet: Fleet) -> list[TokenView]:
     return [
-        TokenView(each.name, each.role, moment(each.created_at), each.scope.profiles, each.scope.tags)
+        TokenView(each.name, each.role, moment(each.created_at), **structs.asdict(each.scope))
         for each in access.tokens(fleet.store)
     ]
 

@@ -142,6 +142,8 @@ class ProfileView(Struct, frozen=True, kw_only=True):
     rests_until: datetime | None
     rest_reason: str | None
     approve: Approve | None
+    sites: tuple[str, ...]
+    load_from: tuple[str, ...]
     user_agent: str | None  # an adopted one has the version that the browser had then
 
 
@@ -189,6 +191,8 @@ def profile_view(fleet: Fleet, s: Situation, screenshot: str | None = None) -> P
         rests_until=moment(profile.ready_at) if rests else None,
         rest_reason=profile.rest_reason if rests else None,
         approve=options.approve,
+        sites=options.sites,
+        load_from=options.load_from,
         user_agent=profile.identity_in_force.user_agent,
     )
 

@@ -28,6 +28,7 @@ class RunningGate:
         self.gate = Gate(
             parse_proxy(proxy_url) if proxy_url else machine_proxies(dict(environment)),
             permitted=self._ask,
+            admits=lambda *to: True,
             on_unwatched=on_unwatched or self._report,
             on_traffic=self.traffic.set,
             has_escaped=lambda host, request: self.has_escaped(host, request),

@@ -8,6 +8,7 @@ import profilelease
 import profilelease.aio
 from profilelease.cli.commands.run import run
 from profilelease.client.api import takes
+from profilelease.core.site_limits import Limit
 from profilelease.core.terms import Approve, Terms
 from profilelease.protocol import wire
 from profilelease.protocol.options import DEFAULTS, Acquire, LeaseOptions
@@ -34,6 +35,21 @@ def test_arguments_flags_a_body_and_a_query_give_the_same_options():
     assert takes(LeaseOptions)(lambda options: options)(**GIVEN) == CHANGED
     assert by_flags("p", *flags) == CHANGED
     assert requests.checked(GIVEN).options == requests.checked(requests.from_query(query)).options == CHANGED
+
+
+def test_each_way_gives_the_same_lists_of_hosts():
+    limits = (Limit("lease", ("a.example", "b.example"), ("cdn.example",)),)
+    ways = (
+        by_flags("--site", "a.example", "--site", "B.example", "--load-from", "cdn.example"),
+        requests.checked({"sites": ["a.example", "b.example"], "load_from": "cdn.example"}).options,
+        requests.checked(requests.from_query("sites=a.example,b.example&load_from=cdn.example")).options,
+    )
+    assert [Terms.of(Acquire(options)).limits for options in ways] == [limits] * 3
+    # A variable that is not set must not lift the limit.
+    assert requests.checked(requests.from_query("sites=null")).options.sites == ("null",)
+    for nothing in ([], {}, 7, [None]):
+        with pytest.raises(profilelease.InvalidInput, match="a list of one or more hosts"):
+            requests.checked({"sites": nothing})
 
 
 def test_each_way_has_the_same_defaults_and_they_pass_their_checks():

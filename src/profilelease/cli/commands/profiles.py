@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from profilelease.cli.group import PROFILE, cli, json_option, open_fleet, tell
+from profilelease.cli.group import PROFILE, cli, json_option, load_from_option, open_fleet, site_option, tell
 from profilelease.core import hints
 from profilelease.host.machine import user_name
 
@@ -43,6 +43,8 @@ def _options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--user-agent", metavar="TEXT", help="The User-Agent of the browser that its cookies came from."
         ),
+        site_option,
+        load_from_option,
         json_option,
     )
     for option in reversed(options):
@@ -166,7 +168,7 @@ def import_profiles(file: BinaryIO, dry_run: bool, as_json: bool) -> None:
 @click.argument("name", type=PROFILE)
 @_options
 def set_options(name: str, as_json: bool, **options: Any) -> None:
-    """Change a profile. An empty value clears an option; --tag replaces all tags."""
+    """Change a profile. An empty value clears an option; --tag, --site and --load-from replace their lists."""
     from profilelease.services.profiles import registration
 
     fleet = open_fleet()

@@ -1,7 +1,7 @@
 """`rules` and its subcommands."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +11,7 @@ from profilelease.host.machine import user_name
 
 if TYPE_CHECKING:
     from profilelease.core.writes.rules import Rule
+    from profilelease.services.rules.offers import Hosts
 
 
 @cli.group()
@@ -148,7 +149,7 @@ def suggest(name: str | None, as_json: bool) -> None:
 @click.option("--yes", is_flag=True, help="Add the rules that carry no warning, without asking.")
 @json_option
 def learn(name: str, urls: tuple[str, ...], seconds: float, yes: bool, as_json: bool) -> None:
-    """Open pages, do nothing, and offer rules for what they send by themselves.
+    """Open pages, do nothing, offer rules for what they send by themselves, and print the hosts that they need.
 
     Do not give it a page that acts as it loads, such as an unsubscribe link.
     """
@@ -160,7 +161,10 @@ def learn(name: str, urls: tuple[str, ...], seconds: float, yes: bool, as_json: 
     from profilelease.services.rules.editing import add_rule
 
     fleet = open_fleet()
-    found = offers.of_lease(fleet, name, _watch_pages(name, urls, seconds))
+    token = _watch_pages(name, urls, seconds)
+    found = offers.of_lease(fleet, name, token)
+    for line in _about_hosts(offers.hosts_of_lease(fleet, name, token)):
+        (tell if as_json else print_line)(line)
     asks = not (yes or as_json) and sys.stdin.isatty()
     for place, offer in enumerate(found):
         if not as_json:
@@ -176,6 +180,20 @@ def learn(name: str, urls: tuple[str, ...], seconds: float, yes: bool, as_json: 
     added = sum(offer.added for offer in found)
     rest = " To add another, run its command." if added < len(found) else ""
     return print_line(f"Added {added} of {len(found)}.{rest}")
+
+
+def _about_hosts(hosts: "Hosts") -> Iterator[str]:
+    import shlex
+
+    if not hosts.sites:
+        return
+    # Any --load-from shuts out the other hosts, even one that only names a site again.
+    flags = [("--site", hosts.sites), ("--load-from", hosts.load_from or hosts.sites[:1])]
+    yield f"These pages need: {shlex.join(word for flag, listed in flags for host in listed for word in (flag, host))}"
+    if hosts.third_parties:
+        yield f"They also write to {', '.join(hosts.third_parties)}. Add a --site for one that is more than a tag."
+    if hosts.public_suffixes:
+        yield f"They also use {', '.join(hosts.public_suffixes)}, which no list can name: anyone can have a site there."
 
 
 def _watch_pages(name: str, urls: tuple[str, ...], seconds: float) -> int:

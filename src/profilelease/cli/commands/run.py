@@ -1,6 +1,7 @@
 """`run`: any program under a lease."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
@@ -36,8 +37,9 @@ def flag_for(name: str, field: wire.Field) -> click.Option:
         )
     if get_origin(field.kind) is Literal:
         return option([flag], type=click.Choice(get_args(field.kind)), default=default)
-    if get_origin(field.kind) is tuple:
-        return option([flag], type=get_args(field.kind)[0], default=default, multiple=True)
+    if get_origin(field.kind) is Sequence:
+        names = [flag.removesuffix("s"), name]
+        return option(names, metavar="HOST", multiple=True, callback=lambda _, __, given: given or None)
     return option([flag], type=field.kind, default=default, metavar="ID" if name == "task" else name.upper())
 
 

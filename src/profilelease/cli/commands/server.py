@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import click
 
-from profilelease.cli.group import cli, json_option, open_fleet, tell
+from profilelease.cli.group import cli, json_option, load_from_option, open_fleet, site_option, tell
 from profilelease.host import machine
 from profilelease.protocol.errors import ProfileLeaseError
 
@@ -68,7 +68,9 @@ def token() -> None:
 @click.option(
     "--tag", "tags", metavar="TAG", multiple=True, help="A worker may lease any profile with this tag."
 )
-def create(name: str, role: str, profiles: tuple[str, ...], tags: tuple[str, ...]) -> None:
+@site_option
+@load_from_option
+def create(name: str, role: str, **scope: tuple[str, ...]) -> None:
     """Print a new token, this once. Verdicts are recorded under its NAME.
 
     \b
@@ -81,7 +83,7 @@ def create(name: str, role: str, profiles: tuple[str, ...], tags: tuple[str, ...
     from profilelease.services import access_tokens
 
     fleet = open_fleet()
-    secret = access_tokens.create(fleet, name, Role(role), profiles, tags)
+    secret = access_tokens.create(fleet, name, Role(role), **scope)
     click.echo(secret)
     made = access_tokens.by_secret(fleet, secret)
     for part in access_tokens.unmatched(fleet, made) if made else ():
@@ -105,10 +107,11 @@ def list_tokens(as_json: bool) -> None:
                 t.role,
                 local_time(t.created_at),
                 ", ".join([*t.profiles, *(f"tag {tag}" for tag in t.tags)]),
+                ", ".join([*t.sites, *(f"load from {host}" for host in t.load_from)]),
             )
             for t in found
         ]
-        print_table(("NAME", "ROLE", "CREATED", "MAY LEASE"), rows)
+        print_table(("NAME", "ROLE", "CREATED", "MAY LEASE", "ONLY ON"), rows)
     else:
         print_line("No tokens. Next: profilelease token create NAME --role reviewer")
 

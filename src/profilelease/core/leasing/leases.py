@@ -6,7 +6,8 @@ from typing import Any, Concatenate, ParamSpec
 
 from msgspec.structs import replace
 
-from profilelease.core import decision, hints
+from profilelease.core import decision, hints, site_limits
+from profilelease.core.access import Scope
 from profilelease.core.change import Change, Situation
 from profilelease.core.leasing.admission import LeaseRequest, check_request
 from profilelease.core.logins import login_status
@@ -19,10 +20,12 @@ from profilelease.core.records import (
     Lease,
     Login,
     LoginStatus,
+    Options,
     Snapshot,
     Status,
     Task,
 )
+from profilelease.core.site_limits import Limit
 from profilelease.core.states import State
 from profilelease.core.terms import Terms, stricter
 from profilelease.protocol.errors import LeaseLost
@@ -42,14 +45,13 @@ def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
             named=bool(request.task),
         )
         begin_attempt(change, task, request.terms, is_new=known is None)
-    floor = s.profile.options.approve if policy.has_task else None
     lease = Lease(
         id=request.id,
         token=s.profile.token + 1,
         purpose=policy.purpose,
         kind=request.kind,
         owner=request.owner,
-        terms=replace(request.terms, approve=stricter(request.terms.approve, floor)),
+        terms=_above_floors(request, s.profile.options) if policy.has_task else request.terms,
         came_from=s.profile.state,
         granted_at=s.now,
         renewed_at=s.now,
@@ -62,6 +64,13 @@ def grant(s: Situation, request: LeaseRequest, known: Task | None) -> Change:
     elif (policy.has_task or policy.by_person) and s.profile.login == Login():
         login_status.doubt_check(change)  # it may be logged in before its first check
     return change
+
+
+def _above_floors(request: LeaseRequest, options: Options) -> Terms:
+    asked, scope = request.terms, request.scope or Scope()
+    floors = Limit("profile", options.sites, options.load_from), Limit("token", scope.sites, scope.load_from)
+    limits = site_limits.in_force(*floors, *asked.limits)
+    return replace(asked, approve=stricter(asked.approve, options.approve), limits=limits)
 
 
 def begin_attempt(change: Change, task: Task, terms: Terms, *, is_new: bool) -> None:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from profilelease.core.site_limits import page_host
 from profilelease.core.sites import same_site
 from profilelease.core.writes.requests import UNWATCHED
 
@@ -126,6 +127,13 @@ class Write(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def operation(self) -> str | None:
         return ", ".join(self.operations) or None
+
+    @property
+    def host(self) -> str:
+        """Empty for a sign of unwatched traffic, which has words in its place."""
+        if self.method == UNWATCHED:
+            return "" if " " in self.url else self.url.rpartition(":")[0]
+        return page_host(self.url) or ""
 
     @property
     def label(self) -> str:

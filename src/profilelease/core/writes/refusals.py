@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from profilelease.core import site_limits
+from profilelease.core.site_limits import Limit, Need
 from profilelease.core.writes.classes import Circumstances, classify
 from profilelease.core.writes.ledger import Excuse, Risk, Write
 from profilelease.core.writes.outcomes import if_noise
@@ -27,9 +29,12 @@ class Refusal(StrEnum):
     WITHDRAWN = "withdrawn"
     OVERLOAD = "overload"
     UNREADABLE = "unreadable"
+    SITES = "sites"
+    LOAD_FROM = "load_from"
 
 
 REPEATS = (Refusal.DUPLICATE, Refusal.RESUBMISSION, Refusal.REPLAY)
+OFF_LIST = {Need.ACT: Refusal.SITES, Need.LOAD: Refusal.LOAD_FROM}
 
 
 class Consequence(NamedTuple):
@@ -56,6 +61,8 @@ REFUSALS = {
     Refusal.WITHDRAWN: Consequence("it was withdrawn before anyone could be asked to approve it", False),
     Refusal.OVERLOAD: Consequence("too many writes are waiting", True),
     Refusal.UNREADABLE: Consequence("the guard failed to read it", True),
+    Refusal.SITES: Consequence("the lease may act only on the hosts of --site", False),  # but see `is_work`
+    Refusal.LOAD_FROM: Consequence("the lease may reach only the hosts of --load-from", False),
 }
 
 
@@ -79,6 +86,8 @@ def may_repeat(request: Request, write: Write, rules: Sequence[Rule], in_doubt: 
 
 def may_blind(write: Write, refusal: Refusal, in_doubt: Sequence[Write]) -> bool:
     """Could a page that was refused this write wrongly show no effect? Not if the write would be that effect."""
+    if refusal is Refusal.SITES and (write.is_tag or write.excuse is Excuse.TELEMETRY):
+        return False  # the task's pages never have those
     return not (write.weighty and (refusal is Refusal.REPLAY or _may_be_the_effect(write, in_doubt)))
 
 
@@ -103,6 +112,15 @@ def _same_purpose(one: Write, other: Write) -> bool:
     return bool(shared) or one.operations == other.operations or one.unnamed or other.unnamed
 
 
-def message(write: Write, refusal: Refusal) -> str:
+def is_work(write: Write, *, after_input: bool, from_tab: bool) -> bool:
+    """Does the task fall short if its lists refuse this write? A tag's frame may submit a form as it loads."""
+    if not write.own or (write.unprompted and not (write.weighty and write.steps)):
+        return False
+    return after_input or from_tab or bool(write.steps) or not write.third_party
+
+
+def message(write: Write, refusal: Refusal, limits: Sequence[Limit] = ()) -> str:
     cure = if_noise(write) if refusal in (Refusal.REPLAY, Refusal.DISPLACED) else ""
+    if refusal in OFF_LIST.values() and write.host:
+        cure = site_limits.cure(limits, write.host, Need.ACT if refusal is Refusal.SITES else Need.LOAD)
     return f"{write.label} was refused, because {REFUSALS[refusal].why}.{cure}"

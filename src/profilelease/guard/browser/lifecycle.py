@@ -10,6 +10,7 @@ from profilelease.core.leasing import leases
 from profilelease.core.recovery import incidents
 from profilelease.core.states import Cause
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
+from profilelease.guard.browser.consoles import Consoles
 from profilelease.guard.browser.escapes import Escapes, early_contexts_covered
 from profilelease.guard.browser.identity import BrowserIdentity
 from profilelease.guard.browser.process import BrowserProcess, Launch, network_service_died
@@ -55,6 +56,7 @@ class Browser:
         self.build, self.recorder, self.screenshots = launch.build, recorder, screenshots
         self.transfers = Transfers(guard_registry.folder(guard.holder.fleet.home, guard.holder.lease.id))
         self.used = False
+        self._consoles = Consoles(recorder.activity)
         self._turn = asyncio.Lock()
         self._current: _Launched | None = None  # set once it is ready for clients
         self._last_screenshot: asyncio.Task[None] | None = None
@@ -137,6 +139,10 @@ class Browser:
                 return
             await held.wait()
             await self.wait_for_writes()
+
+    def tell_tab(self, frame: str, text: str) -> None:
+        if self.running:
+            self._consoles.tell(self.running.pipe, frame, text)
 
     def note_command(self, call: Call, target: str) -> None:
         """A client is about to send it to the browser."""
@@ -305,6 +311,7 @@ class Browser:
         elif method in ("Target.targetCreated", "Target.targetInfoChanged"):
             storage.target_seen(params["targetInfo"])
             self.recorder.activity.target_seen(params["targetInfo"])
+            self.recorder.off_list.leave_if_refused(running.pipe, params["targetInfo"]["targetId"])
             identity.target_seen(params["targetInfo"])
             self.screenshots.target_changed(params["targetInfo"])
             self.recorder.activity.has_extensions |= chromium.is_users_extension(params["targetInfo"]["url"])

@@ -228,8 +228,10 @@ class Calls:
         pipe = (await self._browser.start()).pipe
         await self._browser.save_login()  # which brings the copy of sessionStorage up to date
         scripts = self._browser.session_storage_scripts
-        found, tab = await login_check.check(pipe, self._holder.profile.options, scripts)
-        await self._browser.wait_for_writes()  # the page may be refreshing its token
+        options = self._holder.profile.options
+        with self._guard.limits.except_for(options.check_url or ""):
+            found, tab = await login_check.check(pipe, options, scripts)
+            await self._browser.wait_for_writes()  # the page may be refreshing its token
         await self._browser.save_cookies()
         if not leave_open:
             pipe.notify("Target.closeTarget", {"targetId": tab})

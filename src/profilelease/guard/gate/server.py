@@ -40,6 +40,7 @@ class _Connection:
         self.client = BrowserSocket(sock) if port is _Port.WATCHED else RawSocket(sock)
         self.unwatched: Site | None = None  # set once its bytes must be reported before they go
         self.site: RawSocket | None = None
+        self.to: Site | None = None
         self.port = port
         self.from_browser = port is not _Port.OTHERS
         self.closed = False
@@ -57,6 +58,7 @@ class Gate:
         proxy: Proxy | MachineProxies | None,
         *,
         permitted: Callable[[], bool],
+        admits: Callable[[str, int, bool, bool], bool],
         on_unwatched: Callable[[str, int, bool], Awaitable[None]],
         on_traffic: Callable[[], None],
         has_escaped: Callable[[str, Outgoing], bool],
@@ -65,13 +67,14 @@ class Gate:
     ) -> None:
         """`on_unwatched` gets the host, the port, and whether it is one of the browser's WebSockets.
 
+        `admits` gets the same, and whether the recorder sees its requests. It is asked before any look-up.
         `has_escaped` says whether a request of the browser's, to that host, has got past the recorder.
         """
         self.watching = False  # the browser's two ports pass nothing until this is set and wake() is called
         self.used = False
         self._proxy = proxy
         self._terms = terms
-        self._permitted = permitted
+        self._permitted, self._admits = permitted, admits
         self._on_unwatched = on_unwatched
         self._on_traffic = on_traffic
         self._has_escaped = has_escaped
@@ -110,6 +113,10 @@ class Gate:
         self._writes = WritesInFlight()
         self._abort(lambda connection: connection.from_browser)
 
+    def drop_unadmitted(self) -> None:
+        """What `admits` says has changed."""
+        self._abort(lambda connection: not self._is_admitted(connection))
+
     def forget_unwatched(self) -> None:
         """Report each site again before its next unwatched bytes, on open tunnels too."""
         self._recorded.clear()
@@ -145,6 +152,10 @@ class Gate:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _is_admitted(self, connection: _Connection) -> bool:
+        to, port = connection.to, connection.port
+        return to is None or self._admits(*to, port is _Port.WEBSOCKETS, port is _Port.WATCHED)
 
     def _abort(self, chosen: Callable[[_Connection], bool]) -> None:
         for task, connection in self._connections.items():
@@ -195,7 +206,9 @@ class Gate:
         async with asyncio.timeout(HANDSHAKE_TIMEOUT_S):
             site, early = await _read_request(connection.client)
         self.used = True
-        watched = connection.port is _Port.WATCHED
+        connection.to, watched = site, connection.port is _Port.WATCHED
+        if not self._is_admitted(connection):
+            raise socks.SocksError("not on the lease's lists", socks.reply(socks.Reply.NOT_ALLOWED))
         with self._writes.connection(site) if watched else contextlib.nullcontext() as carrier:
             connection.site, forwarding, early = await self._connect(connection, site, early)
             self._failures().reached(site)

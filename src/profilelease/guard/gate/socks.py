@@ -19,6 +19,7 @@ _HOST_NAME = re.compile(rb"[A-Za-z0-9._~!$&'()*+,;=-]+")
 class Reply(IntEnum):
     SUCCEEDED = 0
     FAILED = 1
+    NOT_ALLOWED = 2
     HOST_UNREACHABLE = 4
     COMMAND_NOT_SUPPORTED = 7
     ADDRESS_NOT_SUPPORTED = 8

@@ -66,6 +66,7 @@ class Supervisor:
         gate = Gate(
             proxy,
             permitted=self._permitted,
+            admits=lambda *to: recorder.off_list.admits(*to),
             on_unwatched=self._unwatched,
             on_traffic=lambda: cookies.traffic.set(),
             has_escaped=escapes.has_escaped,
@@ -73,7 +74,9 @@ class Supervisor:
             terms=holder.lease.terms,
         )
         self.lifetime = Lifetime(gate.shut, self._browser_runs)
-        guard: Guard = Guard(holder, gate, self.lifetime)
+        guard: Guard = Guard(
+            holder, gate, self.lifetime, lambda frame, text: self._browser.tell_tab(frame, text)
+        )
         self._guard = guard
         self._uploader = CookieUploader(
             guard.store_writer, self._put_spare_jar if fleet.roams(profile) else None, on_upload=gate.wake
@@ -95,13 +98,15 @@ class Supervisor:
             bool(proxy),
         )
         screenshots = Screenshots(guard)
-        recorder = Recorder(guard, user_rules, screenshots)
-        self._browser = browser = Browser(guard, launch, recorder, cookies, screenshots, escapes)
+        recorder: Recorder = Recorder(guard, user_rules, screenshots)
+        browser = Browser(guard, launch, recorder, cookies, screenshots, escapes)
+        self._browser: Browser = browser
         self.shutdown = Shutdown(guard, browser, self._tell)
         switch = Switch(fleet.store, holder.asked.tag, profile.options, user_rules)
         next_task = NextTask(guard, switch, browser, self.shutdown.find_incomplete)
         self._calls = Calls(guard, addresses, worker, browser, next_task)
-        no_rewrites = bool(holder.lease.terms.approve or holder.lease.terms.read_only)
+        terms = holder.lease.terms
+        no_rewrites = bool(terms.approve or terms.read_only or terms.limits)
         self._relay = Relay(
             browser, self._calls.mark, addresses.proxy_url, guard.warnings, no_rewrites=no_rewrites
         )

@@ -44,8 +44,8 @@ _OWN_PROXY = (
     "client_certificates: see docs/guides/tools.md#client-certificates."
 )
 _REWRITE = (
-    "Under approve or read_only this {method} is refused, because it could change a request after the guard has "
-    "judged it. Change requests on a page's own session, as page.route does."
+    "Under approve, read_only or a list of hosts this {method} is refused, because it could change a request after "
+    "the guard has judged it. Change requests on a page's own session, as page.route does."
 )
 
 
@@ -184,7 +184,11 @@ class RelayClient:
         if self._relay.no_rewrites and self._could_rewrite(call):
             self._fail(call, InvalidInput(_REWRITE.format(method=call.method)))
             return
-        self._browser.note_command(call, self._running.pipe.target_of(self, call))
+        target = self._running.pipe.target_of(self, call)
+        if why := self._browser.recorder.off_list.command(call, target):
+            self._fail(call, InvalidInput(why))
+            return
+        self._browser.note_command(call, target)
         if isinstance(self.policy, OutsiderPolicy) and call.method in transfers.SETS_DOWNLOADS:
             self._in_background(partial(self._answer, self.policy.set_downloads), call)
         elif self._attached and call.method in actions.COOKIE_READS:

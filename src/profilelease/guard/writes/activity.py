@@ -36,6 +36,7 @@ class _Page:
     touched_before: bool = False  # input had reached the tab's last page
     loaded_url: str = ""
     url_before: str = ""
+    is_popup: bool = False
 
     def is_alone_at(self, referer: str) -> bool:
         """Is that this page's address, and not the last one's too?"""
@@ -116,7 +117,7 @@ class Activity:
 
     def target_seen(self, info: dict[str, Any]) -> None:
         if info["type"] == "page":
-            self._tabs.setdefault(info["targetId"], _Page()).url = info["url"]
+            self._tabs.setdefault(info["targetId"], _Page(is_popup="openerId" in info)).url = info["url"]
         elif info["type"] in _WORKERS and info["url"].startswith("http"):
             self._workers[info["targetId"]] = info["url"]
             self.has_service_worker |= info["type"] == "service_worker"
@@ -161,6 +162,15 @@ class Activity:
             page.touched or (page.touched_before and not page.is_alone_at(referer))
             for page in self._pages_of(frame)
         )
+
+    def is_tab(self, frame: str) -> bool:
+        return frame in self._tabs
+
+    def is_blank_popup(self, tab: str) -> bool:
+        return self._tabs[tab].is_popup and not self._tabs[tab].url.startswith("http")
+
+    def url_of(self, tab: str) -> str:
+        return self._tabs[tab].url
 
     def is_worker(self, frame: str) -> bool:
         return frame in self._workers

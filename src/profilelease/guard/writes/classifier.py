@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from profilelease.core.site_limits import Need
 from profilelease.core.writes import approvals, classes, refusals, replays
 from profilelease.core.writes.classes import Circumstances
 from profilelease.core.writes.duplicates import Attempt, Fingerprint
@@ -70,6 +71,8 @@ class Classifier:
             return Refusal.NO_TASK
         if holder.doubt and refusals.may_repeat(request, write, self._rules, holder.doubt.evidence.writes):
             return Refusal.UNRESOLVED
+        if self._guard.limits.any and self._guard.limits.refuses(write.host, Need.ACT):
+            return Refusal.SITES
         if self._leaving and self._approve and not self.only_reads(request):
             return Refusal.LEAVING
         if request.unwatched and self.needs_approval(request):

@@ -29,9 +29,8 @@ from profilelease.core.writes.refusals import Refusal
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site
-from profilelease.guard.lifetime import spawn
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
-from profilelease.guard.writes.paused_request import Paused, is_abandoned, log_error, refuse
+from profilelease.guard.writes.paused_request import Paused, is_abandoned, refuse
 from profilelease.host.clock import uptime_s
 from profilelease.protocol.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.results import Denial
@@ -42,6 +41,7 @@ LOOK_EVERY_S = 0.4
 LOOKS_PER_PROBE = 3
 MAX_SENT = 1000  # the latest writes that left, from which a question lists those to its site
 PAGE_WENT = "its page gave it up"
+_WAITS = "{} waits for a person's approval. Do not send it again, and stay on the page."
 
 TakeScreenshot = Callable[[Pipe, str], Awaitable[bytes | None]]  # of a frame's page
 
@@ -88,7 +88,8 @@ class HeldWrites:
         if twin := self._twin(attempt):
             # A second click cancels the first one's navigation, so the later request takes the place.
             refuse(pipe, twin.request_id)
-            self._guard.note_refusal(write, Refusal.DUPLICATE)
+            self._guard.note_refusal(write, Refusal.DUPLICATE, seen.frame)
+            self._guard.tell_tab(seen.frame, _WAITS.format(write.label))
             same_page = (twin.frame, twin.asked_at.loads) == (seen.frame, moment.loads)
             twin.request_id, twin.attempt = request_id, attempt
             twin.is_work, twin.seems_abandoned = twin.is_work or is_work, False
@@ -99,6 +100,7 @@ class HeldWrites:
             return Refusal.TOO_MANY_APPROVALS
         shown, digest = fields.show(seen.request.url, seen.headers, seen.body), self.digest_of(seen, write)
         approval = Approval(id=new_write_id(), write=write, digest=digest, incomplete=shown.incomplete)
+        self._guard.tell_tab(seen.frame, _WAITS.format(write.label))
         self._begin(
             _Held(approval, pipe, request_id, attempt, seen.site, shown.fields, loaded_at, moment, is_work)
         )
@@ -111,7 +113,7 @@ class HeldWrites:
         whose = ascii(
             (
                 holder.name,
-                ("chat", chat.id) if chat else task and task.named and task.id,
+                ("chat", chat.id) if chat else task and task.id,
                 write.method,
                 write.operations,
             )
@@ -249,6 +251,7 @@ class HeldWrites:
             self._withdraw(held, "its lease ended")
         else:
             self._end(held)
+            self._guard.tell_tab(held.frame, f"{approval.write.label} {approval.outcome}.")
             self._guard.task.shortfalls.make_up_for(approval.digest)
             attempt = held.attempt._replace(write=replace(held.attempt.write, id=approval.id))
             self.note_sent(attempt, approved=True)
@@ -295,9 +298,9 @@ class HeldWrites:
         )
         message = f"{write.label} was not sent, because it {closed.outcome}."
         self._guard.warnings.tell_worker(message)
+        self._guard.tell_tab(held.frame, message)
         if held.is_work:
             self._guard.task.shortfalls.add(message, closed.digest)
-            spawn(log_error(held.pipe, held.frame, message))
             if self._guard.chat:
                 self._guard.chat.not_sent(write, "denied", message)
 

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import contextlib
-import json
 from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
@@ -169,24 +168,3 @@ async def is_being_used(pipe: Pipe, tabs: list[str]) -> bool:
         return False
 
     return any(await asyncio.gather(*map(ask, tabs[-MAX_TABS:])))
-
-
-async def log_error(pipe: Pipe, frame: str, text: str) -> None:
-    """To the console of the tab with that main frame, or else of every tab. Best effort.
-
-    That is all that an agent with only a browser's tools can read. The site's own scripts cannot.
-    """
-
-    async def log_to(tab: str) -> None:
-        with contextlib.suppress(CdpError):
-            async with attached(pipe, tab, TIMEOUT_S) as session:
-                apart = {"frameId": tab, "worldName": "profilelease"}
-                world = await pipe.call("Page.createIsolatedWorld", apart, session=session)
-                script = f"console.error({json.dumps(f'profilelease: {text}')})"
-                call = {"expression": script, "contextId": world["executionContextId"]}
-                await pipe.call("Runtime.evaluate", call, session=session)
-
-    with contextlib.suppress(CdpError):
-        targets = (await pipe.call("Target.getTargets"))["targetInfos"]
-        tabs = [t["targetId"] for t in targets if t["type"] == "page" and t["url"].startswith("http")]
-        await asyncio.gather(*map(log_to, [frame] if frame in tabs else tabs[:MAX_TABS]))

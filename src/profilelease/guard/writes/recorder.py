@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from profilelease.core.leasing import progress
 from profilelease.core.records import StoredCheckpoint
+from profilelease.core.site_limits import Need
 from profilelease.core.writes import chats, classes, duplicates, ledger, refusals
 from profilelease.core.writes.duplicates import Attempt, Moment, Submission
 from profilelease.core.writes.ledger import Excuse, Risk, Step, Write
@@ -19,18 +20,17 @@ from profilelease.core.writes.requests import READS, redact
 from profilelease.core.writes.rules import Rule
 from profilelease.guard.cdp_pipe import CdpError, Pipe
 from profilelease.guard.context import Guard
-from profilelease.guard.lifetime import spawn
 from profilelease.guard.task_state import Caller
 from profilelease.guard.writes.activity import Activity, OpenReads
 from profilelease.guard.writes.classifier import Classifier, ReplayWatch
 from profilelease.guard.writes.held_writes import HeldWrites
+from profilelease.guard.writes.off_list import OffList
 from profilelease.guard.writes.open_writes import OpenWrites, TakesScreenshots
 from profilelease.guard.writes.paused_request import (
     Paused,
     announced_write,
     is_answer,
     is_being_used,
-    log_error,
     navigation_type,
     read_answer,
     read_paused,
@@ -60,6 +60,7 @@ class Recorder:
         self.activity = activity = Activity(guard)
         self.classifier = Classifier(guard, rules, activity)
         self.unwatched = Unwatched(guard, self.classifier, activity, first_request, self._turn, self._acted)
+        self.off_list = OffList(guard, activity)
         self.replays = ReplayWatch(guard.holder, activity)
         self.open_reads, self.open_writes = OpenReads(), OpenWrites(guard, screenshots)
         self.held_writes = HeldWrites(guard, self.open_writes, screenshots.of_frame)
@@ -67,7 +68,8 @@ class Recorder:
     @property
     def patterns(self) -> list[dict[str, str]]:
         """What `Fetch` must pause. An image can follow a link too."""
-        return [{}] if self.classifier.link_rules else [{"resourceType": kind} for kind in _KINDS_THAT_WRITE]
+        sees_all = self.classifier.link_rules or self._guard.limits.on_loads
+        return [{}] if sees_all else [{"resourceType": kind} for kind in _KINDS_THAT_WRITE]
 
     def paused(self, pipe: Pipe, event: dict[str, Any]) -> None:
         with self._refusing_on_error(pipe, event["requestId"], event["request"]["url"]):
@@ -101,6 +103,8 @@ class Recorder:
         seen = read_paused(event) if link_rules or event["request"]["method"] not in READS else None
         if seen and classes.is_write(seen.request, link_rules):
             return self._judge_in_turn(pipe, request_id, seen)
+        if self._guard.limits.any and self._keep_within_limits(pipe, request_id, event):
+            return None
         if event["request"]["method"] == "OPTIONS" and self._follow_preflight(pipe, request_id, event):
             return None
         if self.open_writes.follow_redirect(pipe, request_id, event.get("redirectedRequestId", ""), url):
@@ -108,6 +112,22 @@ class Recorder:
         if is_followed := self._in_window and event["resourceType"] in ("XHR", "Fetch"):
             self.open_reads.add(request_id, url)
         return self._first_request.let_go(pipe, request_id, url, see_answer=is_followed)
+
+    def _keep_within_limits(self, pipe: Pipe, request_id: str, event: dict[str, Any]) -> bool:
+        """For a read. True if it is refused."""
+        sent, frame = event["request"], event.get("frameId", "")
+        announced = announced_write(event) if sent["method"] == "OPTIONS" else None
+        if announced and self._guard.limits.refuses(announced.site[0], Need.ACT):
+            self._judge(pipe, request_id, announced)  # as the write that it asks leave for
+            return True
+        opens_page = event["resourceType"] == "Document" and self.activity.is_tab(frame)
+        if is_refused := bool((self.off_list.page if opens_page else self.off_list.load)(sent["url"], frame)):
+            refuse(pipe, request_id)
+            if opens_page and self.activity.is_blank_popup(
+                frame
+            ):  # tools wait without end for its first page
+                pipe.notify("Target.closeTarget", {"targetId": frame})
+        return is_refused
 
     @property
     def _in_window(self) -> bool:
@@ -229,11 +249,8 @@ class Recorder:
         except CdpError:
             refusal = Refusal.UNREADABLE
         write = self.classifier.describe_unexcused(seen)
-        message = refusals.message(write, refusal)
-        self._guard.note_refusal(write, refusal)
-        self._guard.task.note_unsent(write, message)
+        self._guard.task.note_unsent(write, self._guard.note_refusal(write, refusal, seen.frame))
         (refuse_with_error_page if navigation == duplicates.HISTORY_NAVIGATION else refuse)(pipe, request_id)
-        spawn(log_error(pipe, seen.frame, message))
         return True
 
     def _judge(self, pipe: Pipe, request_id: str, seen: Paused, *, by_hand: bool = False) -> None:
@@ -345,7 +362,12 @@ class Recorder:
 
     def _refuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write, refusal: Refusal) -> None:
         counted = replace(write, replayable=None)
-        self._guard.note_refusal(counted, refusal)
+        is_work = refusal is Refusal.SITES and refusals.is_work(
+            write,
+            after_input=self.activity.after_input_in(seen.frame),
+            from_tab=self.activity.is_tab(seen.frame),
+        )
+        self._guard.note_refusal(counted, refusal, seen.frame, is_work=is_work)
         self.classifier.note_refused(counted, refusal)
         if refusal is Refusal.REPLAY:
             self._guard.task.note_unsent(write, refusals.message(write, refusal))

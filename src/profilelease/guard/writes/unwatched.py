@@ -87,9 +87,8 @@ class Unwatched:
             self._activity.act()  # the site may answer it through the page
         write = await self._describe(request)
         if refusal := self._classifier.refusal(request, write):
-            self._guard.note_refusal(write, refusal)
             self._classifier.note_refused(write, refusal)
-            raise ProfileLeaseError(refusals.message(write, refusal))
+            raise ProfileLeaseError(self._guard.note_refusal(write, refusal))
         await self._record(write)
 
     async def cookies_asked_for(self) -> None:

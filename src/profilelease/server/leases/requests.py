@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
 from urllib.parse import parse_qsl
@@ -26,7 +27,7 @@ from profilelease.server.leases.registry import RemoteLeases
 from profilelease.services.context import Fleet
 
 FIELDS = wire.fields(LeaseOptions)
-_TEXTS = {"program", "key", "token", *(name for name, field in FIELDS.items() if field.kind is str)}
+_TEXTS = {"program", "key", "token", *(name for name in FIELDS if FIELDS[name].kind in (str, Sequence[str]))}
 _UNSET = ("undefined", "null", "none")  # what JavaScript and Python write into a URL for a missing value
 _STRAY = re.compile(rf"[;?](?:{'|'.join(FIELDS)})(?![^=&])")
 _SHOWN = ("done", "outcome", "summary", "refusal", "warnings", "proxy_error", "asked", "used")

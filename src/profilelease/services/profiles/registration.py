@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from profilelease.browsers import last_use, native_locks, startup_pages
 from profilelease.browsers.builds import find_browser
 from profilelease.browsers.inspection import inspect, wrong_level
 from profilelease.browsers.layout import family_of, is_everyday_chrome, lock_path
-from profilelease.core import identity
+from profilelease.core import identity, site_limits
 from profilelease.core.change import Change
 from profilelease.core.leasing import leases
 from profilelease.core.logins import login_options, login_status
@@ -68,6 +68,8 @@ def option_fields(
     min_gap: str | None = None,
     approve: str | None = None,
     user_agent: str | None = None,
+    sites: Sequence[str] = (),
+    load_from: Sequence[str] = (),
 ) -> dict[str, object]:
     """Fields of `Options` from what a user typed. None leaves a field alone; empty text clears it."""
     fields: dict[str, object] = {}
@@ -108,6 +110,9 @@ def option_fields(
         fields["approve"] = _floor(approve.lower())
     if user_agent is not None:
         fields["user_agent"] = identity.checked_user_agent(user_agent) if user_agent else None
+    for field, hosts in {"sites": sites, "load_from": load_from}.items():
+        if hosts:
+            fields[field] = () if list(hosts) == [""] else site_limits.checked(hosts)
     return fields
 
 

@@ -1,6 +1,7 @@
 """Offers of rules: for an incident, for what one lease sent, and for the recent trail."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +11,8 @@ from profilelease.core import decision
 from profilelease.core.kinds import Purpose
 from profilelease.core.records import Event, Incident
 from profilelease.core.recovery import timeline
+from profilelease.core.site_limits import Need, fewest
+from profilelease.core.sites import is_public_suffix, site_of
 from profilelease.core.states import Outcome, Verdict
 from profilelease.core.writes import offers
 from profilelease.core.writes.ledger import MAX_WRITES, Excuse, Write
@@ -37,6 +40,15 @@ _VERDICT_FOR = {
 class Cure(NamedTuple):
     offers: list[Offer]
     verdict: Verdict | None  # what would have been decided with those rules, if not a review
+
+
+class Hosts(NamedTuple):
+    """What pages have used."""
+
+    sites: list[str]
+    load_from: list[str]
+    third_parties: list[str]  # that got writes or WebSockets
+    public_suffixes: list[str]  # which no list can name
 
 
 class Marking(NamedTuple):
@@ -145,6 +157,26 @@ def of_lease(fleet: Fleet, name: str, token: int) -> list[Offer]:
                 Sighting(replace(write, unprompted=True), name, timeline.times_of(event), wanted=wanted)
             )
     return offers.offers(seen, rules.read(fleet.store, name))[:MAX_OFFERS]
+
+
+def hosts_of_lease(fleet: Fleet, name: str, token: int) -> Hosts:
+    """For a lease that only opened pages."""
+    used: dict[str, set[str]] = {Need.ACT: set(), Need.LOAD: set()}
+    written = set()
+    for event in takewhile(lambda each: each.token >= token, _latest_events(fleet, name, MAX_EVENTS)):
+        if event.token == token and event.kind == "host_used":
+            used[event.detail["flag"]].add(event.detail["host"])
+        elif event.token == token and (write := timeline.write_of(event)) and write.host:
+            written.add(write.host)
+    of_pages = set(map(site_of, used[Need.ACT]))
+    suffixes = set(filter(is_public_suffix, used[Need.ACT] | used[Need.LOAD]))
+    sites = fewest((used[Need.ACT] | {host for host in written if site_of(host) in of_pages}) - suffixes)
+    return Hosts(
+        sites,
+        fewest(used[Need.LOAD] - suffixes, besides=sites),
+        fewest(written, besides=sites),
+        sorted(suffixes),
+    )
 
 
 def suggest(fleet: Fleet, name: str | None) -> list[Offer]:

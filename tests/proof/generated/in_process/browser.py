@@ -153,8 +153,6 @@ class Chromium(asyncio.Transport):
                 return self._navigate(tab, params["url"])
             case "Page.reload":
                 tab.navigate(tab.last, "reload")
-            case "Page.createIsolatedWorld":
-                return {"executionContextId": 1}
             case "Input.insertText" | "Input.dispatchMouseEvent" if params.get("type") != "mousePressed":
                 return self._input(tab, typing="text" in params)
             case "Runtime.evaluate":

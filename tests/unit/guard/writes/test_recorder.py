@@ -43,10 +43,10 @@ class Rig:
         self.holder = Holder(
             fleet, fleet.store.update("p", lambda s: leases.grant(s, request, None)), uptime_s()
         )
-        unused = dict.fromkeys(("on_unwatched", "on_traffic", "has_escaped", "failures"))
+        unused = dict.fromkeys(("admits", "on_unwatched", "on_traffic", "has_escaped", "failures"))
         gate = Gate(None, permitted=lambda: True, terms=Terms(), **unused)
         gate.watching = True
-        self.guard = Guard(self.holder, gate, Lifetime(gate.shut, lambda: True))
+        self.guard = Guard(self.holder, gate, Lifetime(gate.shut, lambda: True), lambda frame, text: None)
         self.store_writer, self.counter = self.guard.store_writer, self.guard.counter
         self.recorder = Recorder(self.guard, [], Mock(of_frame=AsyncMock(return_value=None)))
         self.pipe = Pipe(lambda method, params: None, lambda: None)
