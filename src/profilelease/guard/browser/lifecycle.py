@@ -27,6 +27,8 @@ from profilelease.protocol.errors import BrowserUnavailable
 from profilelease.services import guard_registry
 
 CLOSE_S = 10.0
+CLOSE_TAB_AGAIN_S = 1.0
+MAX_CLOSES_OF_A_TAB = 10
 MAX_WRITES_IN_A_ROW = 3
 
 _TARGETS_AND_TABS = [{"type": "browser", "exclude": True}, {}]
@@ -160,6 +162,14 @@ class Browser:
         """Before a client closes it. What a page stores for its session as its tab closes is reported to nobody."""
         if tab in self.recorder.activity.web_tabs and await running.pages.that_listen([tab]):
             await running.pages.leave(tab)
+
+    async def see_tab_close(self, running: BrowserProcess, tab: str) -> None:
+        """Chromium forgets to close a tab that is just going on to another page, as one that was left may be."""
+        for _ in range(MAX_CLOSES_OF_A_TAB):
+            await asyncio.sleep(CLOSE_TAB_AGAIN_S)
+            if not self.recorder.activity.is_tab(tab):
+                return
+            running.pipe.notify("Target.closeTarget", {"targetId": tab})
 
     async def close(self, only: BrowserProcess | None = None, *, screenshot: bool = True) -> None:
         """Cookies first, then a screenshot, then the gentlest end that works."""

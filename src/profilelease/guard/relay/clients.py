@@ -221,6 +221,7 @@ class RelayClient:
         task.add_done_callback(self._slow_calls.remove)
 
     async def _relay_after_cookies(self, call: Call) -> None:
+        tab = ""
         if call.method == "Target.closeTarget":
             with contextlib.suppress(*_BROKEN):  # the browser says what is wrong with them
                 tab = msgspec.json.decode(call.params, type=dict[str, str]).get("targetId", "")
@@ -228,6 +229,8 @@ class RelayClient:
         with contextlib.suppress(ProfileLeaseError):  # the next mark reports it
             await self._browser.save_cookies_of(self._running)
         self._relay_late(call)
+        if tab:
+            spawn(self._browser.see_tab_close(self._running, tab))
 
     async def _relay_cookie_read(self, call: Call) -> None:
         try:
