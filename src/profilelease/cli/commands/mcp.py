@@ -42,7 +42,11 @@ def mcp(names: tuple[str, ...], idle: float, command: list[str], **given: Any) -
 
     COMMAND is the MCP server that has the browser tools, by default Playwright MCP.
     """
+    from profilelease.core import site_limits
+
     options = wire.load(LeaseOptions, wire.dump(LeaseOptions(**given)))  # now, and not at the first call
+    for hosts in (options.sites, options.load_from):
+        site_limits.checked(hosts or ())
     wire.Seconds(1, DAY_S)("--idle", idle)
     if not (names or options.tag):
         raise InvalidInput("Say which profiles the agent may use: profilelease mcp NAME, or --tag TAG.")
