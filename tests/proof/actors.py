@@ -466,4 +466,4 @@ def give_verdicts(world, fleet):
             world.kernel.sleep(world.random.expovariate(world.random.choice([1, 1, 1, 0.1])))
             with suppress(ProfileLeaseError):
                 ruling = Ruling(verdict=verdict, by="simulation", step_done=step_done)
-                review.resolve(fleet, s.profile.name, ruling, s.incident.id)
+                review.resolve(fleet, s.profile.name, ruling, s.incident.id, confirmed=True)

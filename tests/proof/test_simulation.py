@@ -143,7 +143,11 @@ def without_the_first_verdict_winning(patch):
 
 def without_naming_the_incident(patch):
     resolve = review.resolve
-    patch.setattr(review, "resolve", lambda fleet, name, ruling, incident_id: resolve(fleet, name, ruling))
+    patch.setattr(
+        review,
+        "resolve",
+        lambda fleet, name, ruling, _, confirmed: resolve(fleet, name, ruling, None, confirmed),
+    )
 
 
 def without_keeping_a_verdict_through_a_crash(patch):

@@ -283,7 +283,7 @@ class Machine(RuleBasedStateMachine):
     @rule(verdict=st.sampled_from(Verdict), step_done=st.booleans())
     def resolve(self, verdict, step_done):
         ruling = Ruling(verdict=verdict, by="test", step_done=step_done and verdict is Verdict.RESUME)
-        self.update(lambda s: verdicts.resolve(s, ruling, None))
+        self.update(lambda s: verdicts.resolve(s, ruling, None, confirmed=True))
 
     @precondition(lambda self: self.expected.token > 1)
     @rule(

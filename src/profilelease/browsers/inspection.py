@@ -100,7 +100,7 @@ def _holders(directory: Path, own_lock_held: bool) -> list[Finding]:
         how = f"the kernel reports its lock on {os.path.relpath(path, directory)!r}"
         if path.name == "SingletonLock":
             how = "SingletonLock names it, and it is running"
-        advice = "Close that browser, or wait for it. Removing lock files would let two run at once."
+        advice = "Close that browser if it is yours, or wait for it. Removing lock files would let two run at once."
         findings.append(Finding("browser_running", Condition.IN_USE, f"It is held by {who}: {how}.", advice))
     return findings
 

@@ -1,7 +1,9 @@
 """The command group, what all commands share, and how errors become exit codes."""
 
 import errno
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -17,8 +19,10 @@ from profilelease.protocol.errors import (
 from profilelease.protocol.names import check_name, printable
 
 if TYPE_CHECKING:
+    from profilelease.core.confirmations import Confirmed
     from profilelease.services.context import Fleet
 
+T = TypeVar("T")
 
 EXIT_LEASE_LOST = 74
 UNDER_A_LEASE = "under a lease"  # a key of the context's `meta`: the command has the exit codes of `run`
@@ -31,6 +35,23 @@ _LEASE_CODES = _BAD_INPUT | {Busy: 75, NeedsReview: 77, LeaseLost: EXIT_LEASE_LO
 def tell(text: str) -> None:
     """A notice for a person, on stderr."""
     click.echo(f"profilelease: {printable(text)}", err=True)
+
+
+def confirming(action: Callable[["Confirmed"], T], yes: bool, about: str = "") -> T:
+    """If the action can do harm, a person at a terminal is asked, and a program needs `--yes`."""
+    from profilelease.core.confirmations import NeedsConfirmation
+
+    try:
+        return action(yes)
+    except NeedsConfirmation as warning:
+        if not sys.stdin.isatty():
+            raise ProfileLeaseError(
+                f"{about}{warning} Nothing was changed. If you mean that, add --yes."
+            ) from None
+        tell(f"{about}{warning}")
+        if not click.confirm("Do it anyway?", err=True):
+            raise ProfileLeaseError(f"{about}Nothing was changed.") from None
+        return action(str(warning))
 
 
 class _Group(click.Group):

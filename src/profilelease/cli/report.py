@@ -8,7 +8,7 @@ from profilelease.core import hints
 from profilelease.core.logins import login_status
 from profilelease.core.records import Condition
 from profilelease.core.recovery import timeline
-from profilelease.core.states import CAUSES, VERDICTS, State
+from profilelease.core.states import VERDICTS, State
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.offers import Offer, label
 from profilelease.services.rules.offers import Cure
@@ -194,8 +194,7 @@ def _incident(incident: IncidentView, writes: Sequence[Write]) -> Rows:
     e = incident.evidence
     yield (
         "cause",
-        f"{incident.cause}: {CAUSES[incident.cause].lower()}"
-        + (f" ({incident.detail})" if incident.detail else ""),
+        f"{incident.cause}: {incident.title.lower()}" + (f" ({incident.detail})" if incident.detail else ""),
     )
     yield "task", incident.task
     if incident.outcome is None:

@@ -31,7 +31,7 @@ def _not_sound(e: Evidence) -> Iterator[str]:
     if e.review_rollback and e.storage_went_back_s is not None:
         yield f"site storage went back {e.storage_went_back_s:.0f} s with the lost host"
     if e.open_review:
-        yield f"the review of incident {e.open_review} is still open"
+        yield f"the review of incident {e.open_review} was already open"
     for reason in e.flags:
         yield f"the worker or its guard flagged it ({reason})"
 

@@ -345,6 +345,8 @@ class Incident(Struct, frozen=True, kw_only=True):
     decided_at: float | None = None
     ruling: Ruling | None = None
     awaited_until: float | None = None  # its task is expected to verify it, so nobody is paged before then
+    purpose: Purpose = Purpose.TASK  # of the lease that ended
+    owner: str = ""  # its label
 
 
 class Event(Struct, frozen=True, kw_only=True):

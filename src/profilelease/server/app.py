@@ -142,6 +142,8 @@ def serve(
             say(f"The console is at {origins[0]}")
             if code := access_tokens.first_link(fleet):
                 say(f"Sign in once, within an hour: {origins[0]}/login?code={code}")
+            else:
+                say("Sign in with a token. To get an admin's: profilelease token create NAME --role admin")
             if origins[0].startswith("http:") and not re.match(r"127\.|::1$", listener.getsockname()[0]):
                 tell(
                     "Other machines can reach it, and it has no TLS. Put an HTTPS proxy in front, and give --url."

@@ -1,9 +1,11 @@
 """Pages, JSON and errors as responses. Templates escape everything; nothing is ever marked safe but our own CSS."""
 
 import base64
+import contextlib
 import hashlib
-from collections.abc import Mapping
+import re
 from datetime import datetime
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
@@ -16,15 +18,18 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import HTMLResponse, Response
 
+from profilelease.core import hints
+from profilelease.core.confirmations import NeedsConfirmation
 from profilelease.core.recovery import replay_timeline, timeline
-from profilelease.core.states import CAUSES, VERDICTS
+from profilelease.core.states import VERDICTS
 from profilelease.protocol import errors
 from profilelease.protocol.names import printable
-from profilelease.server import forms
+from profilelease.server import forms, paging
 from profilelease.services.approvals import UnknownApproval
 from profilelease.services.console_views import UnknownIncident
 from profilelease.services.recovery.review import UnknownTask
-from profilelease.services.views import EventView, is_awaited, moment, profile_path, task_path
+from profilelease.services.views import EventView, in_utc, is_awaited, moment, profile_path, task_path
+from profilelease.store.console_queries import MAX_COUNTED
 
 FOLDER = Path(__file__).parent
 
@@ -70,6 +75,16 @@ def _as_datetime(at: datetime | float) -> datetime:
     return at if isinstance(at, datetime) else moment(at)
 
 
+def _message(text: str) -> Markup:
+    """Our own sentences, with the console's words for a command, and with times that console.js makes local."""
+    when = vars(_templates.get_template("parts.html").module)["when"]
+    pieces = re.split(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC", hints.for_console(text))
+    for place in range(1, len(pieces), 2):
+        with contextlib.suppress(ValueError):  # a quoted note may only look like a time
+            pieces[place] = when(datetime.fromisoformat(f"{pieces[place]}Z"), "stamp")
+    return Markup().join(pieces)
+
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(FOLDER / "templates"),
     autoescape=True,
@@ -80,7 +95,6 @@ _templates = jinja2.Environment(
 )
 _templates.globals.update(
     style=Markup(_STYLE),
-    CAUSES=CAUSES,
     VERDICTS=VERDICTS,
     OCCASIONS=replay_timeline.OCCASIONS,
     LOGIN_WORDS=timeline.LOGIN_WORDS,
@@ -93,9 +107,12 @@ _templates.filters.update(
     gist=_gist,
     after_frame=replay_timeline.after_frame,
     moment=_as_datetime,
+    in_utc=in_utc,
+    message=_message,
     words=lambda value: str(value).replace("_", " ").capitalize(),
     sentence=lambda text: text[:1].upper() + text[1:].removesuffix(".") + ".",
     number="{:,}".format,
+    counted=lambda count: f"over {MAX_COUNTED:,}" if count > MAX_COUNTED else f"{count:,}",
     query=lambda fields: urlencode({name: value for name, value in fields.items() if value}, doseq=True),
 )
 
@@ -103,11 +120,16 @@ _templates.filters.update(
 def page(connection: HTTPConnection, template: str, status: int = 200, **values: object) -> Response:
     result = forms.named_by(connection)
 
-    def entered(form: str) -> Mapping[str, str]:
-        return result.fields if result and result.form == form else {}
+    def entered(form: str) -> forms.Fields:
+        return result.fields if result and result.form == form else forms.Fields()
 
     html = _templates.get_template(f"{template}.html").render(
-        values, me=connection.state.token, result=result, entered=entered
+        values,
+        me=connection.state.token,
+        result=result,
+        entered=entered,
+        here="?" + urlencode([pair for pair in connection.query_params.multi_items() if pair[0] != "result"]),
+        page_links=partial(paging.links, connection.query_params),
     )
     return HTMLResponse(html, status)
 
@@ -148,6 +170,8 @@ async def refusal(connection: HTTPConnection, error: Exception) -> Response:
     """A redirect for a form whose body can be read, and otherwise the same as `failure`."""
     status, problem = _describe(error)
     if isinstance(connection, Request) and is_form(connection) and status not in _REFUSED_FOR_GOOD:
+        if isinstance(error, NeedsConfirmation):
+            return await forms.ask(connection, str(error))
         return await forms.refuse(connection, status, problem.message)
     return failure(connection, error)
 

@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from profilelease.client.local import Hold
 from profilelease.core import hints
+from profilelease.core.confirmations import Confirmed
 from profilelease.core.kinds import MAX_CHECK_S, LeaseKind
 from profilelease.core.records import Ruling
 from profilelease.core.writes.offers import Offer
@@ -80,7 +81,7 @@ class Visits:
         if other := self._open.get(name):
             raise Busy(f"{other.person} has '{name}' open in the console. Wait until they close it.")
         if len(self._open) >= MAX_VISITS:
-            raise Busy(f"This server has {MAX_VISITS} live browsers open. Close one, then try again.")
+            raise Busy(f"This server has {MAX_VISITS} live browsers open. Try again once one has closed.")
         visit = self._open[name] = Visit(person)
         in_thread = asyncio.get_running_loop().run_in_executor
         try:
@@ -112,11 +113,13 @@ class Visits:
                 async with asyncio.timeout(END_WAIT_S):
                     await visit.released.wait()
 
-    async def give_verdict(self, fleet: Fleet, incident_id: str, ruling: Ruling) -> str:
+    async def give_verdict(self, fleet: Fleet, incident_id: str, ruling: Ruling, confirmed: Confirmed) -> str:
         """No verdict frees a profile that a browser holds, so the reviewer's own closes first. Returns its name."""
-        incident = await run_in_threadpool(console_views.awaiting_verdict, fleet, incident_id)
+        incident = await run_in_threadpool(
+            console_views.awaiting_verdict, fleet, incident_id, ruling.verdict, confirmed
+        )
         await self._make_way(incident.profile, ruling.by, "The browser was closed for your verdict.")
-        await run_in_threadpool(review.resolve, fleet, incident.profile, ruling, incident.id)
+        await run_in_threadpool(review.resolve, fleet, incident.profile, ruling, incident.id, confirmed)
         return incident.profile
 
     async def restore(self, fleet: Fleet, name: str, snapshot_id: str, person: str) -> history.Restoration:

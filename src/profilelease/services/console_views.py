@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from profilelease.core.records import Incident
-from profilelease.core.recovery import replay_timeline, timeline
+from profilelease.core.confirmations import Confirmed
+from profilelease.core.records import Incident, Task
+from profilelease.core.recovery import incidents, replay_timeline, timeline, verdicts
 from profilelease.core.recovery.replay import Doing, Occasion, Replay
-from profilelease.core.states import State
+from profilelease.core.states import State, Verdict
 from profilelease.core.writes.ledger import MAX_WRITES
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, UnknownProfile
 from profilelease.protocol.names import check_name
@@ -206,19 +207,52 @@ def replay_view(fleet: Fleet, incident: Incident, frames_path: str) -> ReplayVie
     return ReplayView(frames, actions, told.opens_at)
 
 
-def awaiting_verdict(fleet: Fleet, incident_id: str) -> Incident:
+def awaiting_verdict(fleet: Fleet, incident_id: str, verdict: Verdict, confirmed: Confirmed) -> Incident:
     """Says early, and in a reviewer's terms, what the verdict's own commit would refuse anyway."""
     found = incident(fleet, incident_id)
-    if ruling := found.ruling:
-        raise ProfileLeaseError(
-            f"{ruling.by} has already given incident {found.id} the verdict '{ruling.verdict}'. Nothing was changed.",
-            profile=found.profile,
-        )
+    task = _task_of(fleet, found)  # first, since a verdict that comes in between changes it
     if console_queries.open_review(fleet.store, found.profile) != found.id:
-        raise ProfileLeaseError(
-            f"Incident {found.id} does not wait for a verdict. Nothing was changed.", profile=found.profile
+        found = incident(fleet, incident_id)
+        why = (
+            verdicts.already_decided(found)
+            if found.ruling
+            else f"Incident {found.id} does not wait for a verdict."
         )
+        raise ProfileLeaseError(why, profile=found.profile)
+    verdicts.check_confirmed(task, verdict, confirmed)
     return found
+
+
+def verdict_warnings(fleet: Fleet, waiting: Incident) -> dict[Verdict, str]:
+    """For the verdicts that would have to be confirmed."""
+    task = _task_of(fleet, waiting)
+    return {each: text for each in Verdict if (text := verdicts.finished_work_repeated(task, each))}
+
+
+def _task_of(fleet: Fleet, found: Incident) -> Task | None:
+    return fleet.store.task(found.task) if found.task else None
+
+
+def origin(fleet: Fleet, found: Incident) -> IncidentView | None:
+    """If nobody resumed its task: the incident in which the lease had ended."""
+    first = incidents.was_not_resumed(found) and queries.incident_of_lease(
+        fleet.store, found.profile, found.token
+    )
+    return views.incident_view(first) if first and first.id != found.id else None
+
+
+def review_that_covers(fleet: Fleet, found: Incident) -> IncidentView | None:
+    """The review that was open already when this incident happened."""
+    covering = found.evidence.open_review and queries.incident(fleet.store, found.evidence.open_review)
+    return views.incident_view(covering) if covering else None
+
+
+def incident_after(fleet: Fleet, approval: views.ApprovalView) -> IncidentView | None:
+    """The one in which its task's attempt ended, or the review that this is part of."""
+    found = approval.token and queries.incident_of_lease(fleet.store, approval.profile, approval.token)
+    if not (found and found.task == approval.task):  # a lease may have gone on to other tasks
+        return None
+    return review_that_covers(fleet, found) or views.incident_view(found)
 
 
 def tag_spellings(fleet: Fleet, tag: str) -> list[str]:
@@ -243,6 +277,21 @@ def find_profiles(
     *,
     every_spelling: bool = False,
 ) -> ProfilePage:
+    names = find_names(fleet, among, tag, text, after, limit + 1, every_spelling=every_spelling)
+    items = [views.profile_view(fleet, s) for s in console_queries.situations(fleet.store, names[:limit])]
+    return ProfilePage(items, items[-1].name if len(names) > limit else None)
+
+
+def find_names(
+    fleet: Fleet,
+    among: State | Group | None,
+    tag: str,
+    text: str,
+    after: str,
+    limit: int,
+    *,
+    every_spelling: bool,
+) -> list[str]:
     """`text` is a task's id, whose profile comes first, or the start of a name or an account.
 
     A tag that exists as it is written names one pool, and only with `every_spelling` do the others count too.
@@ -258,13 +307,11 @@ def find_profiles(
     task = store.task(text) if text else None
     first = task.profile if task else None
     found = (
-        console_queries.matching_profiles(store, among=among, tags=tags, name=first)
+        console_queries.matching_names(store, among=among, tags=tags, name=first)
         if first and not after
         else []
     )
-    rest = console_queries.matching_profiles(
-        store, among=among, tags=tags, start=text, after="" if after == first else after, limit=limit + 2
+    rest = console_queries.matching_names(
+        store, among=among, tags=tags, start=text, after="" if after == first else after, limit=limit + 1
     )
-    found += [s for s in rest if s.profile.name != first]
-    items = [views.profile_view(fleet, s) for s in found[:limit]]
-    return ProfilePage(items, items[-1].name if len(found) > limit else None)
+    return [*found, *(name for name in rest if name != first)][:limit]

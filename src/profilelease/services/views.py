@@ -1,6 +1,7 @@
 """What `--json`, the API and the webhook report. These shapes are public: add fields, never change one."""
 
 from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, unquote
@@ -23,9 +24,10 @@ from profilelease.core.records import (
     Stop,
     Task,
 )
+from profilelease.core.recovery import timeline
 from profilelease.core.states import Cause, Outcome, State, Verdict
 from profilelease.core.terms import Approve
-from profilelease.core.writes.approvals import Approval, ApprovalStatus
+from profilelease.core.writes.approvals import Approval, ApprovalStatus, Repeat
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.services.context import Fleet
 from profilelease.store import queries
@@ -77,6 +79,8 @@ class IncidentView(Struct, frozen=True, kw_only=True):
     profile: str
     task: str | None
     token: int
+    title: str  # what happened, in words
+    owner: str | None  # of the lease that ended
     cause: Cause
     detail: str
     opened_at: datetime
@@ -86,6 +90,7 @@ class IncidentView(Struct, frozen=True, kw_only=True):
     evidence: EvidenceView
     verdict: VerdictView | None
     awaited_until: datetime | None  # its task may still come back and settle it
+    part_of: str | None  # the incident whose review was open already, and whose verdict covers this one
 
 
 class LeaseView(Struct, frozen=True, kw_only=True):
@@ -240,6 +245,8 @@ def incident_view(incident: Incident, screenshot: str | None = None) -> Incident
         profile=incident.profile,
         task=incident.task,
         token=incident.token,
+        title=timeline.title_of(incident),
+        owner=incident.owner or None,
         cause=incident.cause,
         detail=incident.detail,
         opened_at=moment(incident.opened_at),
@@ -248,6 +255,7 @@ def incident_view(incident: Incident, screenshot: str | None = None) -> Incident
         decided_at=moment(incident.decided_at) if incident.decided_at else None,
         verdict=VerdictView(r.verdict, r.by, moment(r.at), r.note, r.step_done) if r else None,
         awaited_until=moment(incident.awaited_until) if incident.awaited_until else None,
+        part_of=e.open_review,
         evidence=EvidenceView(
             last_url=e.last_url,
             last_step=e.last_step,
@@ -355,6 +363,7 @@ class RepeatView(Struct, frozen=True):
     asked_at: datetime
     by: str | None
     times_approved: int
+    closed_at: datetime | None
 
 
 class ApprovalView(Struct, frozen=True, kw_only=True):
@@ -363,6 +372,7 @@ class ApprovalView(Struct, frozen=True, kw_only=True):
     id: str
     profile: str
     task: str | None
+    token: int | None  # of its lease
     method: str
     url: str
     operation: str | None
@@ -380,18 +390,19 @@ class ApprovalView(Struct, frozen=True, kw_only=True):
 
 
 def approval_view(approval: Approval) -> ApprovalView:
-    write, r = approval.write, approval.repeats
+    write = approval.write
     return ApprovalView(
         id=approval.id,
         profile=approval.profile,
         task=approval.task,
+        token=approval.token,
         method=write.method,
         url=write.url,
         operation=write.operation,
         risk=write.risk,
         why=write.why,
         incomplete=approval.incomplete,
-        repeats=RepeatView(r.id, r.status, moment(r.asked_at), r.by, r.times_approved) if r else None,
+        repeats=_repeat_view(approval.repeats) if approval.repeats else None,
         sent_before=approval.sent_before,
         asked_at=moment(approval.asked_at),
         expires_at=moment(approval.expires_at),
@@ -402,15 +413,25 @@ def approval_view(approval: Approval) -> ApprovalView:
     )
 
 
-def repeat_warning(view: ApprovalView) -> str | None:
+def _repeat_view(r: Repeat) -> RepeatView:
+    closed_at = moment(r.closed_at) if r.closed_at else None
+    return RepeatView(r.id, r.status, moment(r.asked_at), r.by, r.times_approved, closed_at)
+
+
+def in_utc(at: datetime) -> str:
+    """A time inside a sentence. The console finds this form, and shows it in the reader's zone."""
+    return f"{at:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def repeat_warning(view: ApprovalView, when: Callable[[datetime], str] = in_utc) -> str | None:
     """What a person must know before they answer a repeat."""
     if (r := view.repeats) is None:
         return None
-    when = f"{r.asked_at:%Y-%m-%d %H:%M:%S} UTC"
     if r.times_approved:
         times = "once" if r.times_approved == 1 else f"{r.times_approved} times"
-        return f"This is a repeat: the same was approved {times} before, last by {r.by} at {when}."
+        at = f" at {when(r.closed_at)}" if r.closed_at else ""  # earlier releases did not keep it
+        return f"This is a repeat: the same was approved {times} before, last by {r.by}{at}."
     if r.status is ApprovalStatus.WAITING:
         return f"This is a repeat: the same was still waiting as approval {r.id}. Approve at most one."
     earlier = f"denied by {r.by}" if r.status is ApprovalStatus.DENIED else "never sent"
-    return f"This is a repeat: the same was asked at {when}, and {earlier}."
+    return f"This is a repeat: the same was asked at {when(r.asked_at)}, and {earlier}."

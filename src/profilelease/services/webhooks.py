@@ -22,7 +22,6 @@ from urllib.parse import urlsplit
 import msgspec
 
 from profilelease.core.logins import login_status
-from profilelease.core.states import CAUSES
 from profilelease.core.writes.approvals import ApprovalStatus
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 from profilelease.services import views
@@ -231,7 +230,7 @@ def _review(fleet: Fleet, incident_id: str) -> Announcement | None:
         type="profile.needs_review",
         at=view.decided_at,
         subject=f"incident {incident.id}",
-        text=f"Profile '{incident.profile}' needs review. {CAUSES[incident.cause]}. {incident.reason}",
+        text=f"Profile '{incident.profile}' needs review. {view.title}. {incident.reason}",
         path=f"/incidents/{incident.id}",
         data=view,
     )

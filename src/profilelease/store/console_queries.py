@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec.json import Decoder, encode
 
@@ -18,7 +18,7 @@ Place = tuple[int, int]  # of an event in its profile's trail: version and ordin
 _decode_event = Decoder(Event).decode
 
 MAX_SPELLINGS = 32
-_MANY = 1000  # a filter's matches are counted this far, to find the narrowest
+MAX_COUNTED = 1000  # a list is counted this far, and so are a filter's matches, to find the narrowest
 _LAST_CHARACTER = "\U0010ffff"
 
 
@@ -75,7 +75,7 @@ def latest_incidents(store: Store, name: str | None, limit: int, after: str = ""
 def incidents_of_task(store: Store, name: str, task_id: str, limit: int) -> list[Incident]:
     """Newest first. The task has no column, but in a body its field cannot be mistaken: text has its quotes escaped."""
     sql = """SELECT body FROM incidents WHERE profile = ? AND replace(body, ?, '') <> body
-             ORDER BY token DESC LIMIT ?"""
+             ORDER BY token DESC, opened_at DESC LIMIT ?"""
     found = store.database.query(sql, (name, f'"task":{encode(task_id).decode()},', limit))
     return [decode_incident(body) for (body,) in found]
 
@@ -89,6 +89,17 @@ def latest_tasks(
     return [
         (at, decode_task(body)) for at, body in store.database.query(sql, (name, after[0], *after, limit))
     ]
+
+
+def count(store: Store, table: Literal["incidents", "tasks", "events"], name: str | None) -> int:
+    """One profile's rows, or the fleet's. More than `MAX_COUNTED` count as one more."""
+    where, values = ("profile = ?", (name,)) if name else ("TRUE", ())
+    return _count(store, table, where, (*values, MAX_COUNTED + 1))
+
+
+def _count(store: Store, table: str, where: str, values: Sequence[Any]) -> int:
+    sql = f"SELECT count(*) FROM (SELECT 1 FROM {table} WHERE {where} LIMIT ?) AS matches"
+    return int(store.column(sql, *values)[0])
 
 
 def place_of_decision(store: Store, incident_id: str) -> Place | None:
@@ -114,7 +125,7 @@ def events_from(store: Store, name: str, place: Place, limit: int) -> list[Event
 class Group(Enum):
     IN_REVIEW = auto()  # in whatever state, since a person may have it open
     FREE = auto()  # available, and neither disabled nor logged out
-    OUT_OF_USE = auto()  # the other available ones
+    OUT_OF_USE = auto()  # disabled or logged out, in whatever state
 
 
 class _Filter(NamedTuple):
@@ -125,14 +136,26 @@ class _Filter(NamedTuple):
 
 
 _EVERY = _Filter("profiles", "profiles.name", "profiles.state IS NOT NULL")
+# The table `out_of_use` has only the available ones. In a body the field cannot be mistaken, as for a task.
+_TAKEN_AND_OUT_OF_USE = """profiles WHERE
+    state IN ('held', 'suspected_stale', 'quarantined', 'inspected', 'resume_pending', 'manual_review')
+    AND (replace(body, '"enabled":false', '') <> body OR (SELECT 1 FROM logouts WHERE profile = name) IS NOT NULL)"""
 _GROUPS = {
     Group.IN_REVIEW: _Filter("reviews", "reviews.profile", "TRUE"),
-    Group.OUT_OF_USE: _Filter("out_of_use", "out_of_use.profile", "TRUE"),
+    Group.OUT_OF_USE: _Filter(
+        f"(SELECT profile FROM out_of_use UNION ALL SELECT name FROM {_TAKEN_AND_OUT_OF_USE}) AS unusable",
+        "unusable.profile",
+        "TRUE",
+    ),
     Group.FREE: _EVERY._replace(
         condition="""profiles.state = 'available'
                      AND (SELECT 1 FROM out_of_use WHERE out_of_use.profile = profiles.name) IS NULL"""
     ),
 }
+
+
+def count_taken_and_out_of_use(store: Store) -> int:
+    return int(store.column(f"SELECT count(*) FROM {_TAKEN_AND_OUT_OF_USE}")[0])
 
 
 def tag_spellings(store: Store, tag: str) -> list[str]:
@@ -164,7 +187,7 @@ def _tagged(tags: Sequence[str]) -> _Filter:
     return _Filter("tags", "tags.profile", condition, (*tags, *tags))
 
 
-def matching_profiles(
+def matching_names(
     store: Store,
     *,
     among: State | Group | None = None,
@@ -173,7 +196,7 @@ def matching_profiles(
     name: str | None = None,
     after: str = "",
     limit: int = 1,
-) -> list[Situation]:
+) -> list[str]:
     """Those past the one named `after`. With `start`, those whose name or account starts so, in its order."""
     own = _EVERY
     if isinstance(among, State):
@@ -210,12 +233,15 @@ def matching_profiles(
         f"SELECT {first} FROM {source} WHERE {' AND '.join(where)} ORDER BY {order} LIMIT ?",
         (*values, *(value for each in filters for value in each.values), limit),
     )
-    return situations(store, [found for (found,) in names])
+    return [found for (found,) in names]
 
 
 def _width(store: Store, each: _Filter) -> int:
-    sql = f"SELECT count(*) FROM (SELECT 1 FROM {each.table} WHERE {each.condition} LIMIT ?) AS matches"
-    return _MANY if each is _EVERY else int(store.database.query(sql, (*each.values, _MANY))[0][0])
+    return (
+        MAX_COUNTED
+        if each is _EVERY
+        else _count(store, each.table, each.condition, (*each.values, MAX_COUNTED))
+    )
 
 
 def _past_term(store: Store, start: str, after: str) -> tuple[str, str, tuple[str, ...]]:

@@ -172,4 +172,4 @@ def approval_repeat(store: Store, digest: str) -> Repeat | None:
     if not earlier:
         return None
     first, approved = earlier[0], sum(each.status is ApprovalStatus.APPROVED for each in earlier)
-    return Repeat(first.id, first.status, first.asked_at, first.by, approved)
+    return Repeat(first.id, first.status, first.asked_at, first.by, approved, first.closed_at)

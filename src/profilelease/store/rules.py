@@ -8,6 +8,7 @@ from profilelease.core.writes.rules import Rule
 from profilelease.store.store import Store
 
 _IS_RULE = "profile = ? AND pattern = ? AND method = ? AND operation = ?"
+_IN_USE = "profile = '' OR (SELECT state FROM profiles WHERE name = rules.profile) IS NOT NULL"
 
 
 class Stored(NamedTuple):
@@ -21,12 +22,12 @@ def _key(rule: Rule) -> tuple[str, ...]:
 
 
 def read(store: Store, profile: str | None = None) -> list[Rule]:
-    """Every rule, or those that apply to one profile."""
+    """Every rule but those of removed profiles, or those that apply to one profile."""
     return [stored.rule for stored in read_stored(store, profile)]
 
 
 def read_stored(store: Store, profile: str | None = None) -> list[Stored]:
-    where, values = ("WHERE profile IN ('', ?)", (profile,)) if profile else ("", ())
+    where, values = ("WHERE profile IN ('', ?)", (profile,)) if profile else (f"WHERE {_IN_USE}", ())
     sql = f"""SELECT risk, pattern, profile, method, operation, author, matched_at FROM rules {where}
               ORDER BY 3, 2, 4, 5"""
     return [
@@ -35,10 +36,13 @@ def read_stored(store: Store, profile: str | None = None) -> list[Stored]:
     ]
 
 
-def put(store: Store, rule: Rule, author: str | None = None) -> None:
+def put(store: Store, rule: Rule, author: str | None = None, *, keeps_sensitive: bool = False) -> bool:
+    """False if a sensitive rule has its place, and was kept."""
     sql = """INSERT INTO rules VALUES (?, ?, ?, ?, ?, ?, NULL) ON CONFLICT (profile, pattern, method, operation)
              DO UPDATE SET risk = excluded.risk, author = excluded.author"""
-    store.database.commit([(sql, (*_key(rule), rule.risk.value, author))])
+    unless = " WHERE rules.risk <> 'sensitive'" if keeps_sensitive else ""
+    store.database.commit([(sql + unless, (*_key(rule), rule.risk.value, author))])
+    return rule.risk in store.column(f"SELECT risk FROM rules WHERE {_IS_RULE}", *_key(rule))
 
 
 def delete(store: Store, rule: Rule) -> None:

@@ -183,7 +183,7 @@ def test_suggest_counts_reviews_and_warns_of_a_steps_own_write(crew, blog):
 @BASIC
 def test_rules_test_names_the_rule_that_wins():
     stores.add("blog")
-    cli("rules", "add", "harmless", "blog.example/*")
+    cli("rules", "add", "harmless", "blog.example/*", "--yes")
     cli("rules", "add", "harmless", "/ajax", "--method", "post", "--operation", "heartbeat")
     cli("rules", "add", "sensitive", "/post", "--method", "GET", "--operation", "trash", "--profile", "blog")
     assert "every WebSocket to chat.example" in cli("rules", "add", "harmless", "wss://chat.example/a").stderr

@@ -30,7 +30,15 @@ def resolve(fleet, name, verdict, note=""):
     )
 
 
-def test_incidents_and_tasks_are_paged(page, console, fleet):
+def test_incidents_and_tasks_are_paged_both_ways_and_counted(page, console, fleet):
+    def walk(part, way):
+        pages = [page.locator(f"{part} code").all_inner_texts()]
+        while (link := page.locator(f"{part} [rel={way}]")).count():
+            with page.expect_navigation():
+                link.click()
+            pages.append(page.locator(f"{part} code").all_inner_texts())
+        return pages
+
     stores.add("shop")
     tasks = [f"order-{number}" for number in range(20)]
     for task in tasks:
@@ -43,12 +51,10 @@ def test_incidents_and_tasks_are_paged(page, console, fleet):
         ("/profiles/shop", "#incidents"),
     ):
         page.goto(path)
-        seen = page.locator(f"{part} code").all_inner_texts()
-        while (onward := page.locator(f"{part} [rel=next]")).count():
-            with page.expect_navigation():
-                onward.click()
-            seen += page.locator(f"{part} code").all_inner_texts()
-        assert seen == tasks[::-1], part
+        onward, back = walk(part, "next"), walk(part, "prev")
+        assert [task for each in onward for task in each] == tasks[::-1], part
+        assert back == onward[::-1], part
+        expect(page.locator(f"{part} .pager")).to_contain_text("Page 1 · 20 in all")
 
 
 @BASIC
@@ -70,22 +76,29 @@ def test_a_search_finds_a_task_and_a_tag_however_it_is_asked(page, console, flee
     assert search("order", state="available") == ["order-desk"]
     expect(page.locator("#profiles")).to_contain_text("belongs to shop, which the other filters leave out")
     assert search(tag="kÖln") == ["order-desk", "shop"]
+    expect(page.locator("#profiles .pager")).to_have_text("2 in all")
+    assert search(" bank\t") == ["bank"]
+    assert search("bank\tann@example.com", tag="a\tb") == []
+    expect(page.locator("#profiles")).to_contain_text("No profile matches")
     assert search("KÖLNER") == []
     page.get_by_role("link", name="KÖLNER").click()
     expect(page.locator("#profiles td strong")).to_have_text(["bank"])
 
 
 def test_each_count_is_true_and_leads_to_what_it_counts(page, console, fleet):
-    for name in ("free", "disabled", "out", "looked-at"):
+    for name in ("free", "disabled", "out", "looked-at", "awaited"):
         stores.add(name)
-    cli("disable", "disabled")
-    log_out(fleet, "out")
     histories.in_review(fleet, "looked-at")
+    histories.resumable(fleet, "awaited", "order-1")
+    for name in ("disabled", "looked-at"):
+        cli("disable", name)
+    for name in ("out", "awaited"):
+        log_out(fleet, name)
     histories.grant(fleet, "looked-at", kind=LeaseKind.WINDOW)
     sign_in(page, console)
     for state, names in {
         "available": ["free"],
-        "out_of_use": ["disabled", "out"],
+        "out_of_use": ["awaited", "disabled", "looked-at", "out"],
         "manual_review": ["looked-at"],
         "held": ["looked-at"],
     }.items():
@@ -95,6 +108,35 @@ def test_each_count_is_true_and_leads_to_what_it_counts(page, console, fleet):
         expect(page.locator("#profiles td strong")).to_have_text(names)
     cli("enable", "disabled")
     expect(page.locator("#count-available strong")).to_have_text("2")
+
+
+def test_adding_a_rule_keeps_the_place_and_trims_the_name_of_a_profile(any_page, console):
+    page = any_page
+    stores.add("shop")
+    for number in range(30):
+        stores.rule("harmless", f"*/noise-{number}")
+    sign_in(page, console, "/rules", role="admin")
+    page.get_by_label("URL pattern").fill("*/ping\t")
+    page.get_by_label("Only for this profile").fill(" shop\t")
+    press(page, "Add rule")
+    expect(page.locator("#result")).to_contain_text("'*/ping' --profile shop.")
+    for part in (page.locator("#result"), page.get_by_role("button", name="Add rule")):
+        expect(part).to_be_in_viewport()
+    expect(page.get_by_label("URL pattern")).to_be_empty()
+    expect(page.locator("#rule-list .count")).to_have_text("31")
+    cli("remove", "shop")
+    page.reload()
+    expect(page.locator("#rule-list .count")).to_have_text("30")
+
+
+def test_a_long_name_leaves_the_other_columns_readable(page, console, fleet):
+    for name in ("w" * 200, "shop-1"):
+        stores.add(name, account=f"{name[:99]}@a.example", tags=["europe"])
+        histories.in_review(fleet, name, f"order-{name[:6]}")
+    sign_in(page, console)
+    assert misfits(page) == []
+    cells = page.locator("#profiles tr", has_text="shop-1").locator("td > *")
+    assert {cell.bounding_box()["height"] < 30 for cell in cells.all() if cell.is_visible()} == {True}
 
 
 def test_every_page_fits_a_phone(new_page, console, fleet):

@@ -163,17 +163,11 @@ def test_a_sensitive_rule_that_wins_is_named(page, console, fleet):
     expect(page.locator("#timeline")).not_to_contain_text("Harmless from now on")
 
 
-def test_a_rule_that_replaces_another_or_loses_to_one_says_so(page, console):
-    def add(risk, pattern):
-        page.get_by_label("URL pattern").fill(pattern)
-        page.get_by_label("Class").select_option(risk)
-        press(page, "Add rule")
-        return page.locator("#result")
-
-    stores.rule("sensitive", "*/pay*")
-    sign_in(page, console, "/rules", role="admin")
-    expect(add("harmless", "shop.example/payments/ping")).to_contain_text("“sensitive '*/pay*'” wins over")
-    expect(add("harmless", "*/pay*")).to_contain_text("replaces the rule “sensitive '*/pay*'”")
-    stores.rule("sensitive", "*/pay*")
+def test_no_reload_adds_a_rule_again(any_page, console):
+    sign_in(page := any_page, console, "/rules", role="admin")
+    page.get_by_label("URL pattern").fill("*/ping")
+    press(page, "Add rule")
+    expect(page.locator("#rule-list")).to_contain_text("*/ping")
+    stores.rule("sensitive", "*/ping")
     page.reload()
-    assert sorted(rules()) == [("harmless", None, "on-call"), ("sensitive", None, None)]
+    assert rules() == [("sensitive", None, None)]

@@ -243,15 +243,18 @@ def test_an_admin_learns_tests_and_removes_rules(blog, page, console):
     learned = page.locator("#learned")
     expect(learned).to_contain_text("the site answered 404")
     expect(learned).to_contain_text("neither a form nor JSON")
+    page.get_by_label("URL to test").fill(f"{blog.url}/ajax")
+    page.get_by_role("button", name="Test").click()
+    expect(page.locator("#test")).to_contain_text("An ordinary write")
+    page.reload()
     learned.get_by_role("button", name="Add the ticked rules").click()
     expect(page.locator("#rules")).to_contain_text("Never")
     assert stored_rules() == [("POST", "heartbeat", "on-call")]
 
     page.locator("#suggestions").get_by_label("https://shop.example/api/track POST -").check()
-    page.get_by_role("button", name="Add the ticked rules").click()
+    page.locator("#suggestions").get_by_role("button", name="Add the ticked rules").click()
     expect(page.locator("#suggestions")).to_contain_text("No recent write needs a rule")
 
-    page.get_by_label("URL to test").fill(f"{blog.url}/ajax")
     page.get_by_label("Its operation").fill("heartbeat")
     page.get_by_role("button", name="Test").click()
     expect(page.locator("#test")).to_contain_text("Matches a harmless rule that names")

@@ -4,11 +4,17 @@ import pytest
 from playwright.sync_api import expect
 
 from profilelease.core.leasing import leases, progress
+from profilelease.core.records import Ruling
+from profilelease.core.states import Verdict
 from profilelease.host.machine import user_name
+from profilelease.protocol.errors import ProfileLeaseError
+from profilelease.services.recovery import review
 from tests.support.product import histories, stores
 from tests.support.product.commands import cli
 from tests.support.serving.console import Console
 from tests.support.serving.console_pages import enter_token, press, sign_in
+from tests.support.serving.live_view import give_token
+from tests.support.tiers import BASIC
 
 NOTE = "Order <7> is there."
 
@@ -60,29 +66,90 @@ def test_while_the_server_is_away_every_button_fails_aloud_and_the_page_is_marke
     assert stores.profile("shop").enabled
 
 
-def test_a_verdict_after_the_sign_in_has_ended_is_kept(any_page, console, fleet, incident):
-    page = any_page
-    sign_in(page, console, f"/incidents/{incident.id}")
-    choose(page)
+def end_every_sign_in(fleet):
     fleet.store.database.commit([("UPDATE passes SET expires_at = 0", ())])
-    press(page, "Give verdict")
-    expect(page.get_by_role("alert")).to_contain_text("Nothing was recorded, because your sign-in had ended")
-    page.get_by_label("Access token").fill("mistyped")
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("not known")
-    enter_token(page, console)
+
+
+def test_without_scripts_a_form_is_kept_through_a_sign_in_and_for_its_sender_alone(
+    new_page, console, fleet, incident
+):
+    def send_and_sign_in(button):
+        end_every_sign_in(fleet)
+        press(page, button)
+        expect(page.get_by_role("alert")).to_contain_text(
+            "Nothing was recorded, because your sign-in had ended"
+        )
+        assert "Order" not in page.content()
+        address = page.url
+        give_token(page, console.token("admin", "somebody else"))
+        expect(page.locator("#result")).to_be_hidden()
+        assert "Order" not in page.content()
+        press(page, "Sign out")
+        page.get_by_label("Access token").wait_for()
+        page.goto(address)
+        page.get_by_label("Access token").fill("mistyped")
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text("not known")
+        enter_token(page, console)
+
+    sign_in(page := new_page(java_script_enabled=False), console, "/rules", role="admin")
+    page.locator("#suggestions").get_by_role("checkbox").check()
+    send_and_sign_in("Add the ticked rules")
+    expect(page.locator("#suggestions").get_by_role("checkbox")).to_be_checked()
+
+    page.goto(f"/incidents/{incident.id}")
+    page.get_by_text("Mark harmless").click()
+    page.get_by_label("On every profile").check()
+    send_and_sign_in("Add the rule")
+    expect(page.get_by_role("radio", name="On every profile")).to_be_checked()
+
+    choose(page)
+    send_and_sign_in("Give verdict")
     assert_kept_and_give_again(page)
+    end_every_sign_in(fleet)
+    press(page, "Sign out")
+    page.get_by_label("Access token").wait_for()
+    expect(page.locator("#result")).to_be_hidden()
 
 
-def test_a_page_whose_sign_in_ends_says_so_and_keeps_what_is_typed(page, console, incident):
+def test_a_page_whose_sign_in_ends_says_so_and_keeps_what_is_typed(page, console, fleet, incident):
     sign_in(page, console, f"/incidents/{incident.id}")
     choose(page)
-    page.context.clear_cookies()
+    page.get_by_text("Mark harmless").click()
+    page.get_by_label("On every profile").check()
+    end_every_sign_in(fleet)
+    press(page, "Add the rule")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was recorded, because your sign-in had ended")
     with page.context.expect_page() as opened:
         page.get_by_role("link", name="Sign in again").click()
     enter_token(opened.value, console)
+    expect(opened.value.locator("#result")).to_be_hidden()
     expect(page.locator("#offline")).to_be_hidden()
-    expect(page.get_by_label("Note")).to_have_value(NOTE)
+    expect(page.get_by_role("radio", name="On every profile")).to_be_checked()
+    assert_kept_and_give_again(page)
+
+
+@BASIC
+def test_whoever_is_overtaken_is_told_who_decided_what_and_keeps_the_note(new_page, console, incident):
+    typing, racing, path = new_page(), new_page(), f"/incidents/{incident.id}"
+    for page in (racing, typing):
+        sign_in(page, console, path)
+        choose(page)
+    racing.route(f"**{path}", lambda refresh: refresh.abort())  # so it keeps its form
+    racing.locator("#offline").wait_for()
+    console.client("reviewer", "ann").post(
+        f"/api/v1{path}/verdict", json={"verdict": "done"}
+    ).raise_for_status()
+    press(racing, "Give verdict")
+    told = f"Nothing was recorded. ann has already given incident {incident.id} the verdict “done”."
+    for page in (racing, typing):
+        expect(page.get_by_role("alert").locator("p")).to_contain_text([told, f"Your note: {NOTE}"])
+
+
+def test_a_verdict_that_loses_at_its_commit_is_told_the_same(fleet, incident, monkeypatch):
+    monkeypatch.setattr(review, "_check_directory", lambda *_: cli("resolve", "shop", "--as", "cancel"))
+    with pytest.raises(ProfileLeaseError, match=f"^{user_name()} has already given .* the verdict “cancel”"):
+        review.resolve(fleet, "shop", Ruling(verdict=Verdict.DONE, by="bob"))
 
 
 def test_a_refused_verdict_keeps_its_choice(any_page, console, fleet, incident, tmp_path):
@@ -112,7 +179,7 @@ def test_a_second_incident_tells_of_the_first_and_its_verdict(page, console, fle
     press(page, "Give verdict")
     expect(page.locator("#verdict")).to_contain_text("By on-call")
     second = histories.in_review(fleet, "shop", "order-7", step="tip")
-    cli("resolve", "shop", "--as", "retry", "--note", "Start again.")
+    cli("resolve", "shop", "--as", "retry", "--yes", "--note", "Start again.")
     token = histories.grant(fleet, "shop", "between")
     for rule in (progress.finish, leases.release):
         histories.apply(fleet, "shop", token, rule)

@@ -125,7 +125,10 @@ def deliver_again(second, shop):
         return True
     with Fleet() as fleet:
         review.resolve(
-            fleet, PROFILE, Ruling(verdict=Verdict.DONE if shop.orders() else Verdict.RETRY, by="x")
+            fleet,
+            PROFILE,
+            Ruling(verdict=Verdict.DONE if shop.orders() else Verdict.RETRY, by="x"),
+            confirmed=True,
         )
     if not shop.orders():
         return bool(second.acquire(PROFILE, task=TASK))

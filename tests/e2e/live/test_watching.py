@@ -239,7 +239,7 @@ def test_who_may_watch_and_how_many(watch, console, home, worker, shop, name):
 
 
 @BASIC
-def test_it_says_why_there_is_nothing_to_watch(watch, console, name):
+def test_it_says_why_there_is_nothing_to_watch(console, name):
     with watching(console, name) as socket:
         assert "No lease is running" in heard(socket, "ended")
     with Fleet() as fleet:
@@ -249,4 +249,5 @@ def test_it_says_why_there_is_nothing_to_watch(watch, console, name):
             assert "may be typing a password" in heard(socket, "failed")
         fleet.host = "elsewhere"
         histories.grant(fleet, name)
-    expect(watch().curtain).to_contain_text("This lease runs on another host")
+    with watching(console, name) as socket:
+        assert "This lease runs on another host" in heard(socket, "failed")

@@ -109,7 +109,7 @@ def test_an_older_store_is_counted_when_it_is_upgraded(database):
         assert tallies.read(fleet.store)["out_of_use"] == {"": 1}
         registration.enable(fleet, "p000002", True, "ann")
         assert tallies.read(fleet.store)["out_of_use"] == {"": 0}
-        assert len(console_queries.matching_profiles(fleet.store, start="P", limit=9)) == 3
+        assert len(console_queries.matching_names(fleet.store, start="P", limit=9)) == 3
 
 
 def test_every_mix_of_filters_pages_through_each_match_once(fleet):
@@ -127,13 +127,14 @@ def test_every_mix_of_filters_pages_through_each_match_once(fleet):
     registration.remove(fleet, "gone")
     for name in ("shop-2", "shop_3"):
         histories.in_review(fleet, name)
-    registration.enable(fleet, "bank", False, "ann")
+    for name in ("bank", "shop_3"):
+        registration.enable(fleet, name, False, "ann")
     every = [s.profile for s in queries.all_profiles(fleet.store)]
 
     starts = (None, "SHO", "shop_", "z", "%", "100%", "Él", "earl")
     groups = {
         Group.IN_REVIEW: ("shop-2", "shop_3"),
-        Group.OUT_OF_USE: ("bank",),
+        Group.OUT_OF_USE: ("bank", "shop_3"),
         Group.FREE: ("Shop-1", "100%"),
     }
     assert console_queries.tag_spellings(fleet.store, "Eu") == ["EU", "eu"]
@@ -141,10 +142,10 @@ def test_every_mix_of_filters_pages_through_each_match_once(fleet):
         (None, State.AVAILABLE, State.MANUAL_REVIEW, *groups), ([], ["eu"], ["EU", "eu"]), starts
     ):
         found = [""]
-        while page := console_queries.matching_profiles(
+        while page := console_queries.matching_names(
             fleet.store, among=state, tags=tags, start=start, after=found[-1]
         ):
-            found.append(page[0].profile.name)
+            found.append(page[0])
             assert len(found) <= len(accounts)
         assert sorted(found[1:]) == sorted(
             p.name

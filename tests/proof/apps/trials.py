@@ -111,5 +111,5 @@ def _verdict(application, fate, incident):
     went_through = application.times_done(fate.ref) and incident["evidence"]["unfinished_steps"]
     if not (went_through or incident["evidence"]["checkpoint"]):
         application.undo_preparation()
-        return ["--as", "retry", "--incident", incident["id"]]
+        return ["--as", "retry", "--yes", "--incident", incident["id"]]
     return ["--as", "resume", "--incident", incident["id"], *["--step-done"] * bool(went_through)]

@@ -152,7 +152,7 @@ class Lane:
                 if s.profile.state is State.MANUAL_REVIEW:
                     ordered = s.profile.task and self._rig.shop.orders(ref=s.profile.task)
                     ruling = Ruling(verdict=Verdict.DONE if ordered else Verdict.RETRY, by="chaos")
-                    review.resolve(fleet, self._name, ruling, s.incident.id)
+                    review.resolve(fleet, self._name, ruling, s.incident.id, confirmed=True)
 
     def _bring_faults(self):
         storm, token = self._storm, 0

@@ -125,7 +125,7 @@ class _OnChromium(Trial):
         self.work(_check_login)
 
     def rule(self, ruling):
-        review.resolve(self._fleet, PROFILE, ruling)
+        review.resolve(self._fleet, PROFILE, ruling, confirmed=True)
 
     def update(self, rule):
         return self._fleet.store.update(PROFILE, rule)

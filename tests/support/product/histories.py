@@ -1,5 +1,7 @@
 """Leases and incidents written by the real rules into a real store, with no browser: quick to make."""
 
+from msgspec.structs import replace
+
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.leasing import approving, leases, progress
 from profilelease.core.leasing.admission import LeaseRequest
@@ -59,13 +61,36 @@ def resumable(fleet, name, task):
     return crash(fleet, name, token)
 
 
-def in_review(fleet, name, task=None, step="checkout", url="https://shop.example/api/track?id="):
-    """A task that passed a checkpoint, sent a plain write to `url`, and died inside a sensitive step."""
+def in_review(
+    fleet,
+    name,
+    task=None,
+    step="checkout",
+    url="https://shop.example/api/track?id=",
+    finished=None,
+    **evidence,
+):
+    """A task that passed a checkpoint, sent a plain write to `url`, and died inside a sensitive step.
+
+    `finished` names a sensitive step that it had finished before all that.
+    """
     make_private_dir(fleet.directory(fleet.store.read(name).profile))
     token = grant(fleet, name, task or f"order-{new_id()}")
+    if finished:
+        apply(fleet, name, token, progress.begin_step, Step(finished, sensitive=True))
+        apply(fleet, name, token, progress.end_step, finished, True)
     write = Write(id="w1", method="POST", url=url, risk=Risk.PLAIN, why="an ordinary write")
     apply(fleet, name, token, progress.checkpoint, StoredCheckpoint("cart-filled"))
     apply(fleet, name, token, progress.request, write)
     apply(fleet, name, token, progress.answer, write.id, 200)
     apply(fleet, name, token, progress.begin_step, Step(step, sensitive=True))
-    return crash(fleet, name, token, last_url=url)
+    return crash(fleet, name, token, last_url=url, **evidence)
+
+
+def nobody_resumes(fleet, name):
+    """The time for which the profile is kept for its task is over now. Returns the review that this opens."""
+
+    def give_up(s):
+        return incidents.give_up_waiting(replace(s, profile=replace(s.profile, resume_by=s.now)), new_id())
+
+    return fleet.store.update(name, give_up).incident

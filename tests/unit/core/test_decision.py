@@ -23,7 +23,7 @@ def write(risk, status=200, **more):
         ({"directory": Condition.UNKNOWN}, "could not be shown to be sound"),
         ({"proxy_differed": True}, "proxy differed"),
         ({"flags": ("logged out",)}, "flagged it (logged out)"),
-        ({"open_review": "abc"}, "review of incident abc is still open"),
+        ({"open_review": "abc"}, "review of incident abc was already open"),
         ({"review_rollback": True, "storage_went_back_s": 90.0}, "went back 90 s"),
         ({"unfinished_steps": ("pay",)}, "sensitive step 'pay' is unfinished"),
         ({"recent_sensitive_steps": ("pay",)}, "step 'pay' has run, and the task could not skip it"),

@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
-from profilelease.cli.group import PROFILE, UNDER_A_LEASE, cli, json_option, open_fleet, tell
+from profilelease.cli.group import PROFILE, UNDER_A_LEASE, cli, confirming, json_option, open_fleet, tell
 from profilelease.client.lease import current
 from profilelease.host.machine import check_supported, user_name
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, UnknownProfile
@@ -68,6 +69,7 @@ def _watch(name: str | None, as_json: bool) -> None:
     "--went-through", type=click.BOOL, metavar="yes|no", help="Under `run`, alone: the task's own verdict."
 )
 @click.option("--incident", metavar="ID", help="Refuse if a newer incident has taken this one's place.")
+@click.option("--yes", is_flag=True, help="Do not ask, even if a finished payment would be made again.")
 @click.option("--note", metavar="TEXT", default="", help="Why. It goes into the trail.")
 @json_option
 def resolve(
@@ -76,6 +78,7 @@ def resolve(
     step_done: bool,
     went_through: bool | None,
     incident: str | None,
+    yes: bool,
     note: str,
     as_json: bool,
 ) -> None:
@@ -88,7 +91,7 @@ def resolve(
     cancel  Close the task without finishing it.
     """
     if went_through is not None:
-        if names or verdict or step_done or incident:
+        if names or verdict or step_done or incident or yes:
             raise click.UsageError("--went-through is a task's own verdict. It goes with --note only.")
         click.get_current_context().meta[UNDER_A_LEASE] = True
         return current().resolve(went_through, note)
@@ -110,7 +113,8 @@ def resolve(
         fleet.store.read(name)  # a mistyped name changes nothing
     for name in dict.fromkeys(names):
         try:
-            state = review.resolve(fleet, name, ruling, incident and printable(incident))
+            give = partial(review.resolve, fleet, name, ruling, incident and printable(incident))
+            state = confirming(give, yes, f"{name}: ")
         except ProfileLeaseError as error:
             tell(str(error))
             code = max(code, 2 if isinstance(error, InvalidInput | UnknownProfile) else 1)
@@ -190,7 +194,6 @@ def _warning(view: "ApprovalView") -> str:
 
 def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
     import os
-    from functools import partial
 
     import msgspec
 
@@ -230,7 +233,7 @@ def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
         print_line(f"  | {line}")
     if view.incomplete:
         print_line("This is incomplete: the request holds more than is shown here.", bold=True)
-    if warning := repeat_warning(view):
+    if warning := repeat_warning(view, local_time):
         print_line(warning, bold=True)
     return print_line(f"Next: profilelease approve {view.id}, or profilelease deny {view.id} --note WHY")
 

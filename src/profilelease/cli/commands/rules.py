@@ -2,11 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from profilelease.cli.group import PROFILE, cli, json_option, open_fleet, tell
+from profilelease.cli.group import PROFILE, cli, confirming, json_option, open_fleet, tell
 from profilelease.host.machine import user_name
 
 if TYPE_CHECKING:
@@ -45,11 +46,14 @@ def _rule(risk: str, **fields: Any) -> "Rule":
 
 @rules.command("add")
 @_rule_options
-def add(**fields: Any) -> None:
+@click.option(
+    "--yes", is_flag=True, help="Do not ask, even if it replaces a sensitive rule or could hide a payment."
+)
+def add(yes: bool, **fields: Any) -> None:
     """Add a rule, such as: harmless 'shop.example/api/track*'. It holds from the next lease on."""
     from profilelease.services.rules.editing import add_rule
 
-    for notice in add_rule(open_fleet(), _rule(**fields), user_name()):
+    for notice in confirming(partial(add_rule, open_fleet(), _rule(**fields), user_name()), yes):
         tell(notice)
 
 

@@ -27,6 +27,7 @@ def ask(change: Change, approval: Approval, sealed: bytes, waited_s: float = 0.0
         approval,
         profile=change.profile.name,
         task=task.id if task and task.named else None,
+        token=lease.token,
         asked_at=change.now,
         expires_at=change.now + lease.terms.approve_within_s - waited_s,
     )

@@ -267,6 +267,19 @@ def release(change: Change) -> None:
         change.page_at = (lease.review, change.now)  # there is no point in waiting for the task any longer
 
 
+def why_not_watched(lease: Lease, host: str) -> str | None:
+    """`host` is the one whose server would show it."""
+    if lease.policy.by_person:
+        return "A person is using this browser, and may be typing a password. That cannot be watched."
+    if not lease.policy.browser:
+        return "This lease is for work on the profile's files, and has no browser."
+    if lease.owner.host != host:
+        return (
+            f"This lease runs on another host: {lease.owner.label} has it. Only a console there can show it."
+        )
+    return None
+
+
 def undo_attempt(change: Change) -> None:
     """An attempt that never began does not count, and a first one does not tie the task to the profile."""
     if task := change.own_task:

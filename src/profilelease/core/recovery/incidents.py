@@ -16,6 +16,7 @@ from profilelease.protocol.errors import LeaseLost, NeedsLogin, NeedsReview, Pro
 
 MIN_RECOVERER_TTL_S = 2.0
 WAIT_FOR_OWN_HOST_S = 900.0  # then a directory that no recoverer can see goes to review
+_NOBODY_RESUMED = "nobody resumed the task"  # stored incidents are known by these words
 
 
 class Signs(Struct, frozen=True, kw_only=True):
@@ -94,6 +95,8 @@ def quarantine(
         cause=ending.cause,
         detail=ending.detail,
         opened_at=s.now,
+        purpose=lease.purpose,
+        owner=lease.owner.label,
         evidence=Evidence(browser_was_running=ending.browser_was_running, last_url=lease.last_url),
     )
     change.set(incident=incident_id)
@@ -222,15 +225,24 @@ def give_up_waiting(s: Situation, incident_id: str) -> Change:
     if s.profile.state is State.RESUME_PENDING and due_at is not None and s.now >= due_at:
         assert old
         assert s.task
-        why = f"nobody resumed the task within {s.task.resume_within_s:g} s"
+        why = f"{_NOBODY_RESUMED} within {s.task.resume_within_s:g} s"
         evidence = replace(
             _with_task(replace(old.evidence, flags=()), s.task, s.profile.options.proxy_id), abandoned=why
         )
+        if evidence.screenshot_age_s is not None:
+            evidence = replace(
+                evidence, screenshot_age_s=round(evidence.screenshot_age_s + s.now - old.opened_at, 1)
+            )
         incident = replace(
             old, id=incident_id, opened_at=s.now, evidence=evidence, ruling=None, awaited_until=None
         )
         _conclude(change, incident, decision.abandon(evidence))
     return change
+
+
+def was_not_resumed(incident: Incident) -> bool:
+    """Then it is no crash of its own. Its cause and evidence are those of the incident before it."""
+    return (incident.evidence.abandoned or "").startswith(_NOBODY_RESUMED)
 
 
 def report_partition(s: Situation, token: int, incident: Incident | None) -> Change:

@@ -1,5 +1,6 @@
 """An incident's part of the trail, told as a story with its doubts marked."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -8,9 +9,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from profilelease.core.kinds import Purpose
 from profilelease.core.logins import login_status
 from profilelease.core.records import Event, Incident, LoginStatus
-from profilelease.core.states import CAUSES, STATE_AFTER, State
+from profilelease.core.recovery import incidents
+from profilelease.core.states import CAUSES, STATE_AFTER, Cause, State
 from profilelease.core.writes import offers, outcomes
 from profilelease.core.writes.classes import REASONS
 from profilelease.core.writes.ledger import Excuse, Write, WriteOutcome
@@ -35,6 +38,13 @@ TOLD = {
     "taken_over": ("Another recoverer took over", ""),
     "decided": ("Decided", "outcome"),
     "verdict": ("Verdict", "verdict"),
+}
+# These leases have no worker and no task, of which the causes speak.
+_CUT_SHORT = {
+    Purpose.VISIT: "A person's visit was cut short",
+    Purpose.LOGIN: "A check or repair of the login was cut short",
+    Purpose.LEARNING: "The learning of rules was cut short",
+    Purpose.MAINTENANCE: "Work on the profile's files was cut short",
 }
 BEGINNINGS = ("granted", "next_task")  # of an attempt
 _ABOUT_A_WRITE = ("write", "excused", "write_refused", "repeat_refused")
@@ -75,6 +85,18 @@ class Entry(Struct, frozen=True):
     times: int = 1
 
 
+def title_of(incident: Incident) -> str:
+    if incidents.was_not_resumed(incident):
+        return "Nobody resumed the task"
+    return _ending(incident.cause, incident.purpose)
+
+
+def _ending(cause: Cause, purpose: Purpose) -> str:
+    if purpose not in _CUT_SHORT or cause is Cause.FLAGGED:
+        return CAUSES[cause]
+    return f"{_CUT_SHORT[purpose]}: {re.sub('the (worker|task)', 'its program', CAUSES[cause].lower())}"
+
+
 def leading_to(incident: Incident, earlier: Iterable[Event]) -> list[Event]:
     """Of the events before its decision, newest first, those of its lease and its task. Oldest first."""
     kept, past_grant = [], False
@@ -109,7 +131,8 @@ def path(incident: Incident, events: Sequence[Event]) -> list[State]:
         states.append(event.state)
         if event.kind == "decided" and event.incident == incident.id:
             break
-    states += [e.state for e in events if e.kind == "verdict" and e.incident == incident.id]
+    review = incident.evidence.open_review or incident.id
+    states += [e.state for e in events if e.kind == "verdict" and e.incident == review]
     if not states and incident.outcome:  # the trail has been pruned
         states = [STATE_AFTER[incident.outcome]]
     return [state for state, _ in groupby(states)]
@@ -170,9 +193,12 @@ def tell(incident: Incident, events: Sequence[Event]) -> list[Entry]:
     in_trail = {e.detail["id"] for e in events if e.kind == "write"}
 
     entries = [_doubted(write) for write in evidence.writes if write.id not in in_trail]
+    purpose = Purpose.TASK  # of the latest lease
     counts: dict[tuple[int, Entry], int] = {}  # where each sort of a lease is among the entries
     for event in events:
         detail, write = event.detail, write_of(event)
+        if event.kind == "granted":
+            purpose = detail.get("purpose", Purpose.TASK)
         if write and event.kind != "write":
             entry = _entry(write, event.kind, _count_remark(detail, write))
             place = counts.setdefault((event.token, replace(entry, at=0)), len(entries))
@@ -187,7 +213,8 @@ def tell(incident: Incident, events: Sequence[Event]) -> list[Entry]:
             write = replace(write, status=answer.get("status"), outcome=outcome)
             entries.append(_settled(write, excuses.get(write.id)))
         elif event.kind == "quarantined":
-            entries.append(Entry(event.at, event.kind, CAUSES[detail["cause"]], remark=detail["why"]))
+            title = _ending(Cause(detail["cause"]), purpose)
+            entries.append(Entry(event.at, event.kind, title, remark=detail["why"]))
         elif event.kind in _GISTS:
             title = event.kind.replace("_", " ").capitalize()
             entries.append(Entry(event.at, event.kind, title, remark=gist(event.kind, detail)))

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from profilelease.core import decision, hints
+from profilelease.core import confirmations, decision, hints
 from profilelease.core.change import Change, Situation
+from profilelease.core.confirmations import Confirmed
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.leasing import admission, leases
 from profilelease.core.leasing.leases import fenced
@@ -16,34 +17,57 @@ from profilelease.protocol.errors import Busy, InvalidInput, NeedsReview, Profil
 
 _STARTED_OVER: dict[str, object] = {"status": Status.OPEN, "checkpoint": None, "ledger": Ledger()}
 _STEPS_NAMED = 5
+_PAID_TWICE = "A payment that did go through will be made a second time."
 
 
-def check_verdict(s: Situation, ruling: Ruling, incident_id: str | None) -> Incident:
+def check_verdict(s: Situation, ruling: Ruling, incident_id: str | None, confirmed: Confirmed) -> Incident:
     profile, name = s.profile, s.profile.name
     if ruling.step_done and ruling.verdict is not Verdict.RESUME:
         raise InvalidInput("--step-done goes with the verdict `resume` only. Leave it out.", profile=name)
     in_use = bool(profile.lease and profile.lease.review) and profile.state is not State.QUARANTINED
     if profile.lease and profile.lease.review and not profile.lease.policy.allows_verdict:
         raise ProfileLeaseError(
-            f"Profile '{name}' is open for {profile.lease.owner.label}. Close that window, then try again.",
+            f"Profile '{name}' is open for {profile.lease.owner.label}. It can take a verdict once that has ended.",
             profile=name,
         )
     if not (profile.state is State.MANUAL_REVIEW or in_use) or s.incident is None:
-        raise ProfileLeaseError(
-            f"Profile '{name}' is {profile.state}, not in review. {hints.see(name)}", profile=name
-        )
+        why = already_decided(s.incident) if s.incident and s.incident.ruling else hints.see(name)
+        raise ProfileLeaseError(f"Profile '{name}' is {profile.state}, not in review. {why}", profile=name)
     if incident_id not in (None, s.incident.id):
         raise ProfileLeaseError(
             f"Profile '{name}' now waits on incident {s.incident.id}, not the one that you named. Read it "
             f"first. {hints.see(name)}",
             profile=name,
         )
+    check_confirmed(s.task, ruling.verdict, confirmed)
     return s.incident
 
 
-def resolve(s: Situation, ruling: Ruling, incident_id: str | None) -> Change:
+def already_decided(incident: Incident) -> str:
+    """What the loser of a race is told."""
+    assert incident.ruling
+    return f"{incident.ruling.by} has already given incident {incident.id} the verdict “{incident.ruling.verdict}”."
+
+
+def check_confirmed(task: Task | None, verdict: Verdict, confirmed: Confirmed) -> None:
+    if warning := finished_work_repeated(task, verdict):
+        confirmations.require([warning], confirmed)
+
+
+def finished_work_repeated(task: Task | None, verdict: Verdict) -> str | None:
+    """The warning, if the verdict makes the task do again what is known to have gone through."""
+    if not (task and task.named and verdict in (Verdict.RETRY, Verdict.RESUME)):
+        return None
+    if verdict is Verdict.RETRY and task.ledger.finished_sensitive:
+        return what_runs_again(task)
+    if task.status is Status.DONE:
+        return f"The task is recorded as done, and this verdict lets it run again. {_PAID_TWICE}"
+    return None
+
+
+def resolve(s: Situation, ruling: Ruling, incident_id: str | None, confirmed: Confirmed = False) -> Change:
     """A person's verdict. A task that is verifying just then loses its say, and keeps only a look."""
-    check_verdict(s, ruling, incident_id)
+    check_verdict(s, ruling, incident_id, confirmed)
     change = Change(s)
     target = _rule_on_task(change, ruling)
     if s.profile.lease:
@@ -134,10 +158,7 @@ def what_runs_again(task: Task) -> str:
     if len(steps) > _STEPS_NAMED:
         steps[_STEPS_NAMED:] = [f"{len(steps) - _STEPS_NAMED:,} more"]
     including = f", even the sensitive steps that it has finished ({', '.join(steps)})" if steps else ""
-    return (
-        f"At its next delivery the task does all its work again{including}. "
-        "A payment that did go through will be made a second time."
-    )
+    return f"At its next delivery the task does all its work again{including}. {_PAID_TWICE}"
 
 
 def _rule_on_task(change: Change, ruling: Ruling) -> State:

@@ -34,6 +34,7 @@ class Repeat(Struct, frozen=True):
     asked_at: float
     by: str | None
     times_approved: int
+    closed_at: float | None = None
 
 
 class Approval(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -46,6 +47,7 @@ class Approval(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     profile: str = ""
     task: str | None = None
+    token: int | None = None  # of its lease
     asked_at: float = 0.0
     expires_at: float = 0.0
 

@@ -4,7 +4,7 @@ import contextlib
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -14,7 +14,7 @@ from profilelease.core.writes import operations
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.core.writes.operations import Content
 from profilelease.core.writes.requests import MAX_URL_CHARS, Request, has_sensitive_word
-from profilelease.core.writes.rules import NO_OPERATION, Rule, checked, matching
+from profilelease.core.writes.rules import NO_OPERATION, Rule, checked, hidden_payment, matching, replaces
 from profilelease.core.writes.secrets import MASKED_KEY
 from profilelease.core.writes.wildcards import ANY_ID, KEY, UUID
 from profilelease.protocol.errors import InvalidInput
@@ -91,6 +91,24 @@ def warnings(writes: Collection[Write]) -> list[str]:
             f"It is a {changes[0].method} that only ever followed an action, so it may be that action's effect."
         )
     return found
+
+
+def harms(rule: Rule, known: Collection[Rule]) -> Iterator[str]:
+    """What has to be confirmed before the rule is added."""
+    if rule in known:
+        return
+    for other in known:
+        if other.risk is Risk.SENSITIVE and replaces(rule, other):
+            yield f"This would replace the rule “{as_typed(other)}”, and its writes would be harmless."
+    if payment := hidden_payment(rule):
+        example = " ".join(
+            [payment.method, payment.url, *(f"({name})" for name in payment.content.operations)]
+        )
+        where = "even inside a sensitive step" if rule.narrow else "outside sensitive steps"
+        yield (
+            f"The rule “{as_typed(rule)}” is so wide that it would hide a payment such as {example}, {where}. "
+            "After a crash that could be sent again with no review."
+        )
 
 
 def endpoint(write: Write) -> str:

@@ -27,6 +27,14 @@ from profilelease.protocol.names import printable
 
 NO_OPERATION = "-"  # as a rule's operation: only the writes that have none
 
+# Where sites commonly take payments, and the operation if that is what tells.
+_PAYMENTS = (
+    ("/checkout", ()), ("/checkout/pay", ()), ("/checkout.php", ()), ("/cart/checkout", ()), ("/pay", ()),
+    ("/payments", ()), ("/orders", ()), ("/orders/1/pay", ()), ("/api/checkout", ()), ("/api/payments", ()),
+    ("/api/orders", ()), ("/api/v1/orders", ()), ("/api/v2/orders", ()), ("/v1/payments", ()),
+    ("/graphql", ("placeOrder",)), ("/api/graphql", ("placeOrder",)),
+)  # fmt: skip
+
 _WEBSOCKET = ("ws://", "wss://")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443", "": ":443"}
 
@@ -162,6 +170,30 @@ def _faults_of_pattern(rule: Rule) -> Iterator[str]:
         yield f"It has no path. Write: {start}{host}/*"
     if not path.isascii():
         yield f"Browsers escape such characters. Write: {start}{host}{quote(path, safe='/*?=&%{}:;,+@')}"
+
+
+def replaces(rule: Rule, other: Rule) -> bool:
+    """Only one class is kept for a pattern with its profile, method and operation."""
+    return other.risk is not rule.risk and replace(other, risk=rule.risk) == rule
+
+
+def hidden_payment(rule: Rule) -> Request | None:
+    """A payment that a harmless rule's `*` would cover, on the site that it names or on any."""
+    if (
+        rule.risk is not Risk.HARMLESS
+        or rule.for_websockets
+        or "*" not in rule.pattern + (rule.operation or "")
+    ):
+        return None
+    host, slash, _ = rule.pattern.split("://", 1)[-1].partition("/")
+    is_host = slash or "." in host  # the start of *track* is none
+    own = (_filled(host, star) for star in ("", "shop", "1") if is_host)
+    sites = ["shop.example", *filter(re.compile(r"\w[\w.-]*(:\d+)?").fullmatch, own)]
+    payments = (
+        Request(rule.method or "POST", f"{scheme}://{site}{path}", operations.Content(names))
+        for site, scheme, (path, names) in product(sites, ("https", "http"), _PAYMENTS)
+    )
+    return next((each for each in payments if matching(Risk.HARMLESS, [rule], each)), None)
 
 
 def opposed(rule: Rule, known: Iterable[Rule]) -> list[Rule]:

@@ -65,7 +65,7 @@ class Launch:
         )
         if (pid := native_locks.holder(self.directory)) is not None:
             raise BrowserUnavailable(
-                f"{process.describe(pid)} already has this profile open. Close it first."
+                f"{process.describe(pid)} already has this profile open. Try again once that has closed."
             )
         startup_pages.set_aside(self.directory)
         if self.build.headless_shell:

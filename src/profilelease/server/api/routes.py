@@ -39,6 +39,7 @@ class NewVerdict(Struct, frozen=True, forbid_unknown_fields=True):
     verdict: Verdict
     step_done: Annotated[bool, Meta(description="With `resume`: the unfinished step went through.")] = False
     note: Annotated[str, Meta(max_length=MAX_TEXT_CHARS)] = ""
+    confirm: Annotated[bool, Meta(description="Even if a finished payment would be made again.")] = False
 
 
 class Reopen(Struct, frozen=True, forbid_unknown_fields=True):
@@ -52,6 +53,9 @@ class NewRule(Struct, frozen=True, forbid_unknown_fields=True):
     profile: str | None = None
     method: str | None = None
     operation: Annotated[str, Meta(description="`-` for the writes that have none.")] | None = None
+    confirm: Annotated[
+        bool, Meta(description="Even if it replaces a sensitive rule, or could hide a payment.")
+    ] = False
 
 
 class Pages(Struct, frozen=True, forbid_unknown_fields=True):
@@ -220,7 +224,8 @@ async def give_verdict(
 ) -> Response:
     """Role: reviewer. Refused with 409 unless its profile waits on this very incident."""
     ruling = Ruling(verdict=body.verdict, by=me.name, note=body.note, step_done=body.step_done)
-    return await run_in_threadpool(get_profile, fleet, await visits.give_verdict(fleet, incident, ruling))
+    name = await visits.give_verdict(fleet, incident, ruling, body.confirm)
+    return await run_in_threadpool(get_profile, fleet, name)
 
 
 @router.post("/incidents/{incident}/harmless", **described(offers.AddedRules, Endpoint))
@@ -251,9 +256,8 @@ def list_rules(fleet: TheFleet) -> Response:
 def add_rule(me: Admin, fleet: TheFleet, body: Annotated[NewRule, Depends(body_of(NewRule))]) -> Response:
     """Role: admin. Returns all the rules."""
     profile = None if body.profile is None else check_name("profile name", body.profile)
-    editing.add_rule(
-        fleet, Rule(Risk(body.risk), body.pattern, profile, body.method, body.operation), me.name
-    )
+    rule = Rule(Risk(body.risk), body.pattern, profile, body.method, body.operation)
+    editing.add_rule(fleet, rule, me.name, body.confirm)
     return list_rules(fleet)
 
 

@@ -1,23 +1,27 @@
 """The whole fleet, one profile and one task, and what can be done to them."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form
 from starlette.requests import Request
 from starlette.responses import Response
 
+from profilelease.core.leasing import leases
 from profilelease.core.records import LoginStatus
 from profilelease.core.recovery.timeline import LOGIN_WORDS
 from profilelease.core.states import State
+from profilelease.protocol.names import MAX_NAME_CHARS
 from profilelease.server.context import Admin, Name, Reviewer, TaskId, TheFleet, TheVisits
-from profilelease.server.forms import FEW, ROWS, Flag, Result, Text, redirect
+from profilelease.server.forms import FEW, ROWS, Flag, Result, Text, redirect, typed
 from profilelease.server.live import links
 from profilelease.server.rendering import page
 from profilelease.services import approvals, console_views, views
+from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
 from profilelease.services.recovery import review
 from profilelease.store import console_queries
-from profilelease.store.console_queries import Group
+from profilelease.store.console_queries import MAX_COUNTED, Group
 
 # The counts and the filter go by what a person means by these words, where the states alone would mislead.
 _MEANT: dict[str, Group] = {
@@ -38,13 +42,21 @@ def fleet_page(
     q: str = "",
     after: str = "",
 ) -> Response:
-    tag, q, summary = tag.strip(), q.strip(), console_views.summary(fleet)
+    tag, q, summary = typed(tag)[:MAX_NAME_CHARS], typed(q)[:MAX_NAME_CHARS], console_views.summary(fleet)
     among = (_MEANT.get(state) or State(state)) if state else None
+    counts = _counts(fleet, summary)
+    total, matches = counts.get(state, sum(summary.profiles.values())), None
+    if tag or q:
+        matches = len(
+            console_views.find_names(fleet, among, tag, q, "", MAX_COUNTED + 1, every_spelling=True)
+        )
     return page(
         request,
         "fleet",
         summary=summary,
-        counts=_counts(summary),
+        counts=counts,
+        total=total,
+        matches=matches,
         approvals=approvals.waiting(fleet, limit=FEW),
         now=fleet.store.now(),
         waiting=console_views.reviews(fleet, "", FEW),
@@ -57,19 +69,21 @@ def fleet_page(
     )
 
 
-def _counts(summary: console_views.FleetView) -> dict[str, int]:
+def _counts(fleet: Fleet, summary: console_views.FleetView) -> dict[str, int]:
     counts = {
         str(state): summary.profiles[state] for state in reversed(State) if state is not State.INSPECTED
     }
     counts[State.MANUAL_REVIEW] = summary.reviews
     counts[State.AVAILABLE] -= summary.out_of_use
-    return counts | {"out_of_use": summary.out_of_use}
+    return counts | {
+        "out_of_use": summary.out_of_use + console_queries.count_taken_and_out_of_use(fleet.store)
+    }
 
 
 @router.get("/logouts")
 def logouts_page(request: Request, fleet: TheFleet, after: str = "") -> Response:
     logouts = console_views.logouts(fleet, after, ROWS)
-    return page(request, "logouts", summary=console_views.summary(fleet), logouts=logouts, after=after)
+    return page(request, "logouts", summary=console_views.summary(fleet), logouts=logouts)
 
 
 @router.get("/profiles/{name}")
@@ -77,10 +91,12 @@ def profile_page(
     request: Request, fleet: TheFleet, name: Name, after: str = "", tasks: str = "", incidents: str = ""
 ) -> Response:
     """`after`, `tasks` and `incidents` are the places in its three lists."""
+    s = fleet.store.read(name)
     return page(
         request,
         "profile",
-        profile=views.profile_view(fleet, fleet.store.read(name)),
+        profile=views.profile_view(fleet, s),
+        why_not_watched=s.profile.lease and leases.why_not_watched(s.profile.lease, fleet.host),
         open_review=console_queries.open_review(fleet.store, name),
         approvals=approvals.waiting(fleet, name),
         now=fleet.store.now(),
@@ -88,7 +104,7 @@ def profile_page(
         incidents=console_views.latest_incidents(fleet, name, incidents, FEW),
         snapshots=views.list_snapshots(fleet, name),
         trail=console_views.trail(fleet, name, after, ROWS),
-        places={"after": after, "tasks": tasks, "incidents": incidents},
+        count=partial(console_queries.count, fleet.store, name=name),
     )
 
 
@@ -130,7 +146,7 @@ async def restore(
 @router.get("/tasks/{task}")
 def task_page(request: Request, fleet: TheFleet, task: TaskId) -> Response:
     found, refusal = review.preview_reopening(fleet, task)
-    return page(request, "task", found=found, refusal=refusal)
+    return page(request, "task", found=found, refusal=refusal and str(refusal))
 
 
 @router.post("/tasks/{task}/reopen")

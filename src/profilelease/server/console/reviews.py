@@ -9,14 +9,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from profilelease.core.access import Role
+from profilelease.core.confirmations import NeedsConfirmation
 from profilelease.core.records import Incident, Ruling
-from profilelease.core.recovery import timeline
+from profilelease.core.recovery import timeline, verdicts
 from profilelease.core.states import Verdict
 from profilelease.core.writes.approvals import ApprovalStatus
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 from profilelease.server.api import routes
 from profilelease.server.context import Reviewer, TheFleet, TheVisits
-from profilelease.server.forms import FEW, ROWS, Flag, Result, Text, Ticked, Tone, redirect
+from profilelease.server.forms import FEW, ROWS, Fields, Flag, Result, Text, Ticked, Tone, redirect
 from profilelease.server.rendering import page
 from profilelease.services import approvals, console_views, views
 from profilelease.services.context import Fleet
@@ -37,14 +38,17 @@ def incidents_page(request: Request, fleet: TheFleet, after: str = "", latest: s
         summary=console_views.summary(fleet),
         waiting=console_views.reviews(fleet, after, ROWS),
         latest=console_views.latest_incidents(fleet, None, latest, 2 * FEW),
-        places={"after": after, "latest": latest},
+        total=console_queries.count(fleet.store, "incidents", None),
     )
 
 
 @router.get("/incidents/{incident}")
 def incident_page(request: Request, fleet: TheFleet, incident: str) -> Response:
     found = console_views.incident(fleet, incident)
-    story = console_views.story(fleet, found)
+    story, open_review = (
+        console_views.story(fleet, found),
+        console_queries.open_review(fleet.store, found.profile),
+    )
     return page(
         request,
         "incident",
@@ -52,7 +56,11 @@ def incident_page(request: Request, fleet: TheFleet, incident: str) -> Response:
         reasons=timeline.reasons(found),
         story=story,
         others=console_views.other_incidents_of_task(fleet, found),
-        open_review=console_queries.open_review(fleet.store, found.profile),
+        origin=console_views.origin(fleet, found),
+        covering=console_views.review_that_covers(fleet, found),
+        open_review=open_review,
+        verdict_warnings=console_views.verdict_warnings(fleet, found) if open_review == found.id else {},
+        already_decided=found.ruling and verdicts.already_decided(found),
         next_review=next(iter(console_queries.reviews(fleet.store, after="", limit=1)), None),
         marks=offers.marks(fleet, found, story.entries),
     )
@@ -68,10 +76,11 @@ async def give_verdict(
     verdict: VerdictField,
     step_done: Flag = False,
     note: Text = "",
+    confirmed: Text = "",
 ) -> Response:
     # The box belongs to `resume`, and stays ticked when the reviewer then picks another verdict.
     ruling = Ruling(verdict=verdict, by=me.name, note=note, step_done=step_done and verdict is Verdict.RESUME)
-    await visits.give_verdict(fleet, incident, ruling)
+    await visits.give_verdict(fleet, incident, ruling, confirmed)
     return redirect(request)
 
 
@@ -108,14 +117,13 @@ def verdicts_page(
 ) -> Response:
     """Names the incidents that one verdict is about to cover, and afterwards what became of each."""
     chosen = _chosen(fleet, incident or []) if verdict else []
+    waiting = [each for each in chosen if console_queries.open_review(fleet.store, each.profile) == each.id]
     return page(
         request,
         "verdicts",
         verdict=verdict,
         chosen=[views.incident_view(each) for each in chosen],
-        waiting=[
-            each.id for each in chosen if console_queries.open_review(fleet.store, each.profile) == each.id
-        ],
+        waiting={each.id: console_views.verdict_warnings(fleet, each) for each in waiting},
     )
 
 
@@ -127,22 +135,26 @@ async def give_verdicts(
     visits: TheVisits,
     verdict: VerdictField,
     incident: Ticked = None,
+    again: Ticked = None,
     note: Text = "",
 ) -> Response:
-    """Each stands alone: one that is refused does not hold up the rest."""
+    """Each stands alone: one that is refused does not hold up the rest. `again` has those that are confirmed."""
     if not incident:
         raise InvalidInput("Tick some incidents, then give the verdict.")
+    ruling = Ruling(verdict=verdict, by=me.name, note=note)
     problems: dict[str, str | None] = {}
     for each in await run_in_threadpool(_chosen, fleet, incident):
         try:
-            await visits.give_verdict(fleet, each.id, Ruling(verdict=verdict, by=me.name, note=note))
+            await visits.give_verdict(fleet, each.id, ruling, each.id in (again or ()))
             problems[each.id] = None
+        except NeedsConfirmation:
+            problems[each.id] = "It needs your tick."
         except ProfileLeaseError as error:
             problems[each.id] = str(error)
     resolved = sum(problem is None for problem in problems.values())
     text = f"{resolved} of {len(problems)} resolved as “{verdict}”."
     tone: Tone = "good" if resolved == len(problems) else "warn"
-    result = Result(text, tone, problems, form="/verdicts", fields={"note": note})
+    result = Result(text, tone, problems, form="/verdicts", fields=Fields(note=note))
     return redirect(request, result, urlencode({"verdict": verdict, "incident": list(problems)}, doseq=True))
 
 
@@ -165,6 +177,7 @@ def approval_page(request: Request, fleet: TheFleet, approval: str) -> Response:
         approval=found,
         contents=contents,
         repeat_warning=views.repeat_warning(found),
+        incident=console_views.incident_after(fleet, found),
         next_approval=next(iter(approvals.waiting(fleet, limit=1)), None),
         now=fleet.store.now(),
     )

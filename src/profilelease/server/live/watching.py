@@ -12,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket
 
 from profilelease.cdp.connection import MAX_READ_BYTES, Connection
+from profilelease.core.leasing import leases
 from profilelease.core.records import Lease
 from profilelease.guard.addresses import view_address
 from profilelease.host.sockets import connect_locally
@@ -119,7 +120,8 @@ class _Watch:
     async def _follow_lease(self) -> str:
         if (first := await self._lease()) is None:
             return f"No lease is running on '{self._name}'."
-        self._check(first)
+        if why := leases.why_not_watched(first, self._fleet.host):
+            raise Busy(why)
         lease: Lease | None = first
         while lease and lease.id == first.id:
             self._viewer.tell("waiting", text=await self._show(lease))
@@ -137,19 +139,6 @@ class _Watch:
 
     async def _lease(self) -> Lease | None:
         return (await run_in_threadpool(self._fleet.store.read, self._name)).profile.lease
-
-    def _check(self, lease: Lease) -> None:
-        if lease.policy.by_person:
-            raise Busy(
-                "A person is using this browser, and may be typing a password. That cannot be watched."
-            )
-        if not lease.policy.browser:
-            raise Busy("This lease is for work on the profile's files, and has no browser.")
-        if lease.owner.host != self._fleet.host:
-            raise Busy(
-                f"This lease runs on another host: {lease.owner.label} has it. "
-                "To watch it, run `profilelease serve` there, with that worker's settings."
-            )
 
     async def _show(self, lease: Lease) -> str:
         """For as long as it has a browser. Returns why there is nothing to see."""

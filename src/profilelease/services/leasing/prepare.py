@@ -41,7 +41,7 @@ def check_reachable(fleet: Fleet, profile: Profile) -> None:
     local_copies.check_none_forgotten(fleet, profile, marker)
     if directory.is_dir() and (pid := native_locks.holder(directory)) is not None:
         raise Busy(
-            f"Profile '{name}' is open in {process.describe(pid)}, outside any lease. Close that browser.",
+            f"Profile '{name}' is open in {process.describe(pid)}, outside any lease. Wait until that closes.",
             profile=name,
         )
 

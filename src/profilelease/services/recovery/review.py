@@ -7,29 +7,42 @@ from profilelease.browsers import native_locks
 from profilelease.browsers.layout import lock_path
 from profilelease.core import hints
 from profilelease.core.change import Situation
+from profilelease.core.confirmations import Confirmed
 from profilelease.core.profiles import copies
 from profilelease.core.records import Condition, Diagnosis, Incident, Ruling, Task
 from profilelease.core.recovery import verdicts
 from profilelease.core.states import State
 from profilelease.host.locks import FileLock
-from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.names import check_name, clip
 from profilelease.services import trail_retention
 from profilelease.services.context import Fleet
 from profilelease.services.holder import LOCK_WAIT_S
 from profilelease.services.recovery import lapsed_leases
 from profilelease.services.views import TaskView, task_view
+from profilelease.store import queries
 
 
-def resolve(fleet: Fleet, name: str, ruling: Ruling, incident_id: str | None = None) -> State:
+def resolve(
+    fleet: Fleet, name: str, ruling: Ruling, incident_id: str | None = None, confirmed: Confirmed = False
+) -> State:
     """Record the verdict and return the profile's new state."""
     ruling = replace(ruling, by=clip(ruling.by), note=clip(ruling.note))
     lapsed_leases.recover(fleet, name)
     s = fleet.store.read(name)
-    incident = verdicts.check_verdict(s, ruling, incident_id)
-    if not s.profile.lease:  # one that is verifying has passed the check before launch
-        _check_directory(fleet, s, incident)
-    change = fleet.store.update(name, lambda now: verdicts.resolve(now, ruling, incident.id))
+    try:
+        incident = verdicts.check_verdict(s, ruling, incident_id, confirmed)
+        incident_id = incident.id
+        if not s.profile.lease:  # one that is verifying has passed the check before launch
+            _check_directory(fleet, s, incident)
+        change = fleet.store.update(name, lambda now: verdicts.resolve(now, ruling, incident_id, confirmed))
+    except StoreUnavailable:
+        raise
+    except ProfileLeaseError:
+        # If another verdict came first, that is the cause, whatever has become of the profile since.
+        if incident_id and (latest := queries.incident(fleet.store, incident_id)) and latest.ruling:
+            raise ProfileLeaseError(verdicts.already_decided(latest), profile=name) from None
+        raise
     trail_retention.remove_closed_screenshots(fleet, name)
     return change.profile.state
 

@@ -9,11 +9,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from profilelease.core import confirmations
+from profilelease.core.confirmations import Confirmed
 from profilelease.core.writes import classes, offers, operations
 from profilelease.core.writes.ledger import Excuse, Risk, Step
 from profilelease.core.writes.requests import MAX_URL_CHARS, UNWATCHED, Request
-from profilelease.core.writes.rules import NO_OPERATION, Rule, checked, opposed
-from profilelease.protocol.errors import InvalidInput
+from profilelease.core.writes.rules import NO_OPERATION, Rule, checked, opposed, replaces
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 from profilelease.protocol.names import printable
 from profilelease.services.context import Fleet
 from profilelease.services.views import moment
@@ -55,24 +57,39 @@ def list_rules(fleet: Fleet) -> list[RuleView]:
     ]
 
 
-def add_rule(fleet: Fleet, rule: Rule, author: str | None = None) -> list[str]:
-    """Returns what its author should know: what it replaced, and what it does that its pattern does not say."""
-    rule = checked(rule)
-    if rule.profile is not None:
-        fleet.store.read(rule.profile)
-    known = rules.read(fleet.store, rule.profile)
-    if rule not in known:
-        if len(known) >= MAX_RULES:
-            raise InvalidInput(f"There are {MAX_RULES} rules already. Merge some with `*`.")
-        rules.put(fleet.store, rule, author)
-    return list(_notices(rule, known))
+def add_rule(fleet: Fleet, rule: Rule, author: str | None = None, confirmed: Confirmed = False) -> list[str]:
+    return add_rules(fleet, [rule], author, confirmed)
+
+
+def add_rules(fleet: Fleet, wanted: Sequence[Rule], author: str | None, confirmed: Confirmed) -> list[str]:
+    """All are checked before any is added.
+
+    Returns what their author should know: what they replaced, and what they do that their patterns do not say.
+    """
+    wanted = list(dict.fromkeys(map(checked, wanted)))
+    known = {profile: rules.read(fleet.store, profile) for profile in {rule.profile for rule in wanted}}
+    for profile in filter(None, known):
+        fleet.store.read(profile)
+    new = [rule for rule in wanted if rule not in known[rule.profile]]
+    if any(len(known[rule.profile]) + len(new) > MAX_RULES for rule in new):
+        raise InvalidInput(f"There can be {MAX_RULES} rules at most. Merge some with `*`.")
+    confirmations.require(
+        [text for rule in new for text in offers.harms(rule, known[rule.profile])], confirmed
+    )
+    for rule in new:
+        was_asked = any(replaces(rule, other) for other in known[rule.profile])
+        if not rules.put(fleet.store, rule, author, keeps_sensitive=not was_asked):
+            raise ProfileLeaseError(
+                f"Somebody has just made '{rule.pattern}' sensitive. Look at the rules again."
+            )
+    return [text for rule in wanted for text in _notices(rule, known[rule.profile])]
 
 
 def _notices(rule: Rule, known: Sequence[Rule]) -> Iterator[str]:
     if rule in known:
         yield "That rule was there already."
     for other in known:
-        if _is_flip(rule, other):
+        if replaces(rule, other):
             yield f"This replaces the rule “{offers.as_typed(other)}”: those writes are now {rule.risk}."
     yield from overlap_notices(rule, known)
     host, _, path = rule.pattern.partition("://")[2].partition("/")
@@ -80,12 +97,8 @@ def _notices(rule: Rule, known: Sequence[Rule]) -> Iterator[str]:
         yield f"A WebSocket's path cannot be seen, so this rule covers every WebSocket to {host}."
 
 
-def _is_flip(rule: Rule, other: Rule) -> bool:
-    return other.risk is not rule.risk and replace(other, risk=rule.risk) == rule
-
-
 def overlap_notices(rule: Rule, known: Sequence[Rule]) -> list[str]:
-    rivals = [other for other in opposed(rule, known) if not _is_flip(rule, other)]
+    rivals = [other for other in opposed(rule, known) if not replaces(rule, other)]
     pairs = [
         (rule, other) if rule.risk is Risk.SENSITIVE else (other, rule) for other in rivals[:MAX_OVERLAPS]
     ]

@@ -84,7 +84,7 @@ class Command(Scenario):
             try:
                 self.job(task=task)
             except NeedsReview:
-                command("resolve", NAME, "--as", "done" if self.orders[task] else "retry")
+                command("resolve", NAME, "--as", "done" if self.orders[task] else "retry", "--yes")
                 self.job(task=task)
 
     def _recover(self):

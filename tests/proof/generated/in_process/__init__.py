@@ -138,7 +138,7 @@ class _InProcess(Trial):
         self.work(partial(worker.browse, kind=LeaseKind.CHECK))
 
     def rule(self, ruling):
-        self.update(lambda situation: verdicts.resolve(situation, ruling, None))
+        self.update(lambda situation: verdicts.resolve(situation, ruling, None, confirmed=True))
 
     def update(self, rule):
         return self.fleet.store.update(PROFILE, rule)
