@@ -181,7 +181,7 @@ def wait_to_verify_s(s: Situation, verify_after_s: float) -> float:
     """What the old owner sent may still land. By the decision, it was stopped or cut off."""
     assert s.incident
     assert s.incident.decided_at is not None
-    return s.incident.decided_at + verify_after_s - s.now
+    return (s.profile.decided_at or s.incident.decided_at) + verify_after_s - s.now
 
 
 def is_verifying(s: Situation | Change) -> bool:

@@ -199,6 +199,13 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     login: LoginStatus = LoginStatus.UNKNOWN  # earlier releases copied the profile's status here, however old
 
 
+class WallClock(Struct, frozen=True):
+    """How a host's wall clock is set. Between restarts, only a step changes this."""
+
+    boot: str  # names the uptime that it is compared with
+    offset_s: float  # the time less the uptime
+
+
 class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     options: Options = Options()
@@ -221,6 +228,8 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     rested_at: float = 0.0  # when its last lease ended
     ready_at: float = 0.0  # it rests until then
     rest_reason: str | None = None
+    decided_at: float | None = None  # its incident's, but kept true through steps of the clock
+    clock: WallClock | None = None  # under which these times were written, on SQLite
     login: Login = Login()
     replayable: tuple[Replayable, ...] = ()  # writes that its sites may send again by themselves
     sent_by_chats: tuple[Sent, ...] = ()

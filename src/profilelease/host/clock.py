@@ -13,6 +13,14 @@ def uptime_s() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME if sys.platform == "linux" else time.CLOCK_MONOTONIC)
 
 
+def wall_and_uptime_s() -> tuple[float, float]:
+    """Both at one moment, even if this process is frozen while it reads them."""
+    while True:
+        before_s, now = uptime_s(), time.time()
+        if uptime_s() - before_s < _POLL_S:
+            return now, before_s
+
+
 def wait_until(condition: Callable[[], bool], timeout_s: float) -> bool:
     deadline_s = uptime_s() + timeout_s
     while not condition():

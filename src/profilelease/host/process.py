@@ -1,5 +1,6 @@
 """Who a process is, and whether it lives. A process is dead only on proof."""
 
+import functools
 import os
 import signal
 import sys
@@ -17,6 +18,15 @@ _MAX_ANCESTORS = 256
 
 def boot_id() -> str:
     return system.boot_id()
+
+
+@functools.cache
+def uptime_id() -> str:
+    """Processes that have the same one read the same uptime. A container may be given its own."""
+    try:
+        return f"{boot_id()} {os.readlink('/proc/self/ns/time')}"
+    except OSError:
+        return boot_id()
 
 
 def identify(pid: int) -> ProcessId | None:

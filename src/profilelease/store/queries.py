@@ -10,6 +10,7 @@ from profilelease.core.change import Situation
 from profilelease.core.records import Event, Incident, Snapshot
 from profilelease.core.states import State
 from profilelease.core.writes.approvals import Approval, ApprovalStatus, Repeat
+from profilelease.store.rows import as_json
 from profilelease.store.store import Store, decode_incident, decode_profile, decode_task
 
 PAGE = 1000
@@ -86,7 +87,12 @@ def free_in_pool(store: Store, tag: str, limit: int, host: str | None = None) ->
               ORDER BY free_since LIMIT ?"""
     found = store.database.query(sql, values)
     now = store.now() if any(ready_at for _, ready_at in found) else 0.0
-    return [name for name, ready_at in found if (ready_at or 0.0) <= now]
+    resting = {name for name, ready_at in found if (ready_at or 0.0) > now}
+    if resting and (host_time := store.host_time()):  # the column knows of no step of the clock
+        sql = """SELECT name FROM json_each(?) JOIN profiles ON name = value
+                 WHERE json_extract(body, '$.ready_at') - json_extract(body, '$.clock.offset_s') <= ?"""
+        resting -= set(store.column(sql, as_json(list(resting)), now - host_time[1].offset_s))
+    return [name for name, _ in found if name not in resting]
 
 
 def worth_checking(store: Store, host: str, tag: str | None = None, limit: int = 10_000) -> list[str]:

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 from msgspec import ValidationError, json
 from msgspec.json import Decoder
 
-from profilelease.core import hints
+from profilelease.core import clock_steps, hints
 from profilelease.core.change import Change, Situation
 from profilelease.core.kinds import LeaseKind, Purpose
-from profilelease.core.records import Incident, Profile, Task
-from profilelease.host.clock import uptime_s
+from profilelease.core.records import Incident, Profile, Task, WallClock
+from profilelease.host import process
+from profilelease.host.clock import uptime_s, wall_and_uptime_s
 from profilelease.protocol.errors import StoreUnavailable, UnknownProfile
 from profilelease.store import rows
 from profilelease.store.database import Conflict, Database, upgrade
@@ -76,6 +77,13 @@ class Store:
     def now(self) -> float:
         return self._clock() if self._clock else float(self.column("SELECT now_s()")[0])
 
+    def host_time(self) -> tuple[float, WallClock] | None:
+        """The time and how its clock is set, if the store goes by this host's."""
+        if self._clock or self.database.shared:
+            return None
+        now, up_s = wall_and_uptime_s()
+        return now, WallClock(process.uptime_id(), round(now - up_s, 2))
+
     def read(self, name: str, *, or_blank: bool = False) -> Situation:
         """With `or_blank`, a name that is not registered reads as a removed profile."""
         s = self._read(name, _WITHOUT_CHECKPOINT)
@@ -95,8 +103,11 @@ class Store:
             digest, data = self._last_checkpoint
             if digest != task.checkpoint.digest:  # all again, since the task may have moved on
                 return self._read(name, _WITH_CHECKPOINT)
+        profile = decode_profile(profile)
+        if host_time := self.host_time():
+            now, profile = host_time[0], clock_steps.follow(profile, host_time[1])
         return Situation(
-            decode_profile(profile),
+            profile,
             self._whole_task(task, data) if task else None,
             decode_incident(incident) if incident else None,
             self._clock() if self._clock else now,

@@ -192,7 +192,8 @@ def decide(change: Change, seen: Evidence) -> None:
         decided = decision.Decision(Outcome.RESUME_PENDING, "The profile is still kept for its task.")
     _conclude(change, incident, decided)
     if lease.review:
-        change.set(incident=lease.review)  # that one still needs its verdict
+        # That one still needs its verdict.
+        change.set(incident=lease.review, decided_at=profile.decided_at)
         if task and decision.doubts_the_profile(replace(evidence, open_review=None)):
             # The next request reads the open review's evidence, which lacks this doubt.
             change.set_task(verifications=decision.MAX_VERIFICATIONS)
@@ -213,7 +214,7 @@ def _conclude(change: Change, incident: Incident, decided: decision.Decision) ->
         # Starting over forgets ordinary steps. A sensitive one is forgotten only by a person.
         kept = dict.fromkeys(task.ledger.finished_sensitive, True)
         change.set_task(ledger=replace(task.ledger, finished=kept))
-    change.set(incident=incident.id)
+    change.set(incident=incident.id, decided_at=change.now)
     change.move("decided", STATE_AFTER[outcome], incident=incident.id, outcome=outcome, reason=reason)
     change.end_lease()
 
