@@ -6,7 +6,9 @@ Downloads folder as soon as that client left.
 
 import base64
 import contextlib
+import errno
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +18,12 @@ from profilelease.core.outsiders import is_web_page
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.writes.paused_request import refuse
 from profilelease.protocol import calls, transfers
-from profilelease.protocol.errors import InvalidInput, StoreUnavailable
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
 
 MAX_NAME_BYTES = 255
+RESERVE_BYTES = (
+    512 << 20
+)  # that workers' files leave free for the store and the profiles, or a fifth of a small disk
 
 Listener = Callable[[str, dict[str, Any]], None]
 
@@ -40,20 +45,32 @@ class Transfers:
         self._downloaded: dict[str, _File] = {}  # by the browser's guid
 
     async def upload(self, call: calls.Upload) -> calls.Uploaded:
+        """A file that cannot be completed is removed, and takes no room from the next."""
+        with _blaming_the_disk():
+            name = self._begin_upload(call.name or "") if call.file is None else call.file
         try:
-            data = base64.b64decode(call.data, validate=True)
+            self._append(name, call.data)
+        except ProfileLeaseError:
+            if name in self._uploaded:
+                await self.remove(calls.RemoveFile(name))
+            raise
+        return calls.Uploaded(name)
+
+    def _append(self, name: str, text: str) -> None:
+        path = self.path_of_upload(name)
+        try:
+            data = base64.b64decode(text, validate=True)
         except ValueError:
             raise InvalidInput("An upload's `data` must be text in base64.") from None
-        if not self._has_room(len(data), new_files=call.file is None):
+        if not self._has_room(len(data)):
             raise InvalidInput(
                 f"A lease keeps at most {transfers.MAX_FILES} files and {transfers.MAX_BYTES >> 20} MB on the "
                 "server. Free some with ProfileLease.removeFile, or take a new lease."
             )
-        with _blaming_the_disk():
-            name = self._begin_upload(call.name or "") if call.file is None else call.file
-            with self.path_of_upload(name).open("ab") as file:
-                self._uploaded[name].size_bytes += file.write(data)
-        return calls.Uploaded(name)
+        with _blaming_the_disk(), path.open("ab") as file:
+            if not self._leaves_reserve(len(data)):
+                raise OSError(errno.ENOSPC, "its disk is too full")
+            self._uploaded[name].size_bytes += file.write(data)
 
     async def download(self, call: calls.Download) -> calls.Chunk:
         found = self._downloaded.get(call.file)
@@ -70,7 +87,7 @@ class Transfers:
         name = call.file
         with _blaming_the_disk():
             if upload := self._uploaded.pop(name, None):
-                upload.path.unlink()
+                upload.path.unlink(missing_ok=True)
                 upload.path.parent.rmdir()
             elif name in self._downloaded and self._downloaded[name].complete:
                 self.drop_download(name)
@@ -89,16 +106,20 @@ class Transfers:
     def admits_download(self, guid: str, size_bytes: int, *, complete: bool) -> bool:
         """Count what the browser has written of it. False if the lease is now over its bounds."""
         self._downloaded[guid] = _File(self.downloads / guid, size_bytes, complete)
-        return self._has_room(0, new_files=0)
+        return self._has_room(0) and self._leaves_reserve(0)
 
     def drop_download(self, guid: str) -> None:
         if file := self._downloaded.pop(guid, None):
             file.path.unlink(missing_ok=True)
 
-    def _has_room(self, new_bytes: int, *, new_files: int) -> bool:
+    def _has_room(self, new_bytes: int) -> bool:
         files = [*self._uploaded.values(), *self._downloaded.values()]
         size_bytes = sum(file.size_bytes for file in files) + new_bytes
-        return size_bytes <= transfers.MAX_BYTES and len(files) + new_files <= transfers.MAX_FILES
+        return size_bytes <= transfers.MAX_BYTES and len(files) <= transfers.MAX_FILES
+
+    def _leaves_reserve(self, new_bytes: int) -> bool:
+        disk = shutil.disk_usage(self._folder)
+        return disk.free - new_bytes >= min(RESERVE_BYTES, disk.total // 5)
 
     def _begin_upload(self, name: str) -> str:
         """The site sees the file's name, so each has a folder of its own."""
@@ -118,9 +139,10 @@ def _blaming_the_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StoreUnavailable(
-            f"The server could not keep the file: {error.strerror}. Tell its operator."
-        ) from None
+        why = (
+            f"The server could not keep the file: {error.strerror}. Send a smaller one, or tell its operator."
+        )
+        raise StoreUnavailable(why, for_token=why) from None
 
 
 def without_openers(environment: Mapping[str, str], folder: Path) -> dict[str, str]:

@@ -1,11 +1,14 @@
 """Full disks and mount points, which need a process with the right to mount. Usage: SCENARIO FOLDER."""
 
+import asyncio
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
+from profilelease.client.bridge.files import Files
+from profilelease.guard.confinement import Transfers
 from profilelease.protocol.errors import InvalidInput, StoreUnavailable
 from profilelease.settings import Settings
 from profilelease.storage.blobs import DiskBlobs
@@ -42,6 +45,20 @@ def a_full_disk_under_the_storage():
     with pytest.raises(StoreUnavailable, match="No space left"):
         snapshots.take(write(profile, {"a": noise(12 << 20)}), parent=first)
     assert read(root / "storage") == stored
+
+
+def an_upload_that_does_not_fit():
+    mount_tmpfs(root / "server", "20m")
+    files = Transfers(root / "server")
+    client = Files(lambda call: asyncio.run(files.upload(call)))
+    write(root, {"large": bytes(18 << 20), "small": bytes(4 << 20)})
+    with pytest.raises(StoreUnavailable) as refusal:
+        client.upload([str(root / "large")])
+    assert "its disk is too full" in refusal.value.for_token
+    assert shutil.disk_usage(root / "server").used == 0
+    assert client.upload([str(root / "small")])
+    write(root / "server", {"a download": bytes(13 << 20)})
+    assert not files.admits_download("guid", 13 << 20, complete=False)
 
 
 def a_mount_inside_the_profile():

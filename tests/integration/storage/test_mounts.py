@@ -8,7 +8,12 @@ from tests.support.needs import ROOT, need
 
 @pytest.mark.parametrize(
     "scenario",
-    ["a_full_disk_under_the_profile", "a_full_disk_under_the_storage", "a_mount_inside_the_profile"],
+    [
+        "a_full_disk_under_the_profile",
+        "a_full_disk_under_the_storage",
+        "a_mount_inside_the_profile",
+        "an_upload_that_does_not_fit",
+    ],
 )
 def test_nothing_is_lost_to(scenario, tmp_path):
     may_mount = [need("unshare"), "--map-root-user", "--mount"]
