@@ -1,22 +1,28 @@
 """CDP's messages: writing them, reading their ends, and splitting a pipe's stream at its NULs."""
 
 import json
+import math
 import re
 from typing import Any
 
 Fields = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 256 << 20
+MAX_CALL_BYTES = (100 << 20) - 1024  # at 100 MiB, Chromium stops reading its pipe for good
+MAX_DEPTH = 298  # of a call's parameters
 MAX_PAUSED_BYTES = 2 << 20  # enough for any body whose operation is read, at its most escaped
 _KEPT_END_BYTES = 1 << 20  # an answer's headers follow the body
 
-REFUSED, NO_SESSION = -32000, -32001  # Chromium's codes
+REFUSED, NO_SESSION, MALFORMED = -32000, -32001, -32600  # Chromium's codes
 REPLY = re.compile(rb'\{"id": ?(-?\d+)')
 PAUSED = b'{"method":"Fetch.requestPaused"'
 # Inside a string every quote is escaped, so a page can forge neither.
 _BODY_BEGINS = re.compile(rb'\},"(postData|hasPostData)":')
 _AFTER_BODY = b',"initialPriority":'
 _SESSION = re.compile(rb',"sessionId":"([^"]{1,64})"\}\Z')  # Chromium writes it last
+_ANY_ID = re.compile(rb'"id"\s*:\s*(-?\d{1,18})\s*[,}]')
+_ANY_SESSION = re.compile(rb'"sessionId"\s*:\s*"(\w{1,64})"')
+_END_BYTES = 256
 
 
 def call(number: int, method: str, params: object = None, session: str | None = None) -> bytes:
@@ -29,6 +35,40 @@ def reply(number: object, session: object, result: object) -> bytes:
 
 def refusal(number: object, session: object, why: str, code: int = REFUSED) -> bytes:
     return _encode(number, session, error={"code": code, "message": why})
+
+
+def refusal_unread(message: bytes, why: str) -> bytes:
+    """For a call that cannot be parsed, or is too large to. Clients write its id and its session at either end."""
+    ends = message[:_END_BYTES] + b"\0" + message[-_END_BYTES:]
+    number, session = _ANY_ID.search(ends), _ANY_SESSION.search(ends)
+    why = f"InvalidInput: That CDP message was not sent to the browser: {why}."
+    return refusal(number and int(number[1]), session and session[1].decode(), why, MALFORMED)
+
+
+def check_size(message: bytes) -> None:
+    if len(message) > MAX_CALL_BYTES:
+        raise ValueError(f"it has {len(message):,} bytes, and must be under 100 MiB. Send the data in parts")
+
+
+def check_params(params: bytes) -> None:
+    """Chromium refuses these too, but in a reply with no id, which could not be given to its client."""
+    level = [_strict.decode(params.decode())]
+    if not isinstance(level[0], dict | None):
+        raise ValueError("`params` must be an object")
+    for _ in range(MAX_DEPTH):
+        inner = (each.values() if isinstance(each, dict) else each for each in level if each)
+        if not (level := [each for values in inner for each in values if isinstance(each, dict | list)]):
+            return
+    raise ValueError(f"`params` is nested more than {MAX_DEPTH} deep")
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError("a number is out of range")
+    return number
+
+
+_strict = json.JSONDecoder(parse_float=_finite, parse_int=_finite, parse_constant=_finite)
 
 
 def _encode(number: object, session: object, **body: object) -> bytes:

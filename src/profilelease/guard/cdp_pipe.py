@@ -28,6 +28,10 @@ _CONSOLES = ("Log.enable", "Runtime.enable")
 _NOTHING = msgspec.Raw(b"{}")
 
 
+class Overrun(ValueError):
+    """A client sends calls faster than they can be answered."""
+
+
 class Call(msgspec.Struct, omit_defaults=True):
     id: int
     method: str
@@ -163,12 +167,12 @@ class Pipe(Client, asyncio.Protocol):
             setting_up.done.set()
 
     def relay(self, client: Listener, call: Call) -> None:
-        """Raises ValueError if the browser is too far behind."""
+        """Raises `Overrun` if the browser is too far behind."""
         if (
             len(self._relayed) >= MAX_CALLS_IN_FLIGHT
             or self._transport.get_write_buffer_size() > MAX_MESSAGE_BYTES
         ):
-            raise ValueError("too many calls are waiting for the browser")
+            raise Overrun("too many calls are waiting for the browser")
         if call.method == "Fetch.enable":
             self._framer.keep_bodies()
         elif call.method == "Network.enable":  # or each of its events would carry a whole upload

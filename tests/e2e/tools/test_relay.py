@@ -4,7 +4,7 @@ import contextlib
 import json
 
 import pytest
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import InvalidStatus
 
 import profilelease
 from profilelease.guard.relay.policies import MAX_CLIENTS
@@ -79,8 +79,7 @@ def test_clients_are_independent_and_bounded():
         assert b"Disconnect one" in refusal.value.response.body
 
         second.socket.send("not JSON")
-        with pytest.raises(ConnectionClosed):
-            second.socket.recv(timeout=60)
+        assert "was not sent to the browser" in second.socket.recv(timeout=60)
 
         session = first.visit("about:blank")
         text = "é\ud83d" + "x" * (8 << 20)  # half an emoji, as a cut string has

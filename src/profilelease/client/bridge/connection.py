@@ -66,6 +66,13 @@ class BridgedConnection:
     async def _pass_calls(self) -> None:
         while True:
             message = await self._tool.recv(decode=False)
+            try:
+                # For either fault, the server would close the connection.
+                frames.check_size(message)
+                message.decode()
+            except ValueError as error:
+                await self._tool.send(frames.refusal_unread(message, str(error)), text=True)
+                continue
             if not (call := _call_about_files(message)):
                 await self._server.send(message)
                 continue

@@ -16,7 +16,7 @@ from profilelease.cdp import frames
 from profilelease.core.writes import actions
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
-from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, decode, unwrap
+from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, Overrun, decode, unwrap
 from profilelease.guard.lifetime import spawn
 from profilelease.guard.relay.policies import OutsiderPolicy, Policy
 from profilelease.guard.store_writer import Warnings
@@ -137,12 +137,14 @@ class RelayClient:
             self._hang_up()
 
     def received(self, message: bytes) -> None:
-        """A client that breaks the protocol or a bound is disconnected."""
+        """A malformed call is answered with an error. A client that has too many waiting is disconnected."""
         try:
             if self in self._relay.clients:
-                self._dispatch(unwrap(message, Call, "params"))
-        except _BROKEN:
+                self._dispatch(_read(message))
+        except Overrun:
             self.leave()
+        except _BROKEN as error:
+            self.send(frames.refusal_unread(message, str(error)))
 
     def _dispatch(self, call: Call) -> None:
         """In the order in which they came."""
@@ -159,7 +161,7 @@ class RelayClient:
         elif len(self._delayed) < MAX_CALLS_IN_FLIGHT:
             self._delayed.append(call)
         else:
-            raise ValueError("too many calls are waiting")
+            raise Overrun("too many calls are waiting")
 
     def _dispatch_delayed(self) -> None:
         delayed, self._delayed = self._delayed, None
@@ -178,7 +180,7 @@ class RelayClient:
             self._running.pipe.relay(self, call)
             return
         if call.method.startswith(CDP_PREFIX):
-            params = decode(bytes(call.params))  # here, so that unreadable ones disconnect the client
+            params = decode(bytes(call.params))
             self._in_background(partial(self._answer, partial(self._mark, params)), call)
             return
         if self._relay.no_rewrites and self._could_rewrite(call):
@@ -280,6 +282,14 @@ class RelayClient:
 
     def _reply(self, call: Call, result: Message) -> None:
         self.send(frames.reply(call.id, call.sessionId, result))
+
+
+def _read(message: bytes) -> Call:
+    frames.check_size(message)
+    call = unwrap(message, Call, "params")
+    frames.check_size(params := bytes(call.params))  # they may have been written anew
+    frames.check_params(params)
+    return call
 
 
 class Launcher(asyncio.Protocol):
