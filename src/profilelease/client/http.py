@@ -1,5 +1,6 @@
 """A worker's requests to a server. No error quotes a URL's path or a header, since those hold the secrets."""
 
+import base64
 import contextlib
 import functools
 import http.client
@@ -13,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from profilelease.host import signals
 from profilelease.protocol import calls, errors, resumption, wire
@@ -24,13 +25,29 @@ from profilelease.settings import PREFIX, TRUSTED_NETWORK_VARIABLE, is_on
 
 CONNECT_S = 5.0
 RETRY_S = 0.25
-_TRY_AGAIN = (408, 421, 502, 503, 504)  # unless the server itself names an error of ours
+MAX_PAUSE_S = 5.0  # whatever `Retry-After` says: a lease cannot wait
 
 _callers: dict[tuple[str, int], str] = {}  # by lease and process
 
 
 class Unreachable(StoreUnavailable):
     """The request may or may not have arrived."""
+
+    asked_pause_s = 0.0  # by a proxy's `Retry-After`
+
+
+class NoServer(InvalidInput):
+    """Something else has answered."""
+
+
+def may_pass(status: object) -> bool:
+    """Is it worth trying again? That is, unless the server itself names an error of ours."""
+    return isinstance(status, int) and (status in (408, 421, 425, 429) or status >= 500)
+
+
+def pause_after(error: Exception, *, at_most_s: float) -> float:
+    asked_s = error.asked_pause_s if isinstance(error, Unreachable) else 0
+    return max(min(asked_s, at_most_s, MAX_PAUSE_S), RETRY_S)
 
 
 def check_server(url: str) -> str:
@@ -57,6 +74,43 @@ def _is_loopback(url: str) -> bool:
         return False
 
 
+def proxy_for(url: str) -> SplitResult | None:
+    """`HTTPS_PROXY`, unless `NO_PROXY` names the server. A token that is not under TLS passes no proxy."""
+    parts, given = urlsplit(url), os.environ.get("https_proxy", os.environ.get("HTTPS_PROXY", "")).strip()
+    if not given or parts.scheme not in ("https", "wss") or _is_loopback(url):
+        return None
+    from urllib.request import proxy_bypass
+
+    if proxy_bypass(parts.netloc):
+        return None
+    with contextlib.suppress(ValueError):
+        proxy = urlsplit(given if "://" in given else f"http://{given}")
+        if proxy.scheme == "http" and proxy.hostname and proxy.port != 0:
+            login, at, place = proxy.netloc.rpartition("@")
+            return urlsplit(f"http://{login}{':' * (at != '' and ':' not in login)}{at}{place}")
+    raise InvalidInput(  # the value is not repeated: it may hold a password
+        "HTTPS_PROXY cannot be used to reach the server. Write it like http://USER:PASSWORD@proxy.example:3128, "
+        f"or add {parts.hostname} to NO_PROXY."
+    )
+
+
+def _connection(url: str) -> http.client.HTTPConnection:
+    parts = urlsplit(url)
+    if parts.scheme != "https":
+        return http.client.HTTPConnection(parts.netloc, timeout=CONNECT_S)
+    if (proxy := proxy_for(url)) is None:
+        return http.client.HTTPSConnection(parts.netloc, timeout=CONNECT_S, context=tls())
+    connection = http.client.HTTPSConnection(
+        proxy.hostname or "", proxy.port or 80, timeout=CONNECT_S, context=tls()
+    )
+    headers = {"Host": parts.netloc if parts.port else f"{parts.netloc}:443"}
+    if proxy.username is not None:
+        login = unquote(f"{proxy.username}:{proxy.password}").encode()
+        headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+    connection.set_tunnel(headers["Host"], headers=headers)
+    return connection
+
+
 @functools.cache
 def tls() -> ssl.SSLContext:
     """Made once, as loading the authorities takes longer than a request."""
@@ -66,7 +120,9 @@ def tls() -> ssl.SSLContext:
 class Requester:
     """One thread's requests, each on a connection of its own. Another thread may `hang_up`."""
 
-    def __init__(self) -> None:
+    def __init__(self, passing: tuple[type[Exception], ...] = (Unreachable,)) -> None:
+        """`send` tries again after the errors that are `passing`."""
+        self._passing = passing
         self.hung_up = threading.Event()
         self.heard_s = time.monotonic()
         self._socket: socket.socket | None = None
@@ -85,8 +141,9 @@ class Requester:
         while True:
             try:
                 return self.send_once(url, body, keyed)
-            except Unreachable:
-                if time.monotonic() - self.heard_s >= patience_s or self.hung_up.wait(RETRY_S):
+            except self._passing as error:
+                pause_s = pause_after(error, at_most_s=patience_s / 10)
+                if time.monotonic() - self.heard_s >= patience_s or self.hung_up.wait(pause_s):
                     raise
 
     def send_once(self, url: str, body: Message | None, headers: Mapping[str, str]) -> Message:
@@ -94,7 +151,9 @@ class Requester:
         data = None if body is None else wire.encode_request(body)
         server = "{0.scheme}://{0.netloc}".format(urlsplit(url))
         try:
-            status, text = self._exchange(url, data, headers)
+            status, text, retry_after = self._exchange(url, data, headers)
+        except InvalidInput:
+            raise
         except ssl.SSLCertVerificationError as error:
             raise InvalidInput(
                 f"The certificate of {server} was refused: {error.verify_message}. If your own authority signed "
@@ -102,17 +161,25 @@ class Requester:
             ) from None
         except (OSError, http.client.HTTPException, ValueError, OverflowError) as error:
             why = getattr(error, "strerror", None) or type(error).__name__
+            if tunnel := re.match(r"Tunnel connection failed: (\d+)", str(error)):
+                why = f"the proxy in HTTPS_PROXY answered {tunnel[1]}"
+                if not may_pass(int(tunnel[1])):
+                    raise NoServer(
+                        f"The server {server} cannot be reached: {why}. Check its user and password, or "
+                        "name the server in NO_PROXY."
+                    ) from None
+            elif proxy_for(url):
+                why += ", through the proxy in HTTPS_PROXY"
             raise Unreachable(f"The server {server} cannot be reached ({why}). Try again.") from None
-        return _reply(server, status, text)
+        try:
+            return _reply(server, status, text)
+        except Unreachable as error:
+            error.asked_pause_s = int(retry_after) if re.fullmatch("[0-9]{1,9}", retry_after) else 0
+            raise
 
-    def _exchange(self, url: str, data: bytes | None, headers: Mapping[str, str]) -> tuple[int, bytes]:
+    def _exchange(self, url: str, data: bytes | None, headers: Mapping[str, str]) -> tuple[int, bytes, str]:
         parts = urlsplit(url)
-        connection = (
-            http.client.HTTPSConnection(parts.netloc, timeout=CONNECT_S, context=tls())
-            if parts.scheme == "https"
-            else http.client.HTTPConnection(parts.netloc, timeout=CONNECT_S)
-        )
-        with contextlib.closing(connection):
+        with contextlib.closing(_connection(url)) as connection:
             connection.connect()
             self._socket = connection.sock
             if self.hung_up.is_set():
@@ -124,7 +191,7 @@ class Requester:
             with connection.getresponse() as response:
                 while (line := response.readline(wire.MAX_LINE_BYTES)) == wire.STILL_WORKING:
                     self.heard_s = time.monotonic()
-                return response.status, line
+                return response.status, line, response.getheader("Retry-After", "")
 
 
 def _reply(server: str, status: int, text: bytes) -> Message:
@@ -132,9 +199,9 @@ def _reply(server: str, status: int, text: bytes) -> Message:
     with contextlib.suppress(ValueError, RecursionError):
         reply = json.loads(text)
     if not isinstance(reply, dict) or (status != 200 and not {"error", "message"} <= set(reply)):
-        if status == 200 or status in _TRY_AGAIN:  # cut short, or a proxy's answer
+        if status == 200 or may_pass(status):  # cut short, or a proxy's answer
             raise Unreachable(f"The server {server} gave no whole answer (status {status}). Try again.")
-        raise InvalidInput(
+        raise NoServer(
             f"What answers at {server} is no profilelease server (status {status}). Check PROFILELEASE_SERVER."
         )
     if "error" not in reply:
@@ -143,8 +210,9 @@ def _reply(server: str, status: int, text: bytes) -> Message:
     if isinstance(kind, type) and issubclass(kind, ProfileLeaseError):
         return reply
     # The server's refusal of the request itself, or an error that only a newer client knows.
-    status, said = reply.get("status", status), f"The server {server} answered: {clip(str(reply['message']))}"
-    if status in _TRY_AGAIN:
+    said = f"The server {server} answered: {clip(str(reply.get('message')))}"
+    status = reply.get("status", status) if status == 200 else status
+    if may_pass(status):
         raise Unreachable(said)
     refused = status in (400, 401, 403, 404, 405, 413)
     return wire.failure((InvalidInput if refused else ProfileLeaseError)(said)) | {"status": status}
@@ -157,7 +225,7 @@ class Heartbeats:
         self.wanted: Callable[[], bool] = lambda: True
         self.gave_up = False  # the server has been out of reach for longer than the lease could last
         self._url, self._patience_s, self._on_over = url, patience_s, on_over
-        self._requester = Requester()
+        self._requester = Requester((Unreachable, NoServer))  # only the server can say that the lease is over
         threading.Thread(target=self._run, name="profilelease-heartbeat", daemon=True).start()
 
     def stop(self) -> None:

@@ -10,16 +10,17 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from profilelease.client.bridge.listener import Bridge
-from profilelease.client.http import RETRY_S, Heartbeats, Requester, Unreachable, check_server
+from profilelease.client.http import Heartbeats, Requester, Unreachable, check_server, pause_after
 from profilelease.client.lease import Lease, log
 from profilelease.client.transport import Transport
 from profilelease.protocol import wire
-from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
+from profilelease.protocol.errors import Busy, InvalidInput, ProfileLeaseError
 from profilelease.protocol.options import DEFAULTS, LeaseOptions
 from profilelease.protocol.results import Grant, Result
 from profilelease.protocol.wire import Message
 
 FIRST_TRIES_S = 2.0  # even `wait=0` outlasts a lost connection
+TURNED_AWAY_S = 15.0  # for a balancer to choose another server, or for the same one to come back
 _LAST_TRIES_S = 2.0
 _UNKNOWN_END = "How the lease ended is not known here. Delivering the task again is safe."
 
@@ -96,18 +97,7 @@ class RemoteTransport(Transport):
             name: value for name, value in wire.dump(self.options).items() if value != getattr(DEFAULTS, name)
         }
         body["program"] = self._program
-        wait_s, began_s = math.inf if self.options.wait is None else self.options.wait, time.monotonic()
-        while True:
-            try:
-                reply = self._requester.send_once(f"{self._server}/api/v1/leases", body, self._headers)
-                break
-            except Unreachable:
-                waited_s = time.monotonic() - began_s
-                if type(wait_s) not in (int, float) or not waited_s < max(wait_s, FIRST_TRIES_S):
-                    raise
-                if self._requester.hung_up.wait(RETRY_S):
-                    raise
-                body["wait"] = None if wait_s == math.inf else max(wait_s - waited_s, 0)
+        reply = self._send_until_answered(body)
         if reply.get("status") == 401:
             raise InvalidInput(
                 f"The server {self._server} does not know the token in PROFILELEASE_ACCESS_TOKEN. It may be "
@@ -118,6 +108,24 @@ class RemoteTransport(Transport):
                 f"The server {self._server} grants no leases. Upgrade it, or check PROFILELEASE_SERVER."
             )
         return wire.raise_if_failed(reply)
+
+    def _send_until_answered(self, body: Message) -> Message:
+        wait_s, began_s = math.inf if self.options.wait is None else self.options.wait, time.monotonic()
+        if not (type(wait_s) in (int, float) and wait_s >= 0):  # the server says what is wrong with it
+            return self._requester.send_once(f"{self._server}/api/v1/leases", body, self._headers)
+        until_s: dict[type[Exception], float] = {}  # from the first failure of each kind
+        while True:
+            try:
+                reply = self._requester.send_once(f"{self._server}/api/v1/leases", body, self._headers)
+                return wire.raise_if_failed(reply) if reply.get("stopping") else reply
+            except (Unreachable, Busy) as error:
+                now_s = time.monotonic()
+                tries_s = TURNED_AWAY_S if isinstance(error, Busy) else FIRST_TRIES_S
+                until_s.setdefault(type(error), now_s + tries_s)
+                left_s = max(began_s + wait_s, *until_s.values()) - now_s
+                if left_s <= 0 or self._requester.hung_up.wait(pause_after(error, at_most_s=left_s / 2)):
+                    raise
+            body["wait"] = None if wait_s == math.inf else max(began_s + wait_s - time.monotonic(), 0)
 
     def _tell_over(self) -> None:
         with contextlib.suppress(OSError):

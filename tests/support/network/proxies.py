@@ -28,11 +28,11 @@ from tests.support.needs import need
 _PER_HOP = ("connection", "content-length", "transfer-encoding")
 
 
-def make_certificate(folder):
+def make_certificate(folder, name="localhost"):
     """A self-signed certificate for loopback, and a server context that presents it."""
     cert, key = Path(folder, "cert.pem"), Path(folder, "key.pem")
     command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
-    names = "subjectAltName=DNS:localhost,IP:127.0.0.1"
+    names = f"subjectAltName=DNS:{name},IP:127.0.0.1"
     subprocess.run(
         [need("openssl"), *command.split(), "-addext", names, "-out", cert, "-keyout", key],
         check=True,

@@ -10,7 +10,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.protocol import State
 
-from profilelease.client.http import CONNECT_S, RETRY_S, tls
+from profilelease.client.http import CONNECT_S, RETRY_S, may_pass, proxy_for, tls
 from profilelease.protocol import resumption
 
 
@@ -25,8 +25,9 @@ class _Socket(ClientConnection):
 class ResumingConnection:
     def __init__(self, url: str, patience_s: float, options: Mapping[str, Any]) -> None:
         self._url, self._patience_s = f"{url}?stream={os.urandom(16).hex()}", patience_s
-        # With no proxy, which is the way that the lease's marks take.
-        self._options = {**options, "proxy": None, "ssl": tls() if url.startswith("wss:") else None}
+        proxy = proxy_for(url)  # the way that the lease's marks take
+        secure = tls() if url.startswith("wss:") else None
+        self._options = {**options, "proxy": proxy and proxy.geturl(), "ssl": secure}
         self._sent, self._received = resumption.Sent(), 0
         self._turn = asyncio.Lock()  # so that nothing new overtakes what is sent again
 
@@ -102,5 +103,5 @@ class ResumingConnection:
 def _is_refusal(error: Exception) -> bool:
     """The server names an error. A proxy that cannot reach the server does not."""
     return isinstance(error, InvalidStatus) and (
-        error.response.status_code < 500 or b"BrowserUnavailable" in error.response.body
+        not may_pass(error.response.status_code) or b"BrowserUnavailable" in error.response.body
     )
