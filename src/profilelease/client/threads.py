@@ -5,13 +5,15 @@ import contextlib
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from profilelease.protocol.errors import Busy, StoreUnavailable
 from profilelease.protocol.options import LeaseOptions
 
 T = TypeVar("T")
+Ask = Callable[[float | None], Awaitable[T]]  # takes the time for which a guard may wait
+UntilTry = Callable[[int], Awaitable[None]]  # returns when a single try is worth it, after that many
 
 MAX_WAITING_GUARDS = 4
 MAX_SINGLE_TRIES = 4
@@ -61,49 +63,62 @@ async def leaving(leave: Callable[[BaseException | None], object]) -> AsyncItera
     await call(lambda: leave(None))
 
 
-class _Queue:
-    """Where an event loop's requests wait before they get a guard.
+class Queue:
+    """Where requests wait before they get a guard.
 
-    A guard is a process, and one `gather` can make hundreds of requests. So only the first few for each profile
-    or tag wait in the store's line. The others wait here, in order, and cost nothing.
+    A guard is a process, and one `gather` can make hundreds of requests. So only the first few wait in the
+    store's line. The others wait here, in order, and cost nothing between their single tries.
     """
 
-    def __init__(self) -> None:
-        self.places = asyncio.Semaphore(MAX_WAITING_GUARDS)
-        self.single_tries = asyncio.Semaphore(MAX_SINGLE_TRIES)
+    def __init__(self, places: int, single_tries: int) -> None:
+        self._places, self._single_tries = asyncio.Semaphore(places), asyncio.Semaphore(single_tries)
+
+    async def in_turn(self, ask: Ask[T], wait_s: float | None, until_try: UntilTry) -> T:
+        """Call `ask` with what is left of the wait. Only a guard ever says `Busy`: each request gets a last try."""
+        loop = asyncio.get_running_loop()
+        deadline_s = math.inf if wait_s is None else loop.time() + wait_s
+
+        def left_s() -> float:
+            return max(deadline_s - loop.time(), 0)
+
+        place, tries = asyncio.create_task(self._places.acquire()), 0
+        try:
+            while True:
+                due = asyncio.ensure_future(until_try(tries))
+                try:
+                    ends: list[asyncio.Future[Any]] = [place, due]
+                    timeout_s = None if wait_s is None else left_s()
+                    await asyncio.wait(ends, timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    due.cancel()
+                if place.done():
+                    return await ask(None if wait_s is None else left_s())
+                async with self._single_tries:
+                    try:
+                        return await ask(0)
+                    except (Busy, StoreUnavailable):
+                        if left_s() == 0:
+                            raise
+                tries += 1
+        finally:
+            if not place.cancel() and not place.cancelled():
+                self._places.release()
 
 
-_queues: WeakValueDictionary[Hashable, _Queue] = WeakValueDictionary()
+_queues: WeakValueDictionary[Hashable, Queue] = WeakValueDictionary()
 
 
-async def in_turn(ask: Callable[[float | None], Awaitable[T]], options: LeaseOptions) -> T:
-    """Call `ask` with what is left of the wait. Only a guard ever says `Busy`: each request gets a last try."""
-    wait_s, wanted = options.wait, repr((options.profile, options.tag))
+async def in_turn(ask: Ask[T], options: LeaseOptions) -> T:
+    """Among this event loop's requests for the same profile or tag."""
+    wait_s, wanted = options.wait, (asyncio.get_running_loop(), repr((options.profile, options.tag)))
     if wait_s is not None and not (type(wait_s) in (int, float) and 0 <= wait_s < math.inf):
         return await ask(wait_s)  # the guard says what is wrong with it
-    loop = asyncio.get_running_loop()
-    queue = _queues.setdefault((loop, wanted), _Queue())
-    deadline_s = math.inf if wait_s is None else loop.time() + wait_s
 
-    def left_s() -> float:
-        return max(deadline_s - loop.time(), 0)
+    async def until_try(tries: int) -> None:
+        """A task may not need the line: it may be done, or its profile may be reserved for it."""
+        if options.task is None:
+            await asyncio.Future()
+        await asyncio.sleep(TRY_EVERY_S if tries else 0)
 
-    # A task may not need the line: it may be done, or its profile may be reserved for it.
-    try_in_s = math.inf if options.task is None else 0
-    place = asyncio.create_task(queue.places.acquire())
-    try:
-        while True:
-            timeout_s = min(try_in_s, left_s())
-            await asyncio.wait([place], timeout=None if timeout_s == math.inf else timeout_s)
-            if place.done():
-                return await ask(None if wait_s is None else left_s())
-            async with queue.single_tries:
-                try:
-                    return await ask(0)
-                except (Busy, StoreUnavailable):
-                    if left_s() == 0:
-                        raise
-            try_in_s = TRY_EVERY_S
-    finally:
-        if not place.cancel() and not place.cancelled():
-            queue.places.release()
+    queue = _queues.setdefault(wanted, Queue(MAX_WAITING_GUARDS, MAX_SINGLE_TRIES))
+    return await queue.in_turn(ask, wait_s, until_try)

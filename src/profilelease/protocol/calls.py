@@ -263,6 +263,12 @@ class Presence(Call[None], by=By.HOST):
     absent: tuple[str, ...]
 
 
+class Drain(Call[None], by=By.HOST):
+    """The server is stopping. No further task begins, and a sensitive step only for `steps_s` more."""
+
+    steps_s: float
+
+
 class RemoteMark(Call[Message], by=By.HOST):
     """What a remote worker sent, unread. The guard takes it as a worker's, so it reaches none of our own calls."""
 

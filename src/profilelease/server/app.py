@@ -19,7 +19,9 @@ from starlette.types import ASGIApp
 
 from profilelease.core.recovery import incidents
 from profilelease.host import signals
+from profilelease.protocol import wire
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
+from profilelease.protocol.options import DAY_S
 from profilelease.server import context, rendering, visits
 from profilelease.server.api import routes as api
 from profilelease.server.api.metrics import FleetCollector
@@ -28,7 +30,8 @@ from profilelease.server.context import TheFleet
 from profilelease.server.forms import Results
 from profilelease.server.leases import cdp, routes
 from profilelease.server.leases.passage import Socket
-from profilelease.server.leases.registry import DEFAULT_MAX_BROWSERS, RemoteLeases
+from profilelease.server.leases.registry import DEFAULT_DRAIN_S, DEFAULT_MAX_BROWSERS, RemoteLeases
+from profilelease.server.leases.requests import TheLeases
 from profilelease.server.live import gestures, links, visiting, watching
 from profilelease.server.request_checks import RequestChecks
 from profilelease.server.visits import Visits
@@ -48,6 +51,15 @@ _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def health(fleet: TheFleet) -> Response:
     fleet.store.now()
     return rendering.as_json({"status": "ok"})
+
+
+@router.get("/readyz")
+def readiness(fleet: TheFleet, leases: TheLeases) -> Response:
+    """Whether a balancer should send new work here."""
+    if leases.stopping:
+        return rendering.as_json({"status": "draining", "leases": len(leases.live)}, 503)
+    fleet.store.now()
+    return rendering.as_json({"status": "ready"})
 
 
 @router.get("/metrics")
@@ -110,14 +122,19 @@ def serve(
     *,
     allow_private: bool = False,
     max_browsers: int = DEFAULT_MAX_BROWSERS,
+    drain_s: float = DEFAULT_DRAIN_S,
+    name: str = "",
 ) -> None:
     """Until SIGINT or SIGTERM. `say` is for the addresses, `tell` for notices."""
     origins = [_origin(url) for url in urls]
+    if not re.fullmatch(r"[a-z0-9-]{0,63}", name):
+        raise InvalidInput("--name goes into URLs. Use up to 63 small letters, digits and hyphens.")
+    wire.Seconds(0, DAY_S)("--drain", drain_s)
     _ = fleet.key, fleet.store_id  # a wrong key is refused now, not in the middle of a review
     with _listen(host, port) as listener:
-        name = _EVERY_ADDRESS.get(host, host)
-        origins.append(f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}")
-        leases = RemoteLeases(fleet, max_browsers=max_browsers, allow_private=allow_private)
+        here = _EVERY_ADDRESS.get(host, host)
+        origins.append(f"http://{f'[{here}]' if ':' in here else here}:{listener.getsockname()[1]}")
+        leases = RemoteLeases(fleet, max_browsers=max_browsers, allow_private=allow_private, name=name)
         config = uvicorn.Config(
             create_app(fleet, origins, allow_private=allow_private, leases=leases),
             lifespan="off",
@@ -148,16 +165,24 @@ def serve(
                 tell(
                     "Other machines can reach it, and it has no TLS. Put an HTTPS proxy in front, and give --url."
                 )
-            _Server(config, leases).run([listener])
+            _Server(config, leases, drain_s, tell).run([listener])
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, leases: RemoteLeases) -> None:
+    def __init__(
+        self, config: uvicorn.Config, leases: RemoteLeases, drain_s: float, tell: Callable[[str], None]
+    ) -> None:
         super().__init__(config)
-        self._leases = leases
+        self._leases, self._drain_s, self._tell = leases, drain_s, tell
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self._leases.stop()  # while their workers can still be answered
+        """It goes on listening until its leases have ended, since their workers must be answered."""
+        if self._leases.live and self._drain_s:
+            self._tell(
+                f"Stopping. The running tasks ({len(self._leases.live)}) have {self._drain_s:g} s to finish. "
+                "Ctrl-C ends them now."
+            )
+        await self._leases.drain(self._drain_s, hurried=lambda: self.force_exit)
         await super().shutdown(sockets)
 
 

@@ -20,7 +20,7 @@ from profilelease.services.context import Fleet
 
 MAX_BODY_BYTES = 64 * 1024
 BODY_TIMEOUT_S = 15
-OPEN_PATHS = ("/healthz", "/login")  # the second takes its token from the form or the link
+OPEN_PATHS = ("/healthz", "/readyz", "/login")  # the last takes its token from the form or the link
 LINK_PREFIX = "/login-link/"  # the routes under it go by the link, and ignore any token
 CONNECT_PATH = "/connect"
 _FOR_WORKERS = re.compile(r"/connect(/.*)?|/api/v\d+/leases(/.*)?")

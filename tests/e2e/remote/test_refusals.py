@@ -50,7 +50,7 @@ def test_a_workers_token_opens_no_other_route_and_no_other_token_leases(server, 
     ]
     assert len(routes) > 30
     for method, path in routes:
-        if path not in ("/healthz", "/login"):
+        if path not in ("/healthz", "/readyz", "/login"):
             assert api.request(method, path.replace("{name}", name)).status_code == 403, (method, path)
     with pytest.raises(InvalidStatus, match="403"):
         Tool(

@@ -54,7 +54,7 @@ NEEDED = {
     ("POST", "/api/v1/rules"): "admin",
     ("DELETE", "/api/v1/rules"): "admin",
 }
-OPEN = {"/healthz": 200, "/login": 401}
+OPEN = {"/healthz": 200, "/readyz": 200, "/login": 401}
 ROUTES = [
     ("GET", "/openapi.json"),
     *(

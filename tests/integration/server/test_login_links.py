@@ -39,7 +39,10 @@ def test_a_link_works_once_and_opens_nothing_else(database):
         (cookie,), code = owner.cookies.values(), url.rpartition("/")[2]
         console_cookie, _ = sorted(console.signed_in("viewer").cookies)  # the second only marks the person
         routes = [
-            route for router in ROUTERS for route in router.routes if route.path not in ("/healthz", "/login")
+            route
+            for router in ROUTERS
+            for route in router.routes
+            if route.path not in ("/healthz", "/readyz", "/login")
         ]
         for secret in (cookie, code):
             cookies = {

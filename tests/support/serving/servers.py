@@ -21,7 +21,8 @@ class Server(Console):
     may_be_forked = False  # tests kill it, and look at its children and its memory
 
     def __init__(self, *arguments, allow_private=True):
-        super().__init__(*arguments, *["--allow-private"] * allow_private)
+        # Tests leave leases behind, and a later --drain overrides this one.
+        super().__init__("--drain", "0", *arguments, *["--allow-private"] * allow_private)
         self.secrets = []
         self.killed = False
 

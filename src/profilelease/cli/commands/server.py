@@ -36,7 +36,24 @@ _WEB_EXTRA = ("fastapi", "jinja2", "prometheus_client", "python_multipart", "uvi
     is_flag=True,
     help="Let remote leases and login links reach loopback and private addresses.",
 )
-def serve(host: str, port: int, urls: tuple[str, ...], max_browsers: int, allow_private: bool) -> None:
+@click.option(
+    "--drain",
+    type=float,
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long remote tasks get to finish when the server is stopped.",
+)
+@click.option("--name", default="", help="Begins its leases' ids, so that a balancer can route by it.")
+def serve(
+    host: str,
+    port: int,
+    urls: tuple[str, ...],
+    max_browsers: int,
+    allow_private: bool,
+    drain: float,
+    name: str,
+) -> None:
     """Run the console, the API and the metrics, and lease to remote workers. Also recovers lapsed leases."""
     if not all(map(find_spec, _WEB_EXTRA)):
         raise ProfileLeaseError(f"The console needs the `web` extra. Run: {machine.install_command('web')}")
@@ -51,6 +68,8 @@ def serve(host: str, port: int, urls: tuple[str, ...], max_browsers: int, allow_
         tell,
         allow_private=allow_private,
         max_browsers=max_browsers,
+        drain_s=drain,
+        name=name,
     )
 
 

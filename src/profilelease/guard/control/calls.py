@@ -9,6 +9,7 @@ from profilelease.core.leasing import leases, progress
 from profilelease.core.logins import login_status
 from profilelease.core.records import LoginStatus, StoredCheckpoint
 from profilelease.core.recovery import incidents, verdicts
+from profilelease.core.states import Cause
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.ledger import Step
 from profilelease.guard.addresses import Addresses
@@ -21,9 +22,10 @@ from profilelease.guard.control.parent_socket import details, summary
 from profilelease.guard.control.worker import Worker
 from profilelease.guard.login import login_check
 from profilelease.guard.task_state import Caller
+from profilelease.host.clock import uptime_s
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import By, Call
-from profilelease.protocol.errors import InvalidInput, NeedsReview, ProfileLeaseError
+from profilelease.protocol.errors import Busy, InvalidInput, LeaseLost, NeedsReview, ProfileLeaseError
 from profilelease.protocol.names import clip
 from profilelease.protocol.results import Grant, Summary
 from profilelease.protocol.wire import Message
@@ -62,6 +64,7 @@ class Calls:
             calls.Describe.answered_by(self._describe),
             calls.Adopt.answered_by(self._worker.adopt),
             calls.Presence.answered_by(self._worker.report),
+            calls.Drain.answered_by(self._worker.drain),
             calls.RemoteMark.answered_by(self._remote_mark),
             calls.CheckLogin.answered_by(self._last_check_of_login),
             calls.LoginCommandEnded.answered_by(self._login_command_ended),
@@ -127,6 +130,11 @@ class Calls:
         return summary(self._holder)
 
     async def _go_to_next_task(self, call: calls.NextTask) -> Summary:
+        if call.task and self._worker.last_step_s is not None:
+            await self._next_task.go_to(None)
+            raise Busy(
+                "The server is stopping. Leave the lease, and acquire the profile again.", task=call.task
+            )
         await self._next_task.go_to(call.task)
         return summary(self._holder)
 
@@ -151,7 +159,17 @@ class Calls:
             await self._browser.wait_for_approvals()  # an earlier write's denial is not this step's
             await self._browser.save_cookies()
             self._browser.screenshots.sensitive_step_begins()
+            self._check_time_for(step)
         await self._recorder.begin_step(step, caller)
+
+    def _check_time_for(self, step: Step) -> None:
+        """The lease ends too, so that a worker which ignores the error cannot call its task done."""
+        if self._worker.last_step_s is not None and uptime_s() >= self._worker.last_step_s:
+            self._guard.lifetime.cut_short(Cause.TASK_FAILED, "the server was stopped")
+            raise LeaseLost(
+                f"The server is stopping, so the step '{step.name}' has not begun, and the lease is over. "
+                "Deliver the task again."
+            )
 
     async def _end_step(self, call: calls.EndStep) -> None:
         name, ok, confirmed = call.name, call.ok, call.confirmed

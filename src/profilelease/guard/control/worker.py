@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.host import process
+from profilelease.host.clock import uptime_s
 from profilelease.protocol import calls
 
 
@@ -19,12 +20,18 @@ class Worker:
         self._program: ProcessId | None = None
         self._heard_s = math.inf
         self._absent: set[str] = set()
+        self.last_step_s: float | None = (
+            None  # once its server is stopping: the uptime by which one must begin
+        )
 
     async def adopt(self, call: calls.Adopt) -> None:
         self._program = process.identify(call.pid)
 
     async def report(self, call: calls.Presence) -> None:
         self._heard_s, self._absent = call.heard_s, set(call.absent)
+
+    async def drain(self, call: calls.Drain) -> None:
+        self.last_step_s = uptime_s() + call.steps_s
 
     def is_awake(self, renewed_s: float) -> bool:
         """Each renewal needs a new sign of life, so a server that stops reporting fences its workers too."""

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from profilelease.protocol import wire
-from profilelease.protocol.errors import ProfileLeaseError
+from profilelease.protocol.errors import Busy, ProfileLeaseError
 from profilelease.protocol.wire import Message
 from profilelease.server.rendering import as_json
 
@@ -25,7 +25,17 @@ _STATUSES = {
     "BrowserUnavailable": 503,
 }
 
+STOPPING_HEADER = "ProfileLease-Stopping"
+
 Work = Coroutine[Any, Any, Message]
+
+
+class Stopping(Busy):
+    """A worker sees `Busy`. Its client and a balancer see that another server may do."""
+
+    def __init__(self, server: str) -> None:
+        super().__init__("The server is stopping. Try again shortly.")
+        self.server = server or "unnamed"
 
 
 def for_worker(reply: Message) -> Message:
@@ -42,6 +52,8 @@ def for_worker(reply: Message) -> Message:
 async def settled(work: Work) -> Message:
     try:
         return for_worker(await work)
+    except Stopping as error:
+        return for_worker(wire.failure(error)) | {"status": 503, "stopping": error.server}
     except ProfileLeaseError as error:
         return for_worker(wire.failure(error))
     except HTTPException as refusal:
@@ -51,7 +63,10 @@ async def settled(work: Work) -> Message:
 
 def response(reply: Message) -> Response:
     status = reply.get("status", _STATUSES.get(reply["error"], 409)) if "error" in reply else 200
-    return as_json(reply, status)
+    answer = as_json(reply, status)
+    if "stopping" in reply:
+        answer.headers.update({"Retry-After": "1", STOPPING_HEADER: reply["stopping"]})
+    return answer
 
 
 async def until_hung_up(receive: Receive) -> None:

@@ -31,14 +31,15 @@ class Granted(NamedTuple):
     verifies: str | None  # the task, if it came to settle a doubt
 
 
-def make_id(fleet: Fleet, granted: Granted) -> str:
-    """The secret that opens the lease. Any server of the fleet can read it."""
+def make_id(fleet: Fleet, granted: Granted, server: str) -> str:
+    """The secret that opens the lease. Any server of the fleet can read it, and a balancer its `server`'s name."""
     text = base64.urlsafe_b64encode(msgspec.json.encode(granted)).decode().rstrip("=")
-    return f"{text}.{_signature(fleet, text)}"
+    return f"{server}.{text}.{_signature(fleet, text)}".removeprefix(".")
 
 
 def read_id(fleet: Fleet, lease_id: str) -> Granted | None:
-    text, _, signature = lease_id.partition(".")
+    rest, _, signature = lease_id.rpartition(".")
+    text = rest.rpartition(".")[2]
     if not hmac.compare_digest(signature.encode(), _signature(fleet, text).encode()):
         return None
     return msgspec.json.decode(base64.urlsafe_b64decode(text + "=="), type=Granted)

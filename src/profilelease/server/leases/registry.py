@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,20 +13,26 @@ from profilelease.client import threads
 from profilelease.client.local import LocalTransport
 from profilelease.core.access import Token
 from profilelease.core.states import Cause
+from profilelease.host.clock import uptime_s
 from profilelease.protocol.errors import Busy, InvalidInput, ProfileLeaseError, StoreUnavailable
-from profilelease.protocol.options import Acquire
+from profilelease.protocol.options import Acquire, LeaseOptions
 from profilelease.protocol.results import Result
+from profilelease.server.leases.answers import Stopping
 from profilelease.server.leases.endings import Endings, Granted, make_id
 from profilelease.server.leases.remote_lease import RemoteLease
 from profilelease.services import access_tokens
 from profilelease.services.context import Fleet
+from profilelease.services.leasing.waiting import seems_free
 
 DEFAULT_MAX_BROWSERS = 8
 MAX_REQUESTS = 500  # that wait; each has a connection, and the leases need theirs
-MAX_WAITING_GUARDS = 32
-GUARD_TURN_S = 5.0  # even `wait=0` waits this long for one of those
+MAX_HASTY_REQUESTS = 100  # beyond those, which are served only if they need not wait
+MAX_WAITING_GUARDS, MAX_SINGLE_TRIES = 32, 8
+MAX_LOOK_EVERY_S = 10
 CHECK_TOKENS_EVERY_S = 1.0
-STOP_S = 60.0
+DEFAULT_DRAIN_S = 60.0
+STOP_S = 50.0  # after the drain, for the decisions
+_LOOK_S = 0.1
 
 
 @dataclass(eq=False)
@@ -57,15 +63,21 @@ class RemoteLeases:
     """A guard reads its settings from the environment, as the server's own fleet did."""
 
     def __init__(
-        self, fleet: Fleet, *, max_browsers: int = DEFAULT_MAX_BROWSERS, allow_private: bool = False
+        self,
+        fleet: Fleet,
+        *,
+        max_browsers: int = DEFAULT_MAX_BROWSERS,
+        allow_private: bool = False,
+        name: str = "",
     ) -> None:
+        self.name = name
         self._fleet, self._max_browsers, self._allow_private = fleet, max_browsers, allow_private
         self.live: dict[str, RemoteLease] = {}
         self.endings = Endings(fleet)
         self._requests: set[_Request] = set()  # until they fail, or their leases have ended
-        self._guard_turns = asyncio.Semaphore(MAX_WAITING_GUARDS)
+        self._queue = threads.Queue(MAX_WAITING_GUARDS, MAX_SINGLE_TRIES)
         self._checking: asyncio.Task[None] | None = None
-        self._stopping = False
+        self.stopping = False
 
     async def begin(self, owner: Token, asked: Acquire, key: str | None) -> RemoteLease:
         """A request that comes again with its `key` gets the same lease. Cancelling gives up the place in line."""
@@ -83,11 +95,22 @@ class RemoteLeases:
             raise request.called_off
         return request.asking.result()
 
-    async def stop(self) -> None:
-        """The guards would end their leases without us. This way the workers are told how."""
-        self._stopping = True
+    async def drain(self, within_s: float, hurried: Callable[[], bool]) -> None:
+        """Grant no more, and give the running tasks that long to finish. Whatever is left then is ended as failed.
+
+        A task that has filled its cart can avoid a review only by paying, so it may for the first half of that time.
+        """
+        self.stopping, deadline_s = True, uptime_s() + within_s
         for request in list(self._requests):
-            request.call_off(Busy("The server is stopping. Try again shortly."), "the server was stopped")
+            if not (request.lease or request.called_off):
+                request.call_off(Stopping(self.name), "")
+        await asyncio.gather(*(lease.drain(within_s / 2) for lease in self.live.values()))
+        while self._requests and uptime_s() < deadline_s and not hurried():
+            await asyncio.sleep(_LOOK_S)
+        for (
+            lease
+        ) in self.live.values():  # the guards would do so without us, but nobody would tell the workers
+            lease.end(Cause.TASK_FAILED, "the server was stopped")
         if self.live:
             await asyncio.wait([lease.result for lease in self.live.values()], timeout=STOP_S)
 
@@ -105,11 +128,13 @@ class RemoteLeases:
         return None
 
     def _new(self, owner: Token, asked: Acquire, key: str | None) -> _Request:
-        if self._stopping:
-            raise Busy("The server is stopping. Try again shortly.")
-        if len(self._requests) - len(self.live) >= MAX_REQUESTS:
-            raise Busy(f"{MAX_REQUESTS} requests wait at this server already. Try again later.")
-        asking = threads.in_turn(partial(self._ask, owner, asked), asked.options)
+        if self.stopping:
+            raise Stopping(self.name)
+        if (waiting := len(self._requests) - len(self.live)) >= MAX_REQUESTS + MAX_HASTY_REQUESTS:
+            raise Busy(f"{waiting} requests wait at this server already. Try again later.")
+        options = asked.options._replace(wait=0) if waiting >= MAX_REQUESTS else asked.options
+        ask, until_try = partial(self._ask, owner, asked), partial(self._until_try, options)
+        asking = threads.in_turn(lambda wait_s: self._queue.in_turn(ask, wait_s, until_try), options)
         request = _Request(owner, asked, key, asyncio.create_task(asking))
         self._requests.add(request)
         request.asking.add_done_callback(lambda _: self._answered(request))
@@ -118,44 +143,38 @@ class RemoteLeases:
         return request
 
     async def _ask(self, owner: Token, asked: Acquire, wait_s: float | None) -> RemoteLease:
-        async with self._turn_for_a_guard(wait_s) as left_s:
-            guard = partial(
-                LocalTransport,
-                asked.options._replace(wait=left_s),
-                ", ".join(filter(None, [asked.program, f"token {owner.name}, through serve"])),
-                outsider=True,
-                public_only=not self._allow_private,
-                scope=msgspec.to_builtins(owner.scope),
-                max_browsers=self._max_browsers,
-            )
-            try:
-                transport = await threads.call(guard, undo=lambda started, _: started.close())
-            except OSError as error:
-                raise StoreUnavailable(f"No guard could be started: {error}.") from None
-            local = await threads.call(
-                transport.begin,
-                interrupt=transport.hang_up,
-                undo=lambda *_: transport.end(Cause.TASK_FAILED, "the worker left before it had the lease"),
-            )
+        guard = partial(
+            LocalTransport,
+            asked.options._replace(wait=wait_s),
+            ", ".join(filter(None, [asked.program, f"token {owner.name}, through serve"])),
+            outsider=True,
+            public_only=not self._allow_private,
+            scope=msgspec.to_builtins(owner.scope),
+            max_browsers=self._max_browsers,
+        )
+        try:
+            transport = await threads.call(guard, undo=lambda started, _: started.close())
+        except OSError as error:
+            raise StoreUnavailable(f"No guard could be started: {error}.") from None
+        local = await threads.call(
+            transport.begin,
+            interrupt=transport.hang_up,
+            undo=lambda *_: transport.end(Cause.TASK_FAILED, "the worker left before it had the lease"),
+        )
         granted = Granted(local.profile, local.token, local.task if local.doubt else None)
-        lease_id = make_id(self._fleet, granted)
+        lease_id = make_id(self._fleet, granted, self.name)
         self.live[lease_id] = RemoteLease(lease_id, owner, transport)
         return self.live[lease_id]
 
-    @contextlib.asynccontextmanager
-    async def _turn_for_a_guard(self, wait_s: float | None) -> AsyncIterator[float | None]:
-        """Yields what is left of `wait_s`."""
-        loop = asyncio.get_running_loop()
-        began_s = loop.time()
-        try:
-            async with asyncio.timeout(None if wait_s is None else max(wait_s, GUARD_TURN_S)):
-                await self._guard_turns.acquire()
-        except TimeoutError:
-            raise Busy("Too many wait at this server. Wait in line with wait=SECONDS.") from None
-        try:
-            yield None if wait_s is None else max(wait_s - (loop.time() - began_s), 0)
-        finally:
-            self._guard_turns.release()
+    async def _until_try(self, wanted: LeaseOptions, tries: int) -> None:
+        """For a request that has no place in the store's line, since those are all taken, maybe for hours."""
+        give_up_s = uptime_s() + threads.TRY_EVERY_S
+        while tries and uptime_s() < give_up_s:
+            await asyncio.sleep(min(tries, MAX_LOOK_EVERY_S))
+            with contextlib.suppress(StoreUnavailable):
+                has_room = len(self.live) < self._max_browsers
+                if has_room and await run_in_threadpool(seems_free, self._fleet.store, wanted):
+                    return
 
     def _answered(self, request: _Request) -> None:
         def ended(result: asyncio.Task[Result]) -> None:

@@ -145,6 +145,10 @@ class RemoteLease:
             self._ending.set_result((cause, detail))
             self._news.set()
 
+    async def drain(self, steps_s: float) -> None:
+        with contextlib.suppress(ProfileLeaseError):
+            await self._ask(calls.Drain(steps_s), _REPORT_S)
+
     async def heartbeat(self, caller: str | None, hung_up: asyncio.Future[None]) -> None:
         """The request is kept open for a while, so that its sender's death shows at once."""
         if caller is None:

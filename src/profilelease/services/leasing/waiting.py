@@ -16,6 +16,7 @@ from profilelease.host.clock import uptime_s
 from profilelease.host.files import make_private_dir
 from profilelease.host.locks import FileLock
 from profilelease.protocol.errors import Busy, ProfileLeaseError, StoreUnavailable, UnknownProfile
+from profilelease.protocol.options import LeaseOptions
 from profilelease.services.context import Fleet, slug
 from profilelease.services.recovery import lapsed_leases
 from profilelease.store import queries, waiters
@@ -167,6 +168,16 @@ class Pool:
             return abs(time.time() - self._note(name).stat().st_mtime) < TRIED_LAST_S
         except OSError:
             return False
+
+
+def seems_free(store: Store, wanted: LeaseOptions) -> bool:
+    """A quick look, for a request that has no guard yet. Only a guard's attempt decides."""
+    task = store.task(wanted.task) if wanted.task else None
+    if not (name := wanted.profile or (task and task.profile)):
+        return bool(queries.free_in_pool(store, wanted.tag or "", 1))
+    s = store.read(name, or_blank=True)
+    kept_for_it = task is not None and s.profile.task == task.id and s.profile.lease is None
+    return s.now >= s.profile.ready_at and (s.profile.free or kept_for_it)
 
 
 class Full(Busy):
