@@ -49,3 +49,4 @@ class LoginLink(Struct, frozen=True):
     profile: str
     maker: str  # the name of an access token
     cookie_digest: str | None  # of the one browser that has used it
+    expires_at: float

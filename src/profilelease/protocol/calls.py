@@ -28,6 +28,7 @@ R = TypeVar("R")
 Handler = Callable[[Any], Awaitable[Any]]
 
 CDP_PREFIX = "ProfileLease."
+USED_TAB = f"{CDP_PREFIX}usedTab"  # no mark: a viewer asks the relay which tab the worker works in
 
 
 class By(enum.Flag):
@@ -292,6 +293,7 @@ class LoginCommandEnded(Call[None], by=By.HOST):
 
 class Unanswered(NamedTuple):
     writes: tuple[str, ...]
+    reads: tuple[str, ...]  # of a person's pages
     settled: bool
 
 

@@ -33,6 +33,7 @@ from profilelease.server.leases.passage import Socket
 from profilelease.server.leases.registry import DEFAULT_DRAIN_S, DEFAULT_MAX_BROWSERS, RemoteLeases
 from profilelease.server.leases.requests import TheLeases
 from profilelease.server.live import gestures, links, visiting, watching
+from profilelease.server.live.viewer import Viewers
 from profilelease.server.request_checks import RequestChecks
 from profilelease.server.visits import Visits
 from profilelease.services import access_tokens, rounds, webhooks
@@ -43,7 +44,7 @@ ROUTERS = (router, *(each.router for each in (api, sign_in, profiles, reviews, r
 
 MAX_CONNECTIONS = 1000
 CONNECTIONS_PER_LEASE = 8
-PING_S = 10  # a page that has lost its network gives its lease back after two of these
+PING_S = 10  # a page that has lost its network counts as away after two of these
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -92,7 +93,12 @@ class _Console(FastAPI):
 
 
 def create_app(
-    fleet: Fleet, urls: Sequence[str], *, allow_private: bool = False, leases: RemoteLeases | None = None
+    fleet: Fleet,
+    urls: Sequence[str],
+    *,
+    allow_private: bool = False,
+    leases: RemoteLeases | None = None,
+    viewers: Viewers | None = None,
 ) -> ASGIApp:
     """`urls` are the console's origins, the one for links first."""
     app = _Console(
@@ -105,6 +111,7 @@ def create_app(
     )
     app.state.fleet, app.state.visits, app.state.url = fleet, Visits(allow_private), urls[0]
     app.state.leases, app.state.urls, app.state.results = leases or RemoteLeases(fleet), urls, Results()
+    app.state.viewers = viewers or Viewers()
     for each in (*ROUTERS, links.router, routes.router, cdp.router):
         app.include_router(each)
     for kind in (ProfileLeaseError, HTTPException, RequestValidationError):
@@ -135,8 +142,9 @@ def serve(
         here = _EVERY_ADDRESS.get(host, host)
         origins.append(f"http://{f'[{here}]' if ':' in here else here}:{listener.getsockname()[1]}")
         leases = RemoteLeases(fleet, max_browsers=max_browsers, allow_private=allow_private, name=name)
+        viewers = Viewers()
         config = uvicorn.Config(
-            create_app(fleet, origins, allow_private=allow_private, leases=leases),
+            create_app(fleet, origins, allow_private=allow_private, leases=leases, viewers=viewers),
             lifespan="off",
             ws=Socket,
             ws_max_size=gestures.MAX_MESSAGE_BYTES,
@@ -165,15 +173,20 @@ def serve(
                 tell(
                     "Other machines can reach it, and it has no TLS. Put an HTTPS proxy in front, and give --url."
                 )
-            _Server(config, leases, drain_s, tell).run([listener])
+            _Server(config, leases, viewers, drain_s, tell).run([listener])
 
 
 class _Server(uvicorn.Server):
     def __init__(
-        self, config: uvicorn.Config, leases: RemoteLeases, drain_s: float, tell: Callable[[str], None]
+        self,
+        config: uvicorn.Config,
+        leases: RemoteLeases,
+        viewers: Viewers,
+        drain_s: float,
+        tell: Callable[[str], None],
     ) -> None:
         super().__init__(config)
-        self._leases, self._drain_s, self._tell = leases, drain_s, tell
+        self._leases, self._viewers, self._drain_s, self._tell = leases, viewers, drain_s, tell
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """It goes on listening until its leases have ended, since their workers must be answered."""
@@ -183,6 +196,7 @@ class _Server(uvicorn.Server):
                 "Ctrl-C ends them now."
             )
         await self._leases.drain(self._drain_s, hurried=lambda: self.force_exit)
+        self._viewers.stop()
         await super().shutdown(sockets)
 
 

@@ -58,7 +58,7 @@ class Problem(msgspec.Struct, frozen=True):
     message: str
 
 
-def _site_of(url: str | None) -> str:
+def site_of(url: str | None) -> str:
     """Where a look at the account can start. Not the page itself: loading that again might repeat an action."""
     try:
         parts = urlsplit(url or "")
@@ -102,7 +102,7 @@ _templates.globals.update(
 _templates.filters.update(
     profile_path=profile_path,
     task_path=task_path,
-    site=_site_of,
+    site=site_of,
     awaited=is_awaited,
     gist=_gist,
     after_frame=replay_timeline.after_frame,

@@ -60,6 +60,12 @@ def identify(fleet: Fleet, connection: HTTPConnection) -> Token | None:
     return access_tokens.by_cookie(fleet, cookie) if cookie else None
 
 
+def credentials(fleet: Fleet, connection: HTTPConnection) -> str:
+    """A digest of all that `identify` goes by for a person."""
+    given = connection.headers.get("authorization", ""), connection.cookies.get(cookie_name(fleet), "")
+    return access_tokens.digest_of("\n".join(given))
+
+
 class RequestChecks:
     def __init__(self, app: ASGIApp, fleet: Fleet, urls: Sequence[str]) -> None:
         """`urls` are the origins under which people reach the console, besides its own address."""

@@ -39,7 +39,8 @@ class Visit:
         self.held: Hold | None = None
         self.why_over = ""
         self.unanswered: list[str] = []  # the person's writes, at the last look
-        self.loading: list[str] = []  # and the pages that were on their way
+        self.reads: list[str] = []  # what their pages' scripts waited for
+        self.loading: list[str] = []  # those, and the pages that were on their way
         self.makes_way = False  # for something that its person waits for
         self.checks_login = False  # before the lease is given back
         self.login: Finding | None = None  # what that found
@@ -55,7 +56,7 @@ class Visit:
         assert self.held
         found = await asyncio.to_thread(self.held.ask, UnansweredWrites(), ANSWER_WAIT_S)
         if found:
-            self.unanswered = list(found.writes)
+            self.unanswered, self.reads = list(found.writes), list(found.reads)
         return bool(found and not found.settled)
 
 

@@ -161,13 +161,11 @@ def is_unused_login_link(fleet: Fleet, code: str) -> bool:
     return link is not None and link.cookie_digest is None
 
 
-def use_login_link(fleet: Fleet, code: str) -> str | None:
-    """Returns the cookie without which the link is of no use from now on. Only the first caller gets one."""
-    if not is_unused_login_link(fleet, code):
-        return None  # a stranger's guess must not cost the store a commit
-    cookie = secrets.token_urlsafe()
-    access.use_login_link(fleet.store, digest_of(code), digest_of(cookie), USED_LOGIN_LINK_LIFE_S)
-    return cookie if held_login_link(fleet, code, cookie) else None
+def use_login_link(fleet: Fleet, code: str, cookie: str) -> bool:
+    """From now on the link is of no use without that cookie. Returns whether it is that cookie's."""
+    if is_unused_login_link(fleet, code):  # a stranger's guess must not cost the store a commit
+        access.use_login_link(fleet.store, digest_of(code), digest_of(cookie), USED_LOGIN_LINK_LIFE_S)
+    return held_login_link(fleet, code, cookie) is not None
 
 
 def held_login_link(fleet: Fleet, code: str, cookie: str) -> LoginLink | None:

@@ -95,7 +95,7 @@ def put_login_link(store: Store, profile: Profile, digest: str, maker: Token, ex
 
 def login_link(store: Store, digest: str) -> LoginLink | None:
     """A name that was removed and added again is another profile."""
-    sql = """SELECT link.profile, name, cookie FROM login_links AS link
+    sql = """SELECT link.profile, name, cookie, expires_at FROM login_links AS link
              JOIN access_tokens ON access_tokens.digest = link.token
              WHERE link.digest = ? AND expires_at > ? AND NOT EXISTS (
                  SELECT 1 FROM events

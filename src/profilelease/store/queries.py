@@ -1,6 +1,7 @@
 """Reading the store. Each query walks an index, so it costs the same in a fleet of any size."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -107,6 +108,16 @@ def events(store: Store, name: str, last: int | None = None) -> list[Event]:
     """A profile's trail, oldest first: all of it, or its `last` events."""
     sql = "SELECT body FROM events WHERE profile = ? ORDER BY version DESC, ordinal DESC LIMIT ?"
     return [_decode_event(body) for body in reversed(store.column(sql, name, last or 2**62))]
+
+
+def last_site_reached(store: Store, name: str) -> str | None:
+    """The first address of the profile's latest lease that reached one."""
+    sql = """SELECT body FROM events WHERE profile = ? AND kind IN ('reached_network', 'removed')
+             ORDER BY version DESC LIMIT 20"""
+    since_added = takewhile(
+        lambda event: event.kind != "removed", map(_decode_event, _first_column(store, sql, name))
+    )
+    return next(filter(None, (event.detail.get("url") for event in since_added)), None)
 
 
 def incident(store: Store, incident_id: str) -> Incident | None:

@@ -4,6 +4,7 @@ import pytest
 
 from profilelease.services.context import new_id
 from tests.support.needs import need
+from tests.support.network.forwarders import Forwarder
 from tests.support.product import stores
 from tests.support.serving import live_view
 from tests.support.serving.servers import Server
@@ -27,6 +28,13 @@ def console(home):
 def browser():
     with live_view.persons_browser() as browser:
         yield browser
+
+
+@pytest.fixture
+def network(console):
+    """Between the person's browser and the console."""
+    with Forwarder(console.port) as forwarder:
+        yield forwarder
 
 
 @pytest.fixture

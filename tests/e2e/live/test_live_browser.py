@@ -9,10 +9,9 @@ from websockets.sync.client import connect
 
 from examples.shop import Response
 from tests.support.needs import need
-from tests.support.network.forwarders import Forwarder
 from tests.support.network.loopback import free_port
 from tests.support.product import stores
-from tests.support.product.workers import freeze, jar_values, kill, session, stored, thaw
+from tests.support.product.workers import freeze, is_free, jar_values, kill, session, stored, thaw
 from tests.support.serving import live_view
 from tests.support.serving.live_view import LiveView
 from tests.support.tiers import BASIC
@@ -26,13 +25,6 @@ FETCH = f"""<body bgcolor=blue><button {FULL}
 
 def clicking(script, colour="blue"):
     return f'<body bgcolor={colour}><button {FULL} onclick="{script}">Go</button>'
-
-
-@pytest.fixture
-def network(console):
-    """Between the person's browser and the console."""
-    with Forwarder(int(console.url.rpartition(":")[2])) as forwarder:
-        yield forwarder
 
 
 @pytest.fixture(params=["console", "link"])
@@ -57,11 +49,6 @@ def open_view(way, browser, console, network, name):
             return LiveView(page)
 
         yield open_view
-
-
-def is_free(name):
-    profile = until(lambda: (now := stores.profile(name)).lease is None and now, "the lease's end")
-    return (profile.state, profile.incident) == ("available", None)
 
 
 @BASIC
@@ -222,12 +209,13 @@ def test_a_picture_that_is_not_live_is_marked_and_takes_no_input(open_view, netw
     until(lambda: shop.requests[-1].path == "/counter", "the second click")
     assert [request.path for request in shop.requests].count("/counter") == 1
 
-    network.cut()
-    expect(view.curtain).to_contain_text("was lost, which closes the browser. This picture is not live")
-    expect(view.state).to_have_text("Not live")
+    with network.stalled():
+        network.cut()
+        expect(view.curtain).to_contain_text("The connection was lost. This picture is not live")
+        expect(view.state).to_have_text("Not live")
+    view.shows("0f0")
+    view.close()
     assert is_free(name)
-    view.page.get_by_role("button", name="Open again").click()
-    view.browse(f"{shop.url}/page", "00f")
 
 
 @BASIC

@@ -19,6 +19,7 @@ from tests.support.product import histories, stores
 from tests.support.product.workers import decided, kill, stored
 from tests.support.serving import live_view
 from tests.support.serving.live_view import LiveView
+from tests.support.serving.phone import new_phone
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
@@ -131,6 +132,27 @@ def test_a_lease_is_watched_from_before_its_browser_to_its_end(watch, worker, sh
     worker.finish()
     expect(view.curtain).to_contain_text("The lease has ended")
     assert (stores.profile(name).state, stores.profile(name).incident) == ("available", None)
+
+
+@pytest.mark.parametrize("program", ["chromium", "chromium-headless-shell"])
+def test_the_picture_follows_a_worker_back_to_an_earlier_tab(browser, console, worker, shop, name, program):
+    stores.configure(name, browser=program)
+    worker.acquire(name).launch(shop).do("page.goto(url)", url=shop.serve("/witness", WITNESS))
+    worker.do("other = context.new_page(); other.goto(url)", url=shop.serve("/other", "<body bgcolor=aqua>"))
+    with new_phone(browser) as phone:
+        live_view.sign_in(phone.page, f"{console.url}/profiles/{name}", console.token("reviewer"))
+        phone.press("Watch")
+        phone.shows("0ff")
+        worker.do("page.mouse.click(9, 9)")
+        phone.shows("00f")
+        phone.tabs.select_option(index=1)
+        phone.shows("0ff")
+        expect(phone.detail).to_have_text("The worker is in another tab.")
+        phone.tabs.select_option(index=0)
+        phone.shows("00f")
+        worker.do("other.keyboard.press('a')")
+        phone.shows("0ff")
+    worker.finish()
 
 
 def test_a_remote_lease_is_watched_but_not_with_a_workers_token(

@@ -53,7 +53,7 @@ def test_a_link_works_once_and_opens_nothing_else(database):
             for headers in (cookies, {"Authorization": f"Bearer {secret}"}):
                 for route in routes:
                     path = route.path.format(
-                        name="shop-1", incident="a", approval="a", task="a", script="live.js"
+                        name="shop-1", incident="a", approval="a", task="a", number="1", script="live.js"
                     )
                     for method in getattr(route, "methods", ()):
                         assert stranger.request(method, path, headers=headers).status_code == 401, path
@@ -75,7 +75,7 @@ def test_a_link_ends_with_its_time_its_makers_token_and_its_profile(ending):
         for name in ("a", "b"):
             stores.add(name)
         (unused, _), (used, _) = (access_tokens.create_login_link(fleet, name, ann) for name in ("a", "b"))
-        cookie = access_tokens.use_login_link(fleet, used)
+        assert access_tokens.use_login_link(fleet, used, cookie := "a cookie")
         assert access_tokens.is_unused_login_link(fleet, unused)
         assert access_tokens.held_login_link(fleet, used, cookie).profile == "b"
         if ending == "time":
@@ -89,5 +89,5 @@ def test_a_link_ends_with_its_time_its_makers_token_and_its_profile(ending):
             for name in ("a", "b"):
                 fleet.store.update(name, registry.remove)
                 stores.add(name)
-        assert access_tokens.use_login_link(fleet, unused) is None
+        assert not access_tokens.use_login_link(fleet, unused, cookie)
         assert access_tokens.held_login_link(fleet, used, cookie) is None

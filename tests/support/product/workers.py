@@ -312,3 +312,9 @@ def kill(*processes):
 def _seen_from_here(recorded):
     """A worker in another boot records that boot's id."""
     return type(recorded)(procfs.boot_id(), recorded.pid_namespace, recorded.pid, recorded.start_ticks)
+
+
+def is_free(name):
+    """Once its lease has ended."""
+    profile = until(lambda: (now := stored(name)).lease is None and now, "the lease's end")
+    return (profile.state, profile.incident) == ("available", None)

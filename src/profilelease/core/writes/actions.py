@@ -50,6 +50,7 @@ _PASSIVE = frozenset(
 
 NAVIGATIONS = frozenset({"Page.navigate", "Page.navigateToHistoryEntry", "Page.reload"})
 ANSWERS_DIALOG = "Page.handleJavaScriptDialog"
+SCRIPTS = frozenset({"Runtime.callFunctionOn", "Runtime.evaluate"})
 _TYPING = frozenset({"Input.dispatchKeyEvent", "Input.imeSetComposition", "Input.insertText"})
 # Playwright's own HTTP client asks for these on each call, and then sends the request itself.
 COOKIE_READS = frozenset({"Network.getAllCookies", "Storage.getCookies"})
@@ -70,6 +71,10 @@ def is_typing(method: str, params: bytes) -> bool:
 
 def is_input(method: str) -> bool:
     return method.startswith("Input.")
+
+
+def turns_to_tab(method: str) -> bool:
+    return is_input(method) or method in NAVIGATIONS or method == "Page.bringToFront"
 
 
 def could_rewrite(method: str, params: Callable[[], object], *, on_browser: bool) -> bool:

@@ -264,10 +264,11 @@ class Calls:
         before = self._recorder.open_writes.unanswered
         await self._browser.wait_for_writes()
         after = self._recorder.open_writes.unanswered
-        return calls.Unanswered(tuple(after), settled=not (before or after))
+        reads = self._recorder.open_reads.awaited
+        return calls.Unanswered(tuple(after), tuple(reads), settled=not (before or after or reads))
 
     async def _awaits_site(self, call: calls.AwaitsSite) -> calls.Awaited:
-        loading = await is_loading(self._browser.running) or self._recorder.open_reads.any_awaited
+        loading = await is_loading(self._browser.running) or bool(self._recorder.open_reads.awaited)
         return calls.Awaited(loading or not (await self._unanswered_writes(call)).settled)
 
     async def _window(self, call: calls.Window) -> None:

@@ -22,7 +22,7 @@ from profilelease.guard.relay.policies import OutsiderPolicy, Policy
 from profilelease.guard.store_writer import Warnings
 from profilelease.guard.task_state import Caller
 from profilelease.protocol import transfers
-from profilelease.protocol.calls import CDP_PREFIX
+from profilelease.protocol.calls import CDP_PREFIX, USED_TAB
 from profilelease.protocol.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 from profilelease.protocol.wire import Message
 
@@ -177,7 +177,10 @@ class RelayClient:
             self.send(refusal)
             return
         if not self.policy.acts:  # the guard takes no note of it
-            self._running.pipe.relay(self, call)
+            if call.method == USED_TAB:
+                self._reply(call, {"targetId": self._browser.recorder.activity.used_tab})
+            else:
+                self._running.pipe.relay(self, call)
             return
         if call.method.startswith(CDP_PREFIX):
             params = decode(bytes(call.params))

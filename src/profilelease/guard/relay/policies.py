@@ -12,7 +12,7 @@ from profilelease.core import outsiders
 from profilelease.guard.cdp_pipe import Call, Pipe, decode
 from profilelease.guard.confinement import Confinement
 from profilelease.protocol import transfers, wire
-from profilelease.protocol.calls import CDP_PREFIX
+from profilelease.protocol.calls import CDP_PREFIX, USED_TAB
 from profilelease.protocol.errors import BrowserUnavailable, Busy, InvalidInput, ProfileLeaseError
 
 MAX_CLIENTS = 32
@@ -21,7 +21,9 @@ MAX_VIEWERS = 4
 # Not even Page.enable: it would keep open a dialog that the browser dismisses when nobody listens.
 _LOOKS = frozenset(
     {
+        USED_TAB,
         "Browser.getVersion",
+        "Page.getLayoutMetrics",
         "Page.screencastFrameAck",
         "Page.startScreencast",
         "Page.stopScreencast",

@@ -4,20 +4,23 @@ import asyncio
 import contextlib
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Raw
 
 from profilelease.core.sites import same_site
 from profilelease.core.writes import actions, replays
 from profilelease.core.writes.duplicates import Moment
+from profilelease.core.writes.requests import redact
 from profilelease.guard.context import Guard
 from profilelease.host.clock import uptime_s
 
 PROMPT_S = 2.0  # a write that comes later than this after any action was the page's own idea
 DELAYED_SAVE_S = 3.0  # from the last key
 AWAITED_S = 10.0  # a read that takes longer is most likely a long poll
+PROMPTED_AWAITED_S = 30.0  # unless it goes to the page's own site, and follows an action
 POLLS_WITHIN_S = 1.0
+LEFT_ALONE_S = 1.0
 MAX_READS = 256
 
 _NO_PARAMS = Raw(b"{}")
@@ -49,6 +52,8 @@ class Activity:
         self.has_window = False
         self.has_extensions = False
         self.has_service_worker = False
+        self.used_tab = ""  # the one that the worker works in
+        self._used_tab_s = -math.inf
         self._guard = guard
         self._at_load = Moment()
         self._acted_s, self._input_s = uptime_s(), -math.inf
@@ -97,6 +102,7 @@ class Activity:
         self.act(is_input=actions.is_input(method) or confirms)
         if target:
             self._used.add(target)
+            self._note_use(method, target)
         if method in actions.NAVIGATIONS:  # for a client that does not ask to hear of loads
             self._count_load()
             for page in self._pages_of(target):
@@ -126,6 +132,8 @@ class Activity:
         self._tabs.pop(target, None)
         self._workers.pop(target, None)
         self._used.discard(target)
+        if target == self.used_tab:
+            self.used_tab, self._used_tab_s = "", -math.inf
         self._typing_followed.set()
 
     def browser_gone(self) -> None:
@@ -211,6 +219,14 @@ class Activity:
                     await self._typing_followed.wait()
         return bool(due_s)
 
+    def _note_use(self, method: str, target: str) -> None:
+        """Some tools read the title of every tab after each action, so a script says less than input does."""
+        may_read = target == self.used_tab or uptime_s() - self._used_tab_s > LEFT_ALONE_S
+        if target in self._tabs and (
+            actions.turns_to_tab(method) or (may_read and method in actions.SCRIPTS)
+        ):
+            self.used_tab, self._used_tab_s = target, uptime_s()
+
     def _count_load(self) -> None:
         self._at_load = self.moment = self.moment._replace(loads=self.moment.loads + 1)
 
@@ -222,24 +238,42 @@ class Activity:
         return [self._tabs[tab] for tab in self.tab_of(frame)]
 
 
-class OpenReads:
-    """The reads of a window's scripts that await their answers. One may bring the login's next cookie."""
+class _Read(NamedTuple):
+    url: str
+    frame: str
+    loaded_at: int  # of its page
+    awaited_until_s: float
 
-    def __init__(self) -> None:
-        self._open: dict[str, tuple[str, float]] = {}  # by request: its URL, and when it left
+
+class OpenReads:
+    """The reads of a person's pages that await their answers. One may bring the login's next cookie."""
+
+    def __init__(self, activity: Activity) -> None:
+        self._activity = activity
+        self._open: dict[str, _Read] = {}  # by request
         self._answered: tuple[str, float] = ("", 0.0)  # the latest
 
     @property
-    def any_awaited(self) -> bool:
-        return any(uptime_s() < left_s + AWAITED_S for _, left_s in self._open.values())
+    def awaited(self) -> list[str]:
+        """Their addresses. No event tells of one that its page gave up, or that went with its page."""
+        return [
+            redact(read.url)
+            for read in self._open.values()
+            if uptime_s() < read.awaited_until_s and read.loaded_at == self._activity.loaded_at(read.frame)
+        ]
 
-    def add(self, request_id: str, url: str) -> None:
-        path, now_s = url.partition("?")[0], uptime_s()
-        polls = path == self._answered[0] and now_s < self._answered[1] + POLLS_WITHIN_S
-        self._open[request_id] = (path, now_s - AWAITED_S * polls)
-        if len(self._open) > MAX_READS:  # no event tells of one that its page gave up
+    def add(self, request_id: str, url: str, frame: str) -> None:
+        path, now_s, activity = url.partition("?")[0], uptime_s(), self._activity
+        if path == self._answered[0] and now_s < self._answered[1] + POLLS_WITHIN_S:
+            awaited_s = 0.0
+        elif activity.unprompted or activity.is_third_party(url, frame, ""):
+            awaited_s = AWAITED_S
+        else:
+            awaited_s = PROMPTED_AWAITED_S
+        self._open[request_id] = _Read(path, frame, activity.loaded_at(frame), now_s + awaited_s)
+        if len(self._open) > MAX_READS:
             del self._open[next(iter(self._open))]
 
     def answered(self, request_id: str) -> None:
         if read := self._open.pop(request_id, None):
-            self._answered = (read[0], uptime_s())
+            self._answered = (read.url, uptime_s())

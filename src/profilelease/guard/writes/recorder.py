@@ -62,7 +62,7 @@ class Recorder:
         self.unwatched = Unwatched(guard, self.classifier, activity, first_request, self._turn, self._acted)
         self.off_list = OffList(guard, activity)
         self.replays = ReplayWatch(guard.holder, activity)
-        self.open_reads, self.open_writes = OpenReads(), OpenWrites(guard, screenshots)
+        self.open_reads, self.open_writes = OpenReads(activity), OpenWrites(guard, screenshots)
         self.held_writes = HeldWrites(guard, self.open_writes, screenshots.of_frame)
 
     @property
@@ -109,8 +109,8 @@ class Recorder:
             return None
         if self.open_writes.follow_redirect(pipe, request_id, event.get("redirectedRequestId", ""), url):
             return None
-        if is_followed := self._in_window and event["resourceType"] in ("XHR", "Fetch"):
-            self.open_reads.add(request_id, url)
+        if is_followed := self._holder.lease.policy.by_person and event["resourceType"] in ("XHR", "Fetch"):
+            self.open_reads.add(request_id, url, event.get("frameId", ""))
         return self._first_request.let_go(pipe, request_id, url, see_answer=is_followed)
 
     def _keep_within_limits(self, pipe: Pipe, request_id: str, event: dict[str, Any]) -> bool:

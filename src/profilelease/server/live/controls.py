@@ -1,33 +1,28 @@
 """A screen in which a person acts: input, addresses and dialogs."""
 
+import asyncio
+import contextlib
 import itertools
-from typing import NamedTuple, assert_never
+from collections.abc import Coroutine
+from typing import Any, assert_never
 from urllib.parse import urlsplit
 
 import msgspec
 
-from profilelease.cdp.connection import Connection
+from profilelease.cdp.connection import LAUNCH_TIMEOUT_S, Connection
 from profilelease.cdp.frames import Fields
-from profilelease.core.sites import same_site
-from profilelease.host.clock import uptime_s
 from profilelease.protocol.errors import InvalidInput
 from profilelease.server.live import gestures
-from profilelease.server.live.screen import BLANK, MAX_URL_CHARS, PAGES, Screen, Tab
-from profilelease.server.live.viewer import Viewer
+from profilelease.server.live.pickers import Field, Pickers
+from profilelease.server.live.screen import BLANK, MAX_URL_CHARS, PAGES, STALL_S, Screen, Tab
+from profilelease.server.live.viewer import AWAY_S, Viewer, first_of
 
+CLICK_S = 2  # how long keys wait for the click before them
+IDLE_S = 15 * 60
 MAX_DIALOG_CHARS = 2000
 MAX_DEFAULT_CHARS = 40_000
 
 _DID_NOT_LOAD = "This page did not load"
-
-_FOLLOW_CALLS = {
-    "maxPostDataSize": 1,
-    "maxTotalBufferSize": 1,
-    "maxResourceBufferSize": 1,
-}  # for Network.enable
-PROMPT_S = 2.0  # a later call is the page's own idea, such as its next long poll
-MAX_CALL_AGE_S = 30.0
-MAX_CALLS = 100
 
 
 class ControlledScreen(Screen):
@@ -39,22 +34,55 @@ class ControlledScreen(Screen):
         self._dialogs: dict[str, Fields] = {}  # by tab, the oldest first
         self._dialog_ids = itertools.count(1)
         self._navigation: tuple[int | None, str, str] = (None, "", "")  # the last one asked for: id, tab, URL
-        self._calls = OpenCalls()
+        self._navigated = asyncio.Event()
+        self._click: tuple[int | None, int] = (None, 0)  # the last one: its call's id, and the page's number
+        self._click_landed, self._click_to_inspect = asyncio.Event(), asyncio.Event()
+        self._click_landed.set()
+        self._pickers = Pickers(cdp)
+        self._picking: tuple[Field, Fields] | None = None  # and its dialog
+
+    def duties(self) -> list[Coroutine[Any, Any, None]]:
+        return [*super().duties(), self._inspect_clicks()]
 
     @property
     def loading(self) -> list[str]:
-        """The addresses of the pages and calls that are on their way. A page with an open dialog is not."""
-        pages = [tab.loading for tab in self._tabs.values() if tab.loading and tab.id not in self._dialogs]
-        return pages + ([] if self._dialogs else self._calls.urls)
+        """The addresses of the pages that are on their way. One with an open dialog is not."""
+        return [
+            tab.loading
+            for tab in self._tabs.values()
+            if tab.loading and not (tab.hung or tab.id in self._dialogs)
+        ]
+
+    async def take_gestures(self) -> str:
+        """Until the person is done or has left. If it ends for another reason, that is returned."""
+        try:
+            async with asyncio.timeout(LAUNCH_TIMEOUT_S):
+                await first_of(self.ready.wait(), self._viewer.leaving.wait())
+            while self.ready.is_set():
+                async with asyncio.timeout(IDLE_S):
+                    gesture = await self._viewer.next_gesture()
+                if isinstance(gesture, gestures.Unknown):
+                    return "The page sent something that the console does not know. Reload it."
+                if isinstance(gesture, gestures.Close):
+                    break
+                await self.perform(gesture)
+        except TimeoutError:
+            idle = f"The browser was closed after {IDLE_S // 60} minutes without use."
+            return idle if self.ready.is_set() else "The browser showed no page. Try again."
+        away = f"The browser was closed after {AWAY_S // 60} minutes without a connection."
+        return away if self._viewer.stayed_away else ""
 
     async def perform(self, gesture: gestures.Gesture) -> None:
         """Input is not waited for: while a dialog is open, the browser answers none."""
-        if not (isinstance(gesture, gestures.Mouse) and gesture.type in ("mouseMoved", "mouseWheel")):
-            self._calls.prompt()
+        if isinstance(gesture, gestures.Key | gestures.Insert | gestures.Type):
+            await _within(CLICK_S, self._click_landed)  # a key takes a shorter way, and could overtake it
+            self._click_landed.set()
         match gesture:
             case gestures.Mouse() | gestures.Key():
-                fields = msgspec.to_builtins(gesture)
-                await self._post(f"Input.dispatch{fields.pop('do').title()}Event", fields)
+                await self._dispatch(gesture)
+            case gestures.Type():
+                for key in gesture.as_keys():
+                    await self._dispatch(key)
             case gestures.Insert(text):
                 await self._post("Input.insertText", {"text": text})
             case gestures.Go(address):
@@ -72,6 +100,9 @@ class ControlledScreen(Screen):
                     await self._post(
                         "Page.handleJavaScriptDialog", {"accept": accept, "promptText": text}, tab
                     )
+                if (picking := self._picking) and picking[1]["id"] == dialog:
+                    self._forget_picker()
+                    await self._pickers.answer(picking[0], text if accept else None)
             case gestures.Resize():
                 self._size = gesture
                 await self._resize()
@@ -80,16 +111,35 @@ class ControlledScreen(Screen):
             case _:
                 assert_never(gesture)
 
+    async def _dispatch(self, gesture: gestures.Mouse | gestures.Key) -> None:
+        fields = msgspec.to_builtins(gesture)
+        number = fields.pop("number", 0)
+        call = await self._post(f"Input.dispatch{fields.pop('do').title()}Event", fields)
+        if call and number:
+            self._click = (call, number)
+            self._click_landed.clear()
+
+    async def _inspect_clicks(self) -> None:
+        while await self._click_to_inspect.wait():
+            self._click_to_inspect.clear()
+            click, tab = self._click, self._shown
+            field = await self._pickers.focused(tab, self._sessions.get(tab, ""))
+            if field and (click, tab) == (self._click, self._shown):
+                self._tell("clicked", number=click[1], takesText=field.takes_text)
+                if field.picker:
+                    self._picking = (field, {"id": next(self._dialog_ids), "tab": tab, **field.picker})
+                    self._tell_dialog()
+
+    def _forget_picker(self) -> None:
+        if self._picking:
+            self._picking = None
+            self._tell_dialog()
+
     async def _hear(self, message: Fields) -> None:
         await super()._hear(message)
         method, params = message.get("method"), message.get("params", {})
         key = next((tab for tab, each in self._sessions.items() if each == message.get("sessionId")), "")
-        if method and method.startswith("Network."):
-            if key in self._tabs and self._tabs[key].loading:
-                self._calls.prompt()
-            self._calls.hear(key, method, params)
-        elif method == "Target.attachedToTarget":
-            await self._cdp.post("Network.enable", _FOLLOW_CALLS, params["sessionId"])
+        if method == "Target.attachedToTarget" and params["targetInfo"]["type"] == "page":
             # A page that arrives before the first has taken effect is never announced, so the second asks.
             for command in ("Page.enable", "Page.getFrameTree", "Runtime.runIfWaitingForDebugger"):
                 await self._cdp.post(command, session=params["sessionId"])
@@ -106,9 +156,9 @@ class ControlledScreen(Screen):
             self._note_reply(message)
         elif (tab := self._tabs.get(key)) and _note_progress(tab, method, params):
             self._tell_tabs()
-            if method == "Page.frameNavigated":
-                self._calls.forget(key)
             if method == "Page.frameNavigated" and key == self._shown:
+                self._navigated.set()
+                self._forget_picker()
                 await self._start_frames()  # a tab that was between two pages may have refused to
 
     async def _begin(self) -> None:
@@ -122,6 +172,7 @@ class ControlledScreen(Screen):
             await self._call("Target.createTarget", {"url": BLANK})
 
     async def _present(self) -> None:
+        self._forget_picker()
         await self._post("Page.bringToFront")
         await self._post("Emulation.setFocusEmulationEnabled", {"enabled": True})
         await self._resize()
@@ -134,9 +185,9 @@ class ControlledScreen(Screen):
         """A new tab is wanted at once, as a login's popup must be. `url` may be one that it has yet to reach."""
         return is_new
 
-    def _drop_tab(self, tab: str) -> None:
-        self._calls.forget(tab)
-        super()._drop_tab(tab)
+    def _could_answer(self, tab: Tab) -> bool:
+        """A dialog holds up every tab that shares its process."""
+        return super()._could_answer(tab) and not self._dialogs
 
     async def _ask(self, tab: str, params: Fields) -> None:
         if tab not in self._tabs:  # nobody may see it, and it could hold up a tab that is seen
@@ -153,13 +204,35 @@ class ControlledScreen(Screen):
         self._tell_dialog()
 
     def _tell_dialog(self) -> None:
-        self._tell("dialog", dialog=next(iter(self._dialogs.values()), None))
+        picker = self._picking[1] if self._picking else None
+        self._tell("dialog", dialog=next(iter(self._dialogs.values()), picker))
 
     async def _navigate(self, url: str) -> None:
         if tab := self._tabs.get(self._shown):
+            await self._leave_if_hung(tab)
             self._navigation = (await self._post("Page.navigate", {"url": url}), tab.id, url)
 
+    async def _leave_if_hung(self, tab: Tab) -> None:
+        """The next page may need the process that this one's script has. The tab stays, with its sessionStorage."""
+        if tab.problem or self._dialogs:
+            return
+        if tab.between_pages:
+            await self._post("Page.stopLoading")
+        if not tab.hung and await self._answers(tab, STALL_S):
+            return
+        self._navigated.clear()
+        # By way of a blank page, so that none of this page's timers runs again, and all of the next one's scripts do.
+        await self._post("Emulation.setScriptExecutionDisabled", {"value": True}, tab.id)
+        await self._post("Runtime.terminateExecution", tab=tab.id)
+        await self._answers(tab, STALL_S)
+        await self._post("Runtime.evaluate", {"expression": f"location.replace('{BLANK}')"}, tab.id)
+        await _within(STALL_S, self._navigated)
+        await self._post("Emulation.setScriptExecutionDisabled", {"value": False}, tab.id)
+
     def _note_reply(self, reply: Fields) -> None:
+        if reply.get("id") == self._click[0]:
+            self._click_landed.set()
+            self._click_to_inspect.set()
         number, key, url = self._navigation
         if reply.get("id") != number or not (tab := self._tabs.get(key)):
             return
@@ -173,13 +246,14 @@ class ControlledScreen(Screen):
             self._tell_tabs()
 
     async def _step(self, by: int) -> None:
-        if not (session := self._sessions.get(self._shown)):
+        if not ((tab := self._tabs.get(self._shown)) and (session := self._sessions.get(tab.id))):
             return
         history = await self._call("Page.getNavigationHistory", session=session)
         entries = history.get("entries", [])
         if not 0 <= (index := history.get("currentIndex", -9) + by) < len(entries):
             return
         if by:
+            await self._leave_if_hung(tab)
             await self._post("Page.navigateToHistoryEntry", {"entryId": entries[index]["id"]})
         else:  # Page.reload would send a form again without asking, and the form may be a payment
             await self._navigate(_anew(entries[index]["url"]))
@@ -194,6 +268,12 @@ class ControlledScreen(Screen):
         )
 
 
+async def _within(limit_s: float, event: asyncio.Event) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(limit_s):
+            await event.wait()
+
+
 def _note_progress(tab: Tab, method: str, params: Fields) -> bool:
     """Keep `url` that of the page which is there, until the next has arrived. Returns whether this was news."""
     frame = params.get("frame", {})
@@ -201,17 +281,17 @@ def _note_progress(tab: Tab, method: str, params: Fields) -> bool:
         return False
     match method:
         case "Page.frameStartedNavigating" if "ameDocument" not in params["navigationType"]:
-            tab.loading = params["url"][:MAX_URL_CHARS]
+            tab.loading, tab.between_pages = params["url"][:MAX_URL_CHARS], True
             tab.problem = tab.problem and f"{_DID_NOT_LOAD}."
         case "Page.frameStartedLoading":
             tab.loading = tab.loading or tab.url
         case "Page.frameStoppedLoading":
-            tab.loading = ""
+            tab.loading, tab.between_pages = "", False
         case "Page.navigatedWithinDocument":
             tab.url = params["url"][:MAX_URL_CHARS]
         case "Page.frameNavigated":
             _note_page(tab, frame)
-            tab.loading = tab.loading and tab.url
+            tab.loading, tab.between_pages, tab.hung = tab.loading and tab.url, False, False
         case _:
             return False
     return True
@@ -232,39 +312,3 @@ def _anew(url: str) -> str:
     if page.endswith(("?", "&")):
         return f"{page[:-1]}#{fragment}"
     return f"{page}{'&' if '?' in page else '?'}#{fragment}"
-
-
-class _Call(NamedTuple):
-    tab: str
-    url: str
-    began_s: float
-
-
-class OpenCalls:
-    """The calls to their own site that the pages wait for. An answer may bring the login's next cookie."""
-
-    def __init__(self) -> None:
-        self._calls: dict[str, _Call] = {}  # the oldest first
-        self._prompted_s = 0.0
-
-    @property
-    def urls(self) -> list[str]:
-        return [call.url for call in self._calls.values() if uptime_s() - call.began_s < MAX_CALL_AGE_S]
-
-    def prompt(self) -> None:
-        """The person has acted, or a page is loading."""
-        self._prompted_s = uptime_s()
-
-    def hear(self, tab: str, method: str, params: Fields) -> None:
-        if method in ("Network.responseReceived", "Network.loadingFailed"):
-            self._calls.pop(params["requestId"], None)
-        elif method == "Network.requestWillBeSent" and params.get("type") in ("XHR", "Fetch"):
-            url = params["request"]["url"]
-            if uptime_s() - self._prompted_s < PROMPT_S and same_site(url, params["documentURL"]):
-                self._calls[params["requestId"]] = _Call(tab, url, uptime_s())
-            if len(self._calls) > MAX_CALLS:
-                del self._calls[next(iter(self._calls))]
-
-    def forget(self, tab: str) -> None:
-        """Its page has gone, and the browser reports no end of what that had asked for."""
-        self._calls = {key: call for key, call in self._calls.items() if call.tab != tab}

@@ -1,6 +1,7 @@
 """All that a page may ask of a live browser. CDP itself never reaches the page: it could read the cookies."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -9,7 +10,9 @@ from msgspec.json import Decoder
 from profilelease.protocol.errors import InvalidInput
 
 MAX_MESSAGE_BYTES = 256 * 1024
+MAX_TYPED_CHARS = 500
 
+_NAMED_KEYS = {"\b": ("Backspace", "", 8), "\n": ("Enter", "\r", 13)}
 _Short = Annotated[str, Meta(max_length=64)]
 _Pixels = Annotated[float, Meta(ge=-100_000, le=100_000)]
 _Small = Annotated[int, Meta(ge=0, le=255)]
@@ -20,7 +23,7 @@ class _Gesture(Struct, frozen=True, tag=str.lower, tag_field="do", rename="camel
 
 
 class Mouse(_Gesture, frozen=True):
-    """The fields are those of CDP's Input.dispatchMouseEvent."""
+    """The fields are those of CDP's Input.dispatchMouseEvent, and the `number` of a click that it ends."""
 
     type: Literal["mousePressed", "mouseReleased", "mouseMoved", "mouseWheel"]
     x: _Pixels
@@ -31,6 +34,7 @@ class Mouse(_Gesture, frozen=True):
     click_count: _Small = 0
     delta_x: _Pixels = 0
     delta_y: _Pixels = 0
+    number: int = 0
 
 
 class Key(_Gesture, frozen=True):
@@ -48,6 +52,21 @@ class Insert(_Gesture, frozen=True):
     text: str
 
 
+class Type(_Gesture, frozen=True):
+    """What a keyboard that composes words has changed at the end of its text."""
+
+    erase: Annotated[int, Meta(ge=0, le=MAX_TYPED_CHARS)]
+    text: Annotated[str, Meta(max_length=MAX_TYPED_CHARS)]
+
+    def as_keys(self) -> Iterator[Key]:
+        """One at a time, as a page with a box for each digit of a code expects."""
+        for character in "\b" * self.erase + self.text:
+            virtual = ord(character.upper()) if re.fullmatch("[ 0-9A-Za-z]", character) else 0
+            key, text, virtual = _NAMED_KEYS.get(character, (character, character, virtual))
+            yield Key("keyDown", key, text=text, windows_virtual_key_code=virtual)
+            yield Key("keyUp", key, windows_virtual_key_code=virtual)
+
+
 class Go(_Gesture, frozen=True):
     address: Annotated[str, Meta(max_length=8192)]
 
@@ -63,7 +82,7 @@ class Show(_Gesture, frozen=True):
 
 
 class Answer(_Gesture, frozen=True):
-    """To an alert, a confirmation or a prompt."""
+    """To an alert, a confirmation, a prompt or a picker."""
 
     dialog: int
     accept: bool
@@ -87,7 +106,7 @@ class Unknown(_Gesture, frozen=True):
     """It stands for a message that could not be read."""
 
 
-Gesture = Mouse | Key | Insert | Go | Step | Show | Answer | Resize | Seen | Close | Unknown
+Gesture = Mouse | Key | Insert | Type | Go | Step | Show | Answer | Resize | Seen | Close | Unknown
 decode = Decoder[Gesture](Gesture).decode
 
 

@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from profilelease.cdp.client import CALL_TIMEOUT_S, CdpError
+from profilelease.cdp.client import CALL_TIMEOUT_S, CdpError, Refused
 from profilelease.cdp.connection import Connection
 from profilelease.cdp.frames import Fields
 from profilelease.server.live.viewer import BEAT_S, Viewer
@@ -24,6 +24,8 @@ class Tab:
     url: str
     title: str = ""
     loading: str = ""  # the address that it is on its way to
+    between_pages: bool = False  # that has not come yet, and until then the tab answers nothing
+    hung: bool = False
     problem: str = ""  # why it does not show the page at `url`
 
 
@@ -40,7 +42,7 @@ class Screen:
         self.ready = asyncio.Event()
 
     def duties(self) -> list[Coroutine[Any, Any, None]]:
-        return [self._listen(), self._follow(), self._notice_stalls()]
+        return [self._listen(), self._follow(), self._notice_stalls(), self._notice_hangs()]
 
     def go_dark(self) -> None:
         """The viewer learns nothing more."""
@@ -70,7 +72,7 @@ class Screen:
             case "Target.targetCrashed" if tab := self._tabs.get(params["targetId"]):
                 tab.loading, tab.problem = "", "This page has crashed."
                 self._tell_tabs()
-            case "Target.attachedToTarget":
+            case "Target.attachedToTarget" if params["targetInfo"]["type"] == "page":
                 self._sessions[params["targetInfo"]["targetId"]] = params["sessionId"]
                 self._tabs_moved.set()
 
@@ -95,6 +97,28 @@ class Screen:
                 await asyncio.sleep(BEAT_S)
         finally:
             self._viewer.trouble("browser", "")
+
+    async def _notice_hangs(self) -> None:
+        while True:
+            tab = self._tabs.get(self._shown)
+            answered = not tab or await self._answers(tab, STALL_S)
+            if tab and tab.hung != (hung := not answered and self._could_answer(tab)):
+                tab.hung = hung
+                self._tell_tabs()
+            await asyncio.sleep(BEAT_S if answered else 0)
+
+    async def _answers(self, tab: Tab, timeout_s: float) -> bool:
+        """It asks what the guard counts as no action, and what a page cannot answer while it runs a script."""
+        try:
+            await self._cdp.call(
+                "Page.getLayoutMetrics", session=self._sessions.get(tab.id), timeout_s=timeout_s
+            )
+        except CdpError as error:
+            return isinstance(error, Refused)
+        return True
+
+    def _could_answer(self, tab: Tab) -> bool:
+        return not (tab.between_pages or tab.problem)
 
     async def _begin(self) -> None:
         await self._call("Target.setDiscoverTargets", {"discover": True, "filter": PAGES})

@@ -12,11 +12,13 @@ from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket
 
 from profilelease.cdp.connection import MAX_READ_BYTES, Connection
+from profilelease.core import hints
 from profilelease.core.leasing import leases
 from profilelease.core.records import Lease
 from profilelease.guard.addresses import view_address
 from profilelease.host.sockets import connect_locally
 from profilelease.protocol import wire
+from profilelease.protocol.calls import USED_TAB
 from profilelease.protocol.errors import Busy, ProfileLeaseError
 from profilelease.server import request_checks
 from profilelease.server.context import Name, Reviewer, TheFleet
@@ -42,16 +44,24 @@ class WatchedScreen(Screen):
 
     def __init__(self, cdp: Connection, viewer: Viewer) -> None:
         super().__init__(cdp, viewer)
-        self._chosen = ""
+        self._chosen = self._used = ""
         self._last_frame = b""
         self._has_frame, self._changed = asyncio.Event(), asyncio.Event()
 
     def duties(self) -> list[Coroutine[Any, Any, None]]:
-        return [*super().duties(), self._pace()]
+        return [*super().duties(), self._pace(), self._follow_worker()]
 
     def choose(self, tab: str) -> None:
-        self._chosen = tab
+        self._chosen = "" if tab == self._used else tab
         super().choose(tab)
+
+    async def _follow_worker(self) -> None:
+        while True:
+            self._used = (await self._call(USED_TAB)).get("targetId", "")
+            self._tell("used", tab=self._used)
+            if self._used in self._tabs.keys() - {self._wanted} and self._chosen not in self._tabs:
+                self._want(self._used)
+            await asyncio.sleep(LOOK_AGAIN_S)
 
     async def _pace(self) -> None:
         """Frames cost the worker's browser time, so it makes none while the viewer has one to draw."""
@@ -79,7 +89,7 @@ class WatchedScreen(Screen):
         moved = is_new or url != tab.url
         if moved:
             tab.url, tab.problem = url, ""
-        return moved and url != BLANK and self._chosen not in self._tabs
+        return moved and url != BLANK and not self._used and self._chosen not in self._tabs
 
     def _take_frame(self, jpeg: bytes) -> None:
         self._has_frame.set()
@@ -91,18 +101,19 @@ class WatchedScreen(Screen):
 
 @router.websocket("/profiles/{name}/watch")
 async def watch_lease(socket: WebSocket, _: Reviewer, name: Name, fleet: TheFleet) -> None:
-    viewer = Viewer(socket)
+    viewer = Viewer()
 
     async def while_admitted() -> str:
         stayed = await viewer.admitted(partial(request_checks.identify, fleet, socket), MAX_WATCH_S)
         return f"Watching stops after {MAX_WATCH_S // 3600} hours." if stayed else "You are signed out."
 
-    async with viewer.connected():
+    await socket.accept()
+    async with viewer.connected(socket):
         try:
             why = await first_of(_Watch(fleet, name, viewer).run(), while_admitted())
             viewer.last_word = {"is": "ended", "text": why}
         except ProfileLeaseError as error:
-            viewer.last_word = {"is": "failed", "text": str(error)}
+            viewer.last_word = {"is": "failed", "text": hints.for_console(str(error))}
 
 
 class _Watch:
@@ -130,7 +141,7 @@ class _Watch:
         return "The lease has ended."
 
     async def _take_gestures(self) -> str:
-        while not isinstance(gesture := await self._viewer.gestures.get(), gestures.Close):
+        while not isinstance(gesture := await self._viewer.next_gesture(), gestures.Close):
             if not isinstance(gesture, gestures.Show):
                 self._viewer.tell("notice", text="You are only watching. Nothing was sent to the browser.")
             elif self._screen:

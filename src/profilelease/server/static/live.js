@@ -1,51 +1,90 @@
 // The live browser: frames come in over a WebSocket, and input goes out. See server/live/viewer.py and gestures.py.
 
 const byId = (id) => document.getElementById(id);
-const [panel, stage, screen, keys, address, tabs, notice, question, reply] =
-  ["browser", "stage", "screen", "keys", "address", "tabs", "browser-notice", "question", "question-answer"].map(byId);
+const [panel, stage, screen, keys, address, tabs, notice, question, reply, options, countdown] = [
+  "browser", "stage", "screen", "keys", "address", "tabs", "browser-notice", "question", "question-answer", "question-options", "countdown",
+].map(byId);
 const BUTTONS = ["left", "middle", "right"];
 const MAX_PASTE_CHARS = 40000;
+const MAX_TYPED_CHARS = 500;
 const STALLED_MS = 6000; // the server sends a beat every 2 s
-const LOST_MS = 30000; // by then the server has given up too
+const BROKEN_MS = 12000; // a phone that has changed its network is never told
+const UNANSWERED_MS = 30000;
+const RETRY_MS = 1000;
+const AWAY_MS = 210000; // by then the server has given up too
+const SOON_S = 120;
+const LEAVING = 1000; // after any other close code, the server keeps the browser for a while
+const COMING_BACK = 4000;
+const ENDED_FOR_GOOD = [401, 403, 404, 410];
 const STATES = {
-  starting: "Starting", live: "Live", loading: "Loading", failed: "Failed",
+  starting: "Starting", live: "Live", loading: "Loading", failed: "Failed", hung: "Not responding",
   stalled: "Not live", closing: "Closing", closed: "Closed", lost: "Not live",
 };
-const alone = "alone" in panel.dataset; // on a login link's page
+const alone = "alone" in panel.dataset; // on a link's page
+const endsAt = countdown ? Date.now() + countdown.dataset.seconds * 1000 : Infinity;
+const onTouchScreen = matchMedia("(pointer: coarse)");
 const onMac = navigator.platform.startsWith("Mac");
 
-let view = null; // all that is known of the present connection, or of the last
+let view = null; // all that is known of the present browser, or of the last
 let edited = false; // the bar holds what is being typed, and not the page's address
 let drawing = Promise.resolve();
 
 function open(watching) {
   panel.hidden = false;
   if (view && !view.end) return;
-  const socket = new WebSocket(`${location.origin.replace("http", "ws")}${panel.dataset.path}/${watching ? "watch" : "live"}`);
-  view = { socket, watching, tabs: [], waiting: watching ? "Connecting…" : "Taking the lease and starting the browser…" };
-  socket.onopen = () => {
-    view.connected = true;
-    resize();
-    if (view.destination) send("go", { address: view.destination });
-  };
-  socket.onmessage = ({ data }) => {
-    expectWord();
-    if (data instanceof Blob) draw(data);
-    else hear(JSON.parse(data));
-    render();
-  };
-  socket.onclose = () => end(view.lastWord);
+  view = { watching, tabs: [], waiting: watching ? "Connecting…" : "Starting the browser…" };
+  connect();
   panel.toggleAttribute("data-watching", watching);
   Object.assign(address, { readOnly: watching, placeholder: watching ? "" : "Type an address, then Enter" });
   address.value = watching ? "" : address.defaultValue;
   edited = false;
   screen.width = 1; // which wipes it
   show(notice, "");
-  expectWord();
   render();
-  if (alone && address.value) go();
-  else if (!watching) address.select();
+  if (!watching && !(alone && address.value)) address.select();
   if (!alone) (watching ? byId("close-browser") : address).focus();
+}
+
+function connect() {
+  const route = view.watching ? "watch" : view.connected ? "live?resume" : "live";
+  const socket = (view.socket = new WebSocket(`${location.origin.replace("http", "ws")}${panel.dataset.path}/${route}`));
+  socket.onopen = () => {
+    resize();
+    if (view.destination && !view.connected) send("go", { address: view.destination });
+    view.connected = true;
+  };
+  socket.onmessage = ({ data }) => {
+    // What was sent last may have been lost, and the server says again how things stand.
+    if (view.lostAt) Object.assign(view, { lostAt: 0, closing: null, asked: false, answered: null });
+    expectWord(view.watching ? UNANSWERED_MS : BROKEN_MS);
+    if (data instanceof Blob) draw(data);
+    else hear(JSON.parse(data));
+    render();
+  };
+  socket.onclose = () => (view.lastWord ? end(view.lastWord) : lose());
+  expectWord(UNANSWERED_MS);
+}
+
+function hangUp(code) {
+  Object.assign(view.socket, { onopen: null, onmessage: null, onclose: null }).close(code);
+  clearTimeout(view.timer);
+}
+
+// The connection has broken, or was never made. A WebSocket is not told why it was refused, but its page is.
+async function lose() {
+  const mine = view;
+  hangUp(COMING_BACK);
+  view.lostAt ||= Date.now();
+  render();
+  const page = await fetch(location.pathname, { signal: AbortSignal.timeout(STALLED_MS) }).catch(() => null);
+  if (mine.end) return;
+  if (ENDED_FOR_GOOD.includes(page?.status)) {
+    end({ is: "refused", text: panel.dataset.ended ?? "Your sign-in has ended. Reload the page to sign in again.", final: true });
+  } else if (!view.connected) {
+    end({ is: "lost", text: "The console did not take the connection. It may be away." });
+  } else if (view.watching || (!page && !document.hidden && Date.now() - view.lostAt > AWAY_MS)) {
+    end({ is: "lost", text: "The connection to the console was lost. This picture is not live." });
+  } else view.timer = setTimeout(connect, RETRY_MS);
 }
 
 function close() {
@@ -59,24 +98,19 @@ function close() {
   }
 }
 
-// Without a last word from the server, the connection was lost or never made.
 function end(lastWord) {
-  const lost = view.connected
-    ? `The connection to the console was lost${view.watching ? "" : ", which closes the browser"}. This picture is not live.`
-    : "The console did not take the connection. It may be away, or your access may have ended. Reload the page to find out.";
-  view.end = lastWord ?? { is: "lost", text: lost };
-  Object.assign(view.socket, { onopen: null, onmessage: null, onclose: null }).close();
-  clearTimeout(view.timer);
+  view.end = lastWord;
+  hangUp(LEAVING);
   panel.hidden = Boolean(view.asked) && view.end.is === "ended" && !alone;
   render();
 }
 
-function expectWord() {
+function expectWord(limitMs) {
   clearTimeout(view.timer);
   view.silent = false;
   view.timer = setTimeout(() => {
     view.silent = true;
-    view.timer = setTimeout(end, LOST_MS - STALLED_MS);
+    view.timer = setTimeout(lose, limitMs - STALLED_MS);
     render();
   }, STALLED_MS);
 }
@@ -84,16 +118,19 @@ function expectWord() {
 function hear(message) {
   if (message.is === "beat") view.trouble = message.trouble;
   else if (message.is === "tabs") showTabs(message);
+  else if (message.is === "used") view.used = message.tab;
   else if (message.is === "dialog") view.dialog = message.dialog;
+  else if (message.is === "clicked") dropKeyboard(message);
   else if (message.is === "notice") show(notice, message.text);
   else if (message.is === "waiting") showTabs({ tabs: [], shown: "" }, message.text);
   else if (message.is === "closing") view.closing = message;
-  else view.lastWord = message;
+  else if (["ended", "checked", "failed"].includes(message.is)) view.lastWord = message;
+  else panel.dispatchEvent(new CustomEvent(`live:${message.is}`, { detail: message }));
 }
 
 function send(action, fields) {
   // Input that waited out a stall would land on a page that its sender has not seen.
-  if (panel.dataset.state === "stalled" && ["mouse", "key", "insert"].includes(action)) return;
+  if (["stalled", "hung"].includes(panel.dataset.state) && ["mouse", "key", "type", "insert"].includes(action)) return;
   if (view?.socket.readyState === WebSocket.OPEN) view.socket.send(JSON.stringify({ do: action, ...fields }));
 }
 
@@ -104,35 +141,49 @@ function show(element, text) {
 
 // The one place that decides what the panel claims: its state, the line beside that, and what covers the picture.
 function condition(tab) {
+  if (view.end && !view.end.final && Date.now() > endsAt) return { state: "closed", cover: panel.dataset.ended };
   if (view.end) return { state: view.end.is === "lost" ? "lost" : "closed", cover: view.end.text };
+  if (view.lostAt && view.connected) return { state: "stalled", cover: "The connection was lost. This picture is not live. Connecting again…" };
   if (view.silent && view.connected) return { state: "stalled", cover: "The console does not answer. This picture is not live." };
   if (view.closing) return { state: "closing", cover: view.closing.text };
   if (view.trouble) return { state: "stalled", cover: `${view.trouble} This picture may be out of date.` };
   if (!tab) return { state: "starting", cover: view.waiting };
   const blank = !view.watching && tab.url === "about:blank" && view.tabs.length === 1;
+  if (tab.hung && view.watching) return { state: "hung", detail: "The page is busy, loading or showing a dialog." };
+  if (tab.hung) return { state: "hung", cover: "This page does not respond. Wait for it, reload it, or type another address above." };
   if (tab.loading) return { state: "loading", detail: tab.loading, cover: blank ? `Loading ${tab.loading}…` : "" };
   if (tab.problem) return { state: "failed", detail: tab.problem };
   if (blank) return { state: "live", cover: "The browser is ready. Type an address above, then press Enter." };
   if (view.watching && !view.drawn) return { state: "starting", cover: "This tab has sent no picture yet." };
+  if (view.used && view.used !== tab.id) return { state: "live", detail: "The worker is in another tab." };
   return { state: "live", detail: tab.title };
 }
 
 function render() {
   const tab = view.tabs.find((each) => each.id === view.shown);
   const { state, detail = "", cover = "" } = condition(tab);
-  const usable = ["starting", "live", "loading", "failed"].includes(state);
+  const usable = ["starting", "live", "loading", "failed", "hung"].includes(state);
   panel.dataset.state = state;
   show(byId("browser-state"), STATES[state]);
   show(byId("browser-detail"), detail);
   show(byId("curtain-text"), cover);
   byId("curtain").hidden = !cover;
   byId("hurry").hidden = !(state === "closing" && view.closing.waits);
-  byId("again").hidden = !view.end || (alone && Boolean(view.end.final));
-  byId("close-browser").disabled = state === "closing" || (alone && Boolean(view.end));
-  byId("controls").disabled = keys.disabled = !usable;
+  byId("again").hidden = !view.end || (alone && Boolean(view.end.final)) || Date.now() > endsAt;
+  byId("close-browser").disabled = view.end ? alone : state === "closing" || Boolean(view.lostAt);
+  byId("controls").disabled = !usable;
+  keys.disabled = !usable || state === "hung";
+  if (countdown) showCountdown();
   const untouched = tab?.url === "about:blank" && view.tabs.length === 1; // the bar keeps the address that it offers
   if (tab && !edited && (view.watching || !untouched) && address.value !== tab.url) address.value = tab.url;
   ask(usable ? view.dialog : null);
+}
+
+function showCountdown() {
+  const left = Math.ceil((endsAt - Date.now()) / 1000);
+  const time = `${Math.floor(left / 60)}:${String(left % 60).padStart(2, "0")}`;
+  show(countdown, left > 0 && !view.end?.final ? `${time} left` : "");
+  countdown.toggleAttribute("data-soon", left <= SOON_S);
 }
 
 function draw(jpeg) {
@@ -153,24 +204,41 @@ function showTabs({ tabs: all, shown }, waiting = view.waiting) {
   if (listed(all) !== listed(view.tabs)) tabs.replaceChildren(...all.map((tab) => new Option(tab.title || tab.url, tab.id)));
   Object.assign(tabs, { value: shown, hidden: all.length < 2 });
   Object.assign(view, { tabs: all, shown, waiting, drawn: view.drawn && shown === view.shown });
+  // A link's page starts at its site, unless it has come back to a browser that is elsewhere.
+  if (!alone || view.started || !all.length) return;
+  view.started = true;
+  if (address.value && !edited && !view.destination && all.every((tab) => tab.url === "about:blank" && !tab.loading)) go();
 }
 
 function ask(dialog) {
   if (!dialog || dialog.id === view.answered) return question.close();
   if (question.open && view.asking === dialog.id) return;
   view.asking = dialog.id;
-  byId("question-site").textContent = `${dialog.site || "The page"} says${dialog.tab === view.shown ? "" : ", in another tab"}`;
-  byId("question-text").textContent = dialog.kind === "beforeunload" ? "Leave this page?" : dialog.text;
+  const isPicker = !("site" in dialog);
+  const heading = `${dialog.site || "The page"} says${dialog.tab === view.shown ? "" : ", in another tab"}`;
+  show(byId("question-site"), isPicker ? dialog.text || "Choose" : heading);
+  show(byId("question-text"), isPicker ? "" : dialog.kind === "beforeunload" ? "Leave this page?" : dialog.text);
   byId("question-cancel").hidden = dialog.kind === "alert";
-  Object.assign(reply, { hidden: dialog.kind !== "prompt", value: dialog.default.toWellFormed() });
+  byId("question-ok").hidden = dialog.kind === "select";
+  options.hidden = dialog.kind !== "select";
+  options.replaceChildren(...(dialog.options ?? []).flatMap((option, n, all) => rowsOf(option, all[n - 1], dialog.default)));
+  reply.hidden = isPicker ? dialog.kind === "select" : dialog.kind !== "prompt";
+  Object.assign(reply, { type: isPicker ? dialog.kind : "text", value: dialog.default.toWellFormed() });
   question.close();
   question.showModal();
   reply.select();
+  options.querySelector("[aria-selected=true]")?.focus();
+}
+
+function rowsOf({ value, label, group, disabled }, previous, chosen) {
+  const make = (tag, fields) => Object.assign(document.createElement(tag), fields);
+  const row = make("button", { role: "option", textContent: label, value, disabled, ariaSelected: value === chosen });
+  return group && group !== previous?.group ? [make("h3", { textContent: group }), row] : [row];
 }
 
 function answer(event, accept) {
   event.preventDefault();
-  send("answer", { dialog: view.asking, accept, text: reply.value.toWellFormed() });
+  send("answer", { dialog: view.asking, accept, text: event.submitter?.value || reply.value.toWellFormed() });
   view.answered = view.asking;
   render();
 }
@@ -180,7 +248,9 @@ function go() {
   view.destination = address.value; // for a socket that is still connecting
   send("go", { address: address.value });
   edited = false;
-  keys.focus({ preventScroll: true });
+  forgetTyping();
+  if (onTouchScreen.matches) address.blur();
+  else keys.focus({ preventScroll: true });
   render();
 }
 
@@ -202,10 +272,47 @@ function mouse(type, event, fields) {
   send("mouse", { type, x, y, modifiers: modifiers(event), buttons: event.buttons, ...fields });
 }
 
+let clicks = 0;
+
 function click(type, event) {
   event.preventDefault();
-  mouse(type, event, { button: BUTTONS[event.button] ?? "none", clickCount: Math.min(event.detail, 3) || 1 });
-  keys.focus({ preventScroll: true });
+  if (type === "mousePressed") forgetTyping();
+  const number = type === "mouseReleased" ? ++clicks : 0;
+  mouse(type, event, { button: BUTTONS[event.button] ?? "none", clickCount: Math.min(event.detail, 3) || 1, number });
+  keys.style.top = `${event.offsetY}px`; // a phone keeps that point clear of its keyboard
+  keys.focus({ preventScroll: true }); // now, since a phone shows its keyboard only during a tap
+}
+
+function dropKeyboard({ number, takesText }) {
+  if (onTouchScreen.matches && number === clicks && !takesText) keys.blur();
+}
+
+// A phone's keyboard sends no keys, but edits the text in `keys`. Each change is made in the page's field too.
+const MARGIN = " ".repeat(16); // for Backspace to erase
+const letters = (text) => Array.from(new Intl.Segmenter().segment(text), ({ segment }) => segment);
+let typed = MARGIN;
+
+function passOnTyping(event) {
+  const [before, now] = [letters(typed), letters(keys.value)];
+  let same = 0;
+  while (same < before.length && before[same] === now[same]) same++;
+  // Backspace takes a whole emoji, but only the last mark of a letter.
+  const erase = before.slice(same).reduce((sum, letter) => sum + (/\p{Emoji_Presentation}|\ufe0f/u.test(letter) ? 1 : [...letter].length), 0);
+  const text = now.slice(same).join("").toWellFormed();
+  const isShort = text.length <= MAX_TYPED_CHARS;
+  typed = keys.value;
+  if (erase || text) send("type", { erase: Math.min(erase, MAX_TYPED_CHARS), text: isShort ? text : "" });
+  if (!isShort) insert(text);
+  if (!event.isComposing && (!typed.startsWith(" ") || typed.includes("\n") || typed.length > MAX_TYPED_CHARS / 2)) forgetTyping();
+}
+
+// The next letters may go to another field, so the keyboard must not come back to its last word.
+function forgetTyping() {
+  if (keys.value === MARGIN) return;
+  const hasFocus = document.activeElement === keys;
+  keys.blur(); // which ends the word
+  keys.value = typed = MARGIN;
+  if (hasFocus) keys.focus({ preventScroll: true });
 }
 
 let escaped = false;
@@ -213,10 +320,11 @@ let escaped = false;
 function key(type, event) {
   const held = modifiers(event);
   const pastes = (held & 2 && event.key.toLowerCase() === "v") || (event.shiftKey && event.key === "Insert");
-  // Those arrive as `paste`, `input` and `compositionend` events, with their text.
+  // Those arrive as `paste` and `input` events, with their text.
   if (pastes || event.isComposing || ["Dead", "Process", "Unidentified"].includes(event.key)) return;
   event.preventDefault();
   if (type === "keyDown") {
+    forgetTyping();
     if (escaped && event.key === "Escape") address.focus(); // Tab goes to the page, so this is the way out
     escaped = !escaped && event.key === "Escape";
   }
@@ -236,7 +344,7 @@ function key(type, event) {
 function insert(text) {
   if (text.length > MAX_PASTE_CHARS) show(notice, `Paste at most ${MAX_PASTE_CHARS} characters at a time.`);
   else if (text) send("insert", { text: text.toWellFormed() });
-  keys.value = "";
+  forgetTyping();
 }
 
 document.addEventListener("click", ({ target }) => {
@@ -245,6 +353,7 @@ document.addEventListener("click", ({ target }) => {
   else if (button?.id === "watch-lease") open(true);
   else if (button?.dataset.step) send("step", { by: Number(button.dataset.step) });
 });
+byId("keyboard").onclick = () => keys.focus({ preventScroll: true });
 byId("close-browser").onclick = close;
 byId("again").onclick = () => open(view.watching);
 byId("hurry").onclick = () => ["close", "close"].forEach((word) => send(word)); // the second ends the wait
@@ -265,9 +374,15 @@ screen.onmousedown = (event) => click("mousePressed", event);
 screen.onmouseup = (event) => click("mouseReleased", event);
 screen.onmousemove = (event) => mouse("mouseMoved", event, { button: event.buttons & 1 ? "left" : "none" });
 screen.oncontextmenu = (event) => event.preventDefault();
-screen.onpointerdown = (event) => screen.setPointerCapture(event.pointerId); // a drag may end outside
+let finger;
+screen.onpointerdown = (event) => {
+  finger = event;
+  screen.setPointerCapture(event.pointerId); // a drag may end outside
+};
 screen.onpointermove = (event) => {
-  if (event.pointerType === "touch") mouse("mouseWheel", event, { deltaX: -event.movementX, deltaY: -event.movementY });
+  if (event.pointerType !== "touch" || event.pointerId !== finger?.pointerId) return;
+  mouse("mouseWheel", event, { deltaX: finger.clientX - event.clientX, deltaY: finger.clientY - event.clientY });
+  finger = event;
 };
 screen.addEventListener("wheel", (event) => {
   if (view.watching) return;
@@ -277,8 +392,12 @@ screen.addEventListener("wheel", (event) => {
 
 keys.onkeydown = (event) => key("keyDown", event);
 keys.onkeyup = (event) => key("keyUp", event);
-keys.oninput = (event) => event.isComposing || insert(keys.value);
-keys.addEventListener("compositionend", () => insert(keys.value));
+keys.value = MARGIN;
+keys.oninput = passOnTyping;
+document.addEventListener("selectionchange", () => {
+  const inMargin = keys.selectionEnd < Math.min(MARGIN.length, keys.value.length);
+  if (document.activeElement === keys && inMargin) keys.setSelectionRange(keys.value.length, keys.value.length);
+});
 keys.onpaste = (event) => {
   event.preventDefault();
   insert(event.clipboardData.getData("text/plain"));
@@ -289,6 +408,8 @@ new ResizeObserver(() => {
   clearTimeout(resizing);
   resizing = setTimeout(resize, 150);
 }).observe(stage);
-addEventListener("pagehide", () => view && !view.end && end({ is: "ended", text: "You left this page, which closed the browser." }));
+// A link's page may be reloaded, or put away by the phone, and finds its browser again.
+if (!alone) addEventListener("pagehide", () => view && !view.end && end({ is: "ended", text: "You left this page, which closed the browser." }));
+if (countdown) setInterval(render, 500);
 
 if (alone || location.hash === "#watch") open(!alone);
