@@ -115,7 +115,7 @@ def last_site_reached(store: Store, name: str) -> str | None:
     sql = """SELECT body FROM events WHERE profile = ? AND kind IN ('reached_network', 'removed')
              ORDER BY version DESC LIMIT 20"""
     since_added = takewhile(
-        lambda event: event.kind != "removed", map(_decode_event, _first_column(store, sql, name))
+        lambda event: event.kind != "removed", map(_decode_event, store.column(sql, name))
     )
     return next(filter(None, (event.detail.get("url") for event in since_added)), None)
 

@@ -49,6 +49,8 @@ def open_view(way, browser, console, network, name):
             return LiveView(page)
 
         yield open_view
+    # This closes a link's browser, which would wait for its page to come back.
+    console.client("reviewer").post(f"/api/v1/profiles/{name}/login-link")
 
 
 @BASIC

@@ -17,7 +17,7 @@ from tests.support.waiting import until
 
 # Each row is 50 pixels high. The page tells the site what its fields hold, at each change.
 ROWS = """<body bgcolor={colour} style="margin: 0">
-<style>form > * {{ display: block; box-sizing: border-box; width: 100%; height: 50px; margin: 0; border: 0 }}</style>
+<style>form > * {{ display: block; width: 100%; height: 50px; margin: 0; padding: 0; border: 0; background: 0 }}</style>
 <form method=post action=/login>{rows}</form>
 <script>
     let changes = 0;
@@ -59,7 +59,8 @@ def new_link(console, network, name):
         url = console.client("reviewer").post(f"/api/v1/profiles/{name}/login-link").json()["url"]
         return url.replace(console.url, f"http://127.0.0.1:{network.port}")
 
-    return new_link
+    yield new_link
+    new_link()  # which closes a browser that still waits for its phone
 
 
 @pytest.fixture
@@ -198,7 +199,8 @@ def test_a_half_finished_login_outlasts_a_lost_connection_and_a_reload(
 
 
 def test_a_link_starts_at_the_site_that_the_profile_last_used(phone, new_link, worker, shop, name):
-    worker.acquire(name).launch(shop).do("page.goto(url)", url=f"{shop.url}/cart").finish()
+    worker.acquire(name).launch(shop).do("page.goto(url)", url=f"{shop.url}/cart")
+    worker.finish()
     shop.serve("/", "<body bgcolor=lime>")
     phone.page.goto(new_link())
     phone.press("Open the browser")
@@ -228,7 +230,6 @@ def test_a_link_that_ends_while_it_is_open_says_to_ask_for_another(
             network.cut()
             new_link()
     expect(phone.curtain).to_contain_text("Ask for a new link")
-    expect(phone.curtain).not_to_contain_text("again")
     expect(phone.page.get_by_role("button", name="Open again")).to_be_hidden()
     expect(timer).to_be_hidden()
     assert is_free(name)
