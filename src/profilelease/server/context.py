@@ -14,7 +14,6 @@ from starlette.requests import HTTPConnection, Request
 from profilelease.core.access import Role, Token
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import check_name
-from profilelease.server.live.viewer import Viewers
 from profilelease.server.rendering import Problem
 from profilelease.server.visits import Visits
 from profilelease.services.context import Fleet
@@ -39,11 +38,6 @@ async def _visits(connection: HTTPConnection) -> Visits:
     return visits
 
 
-async def _viewers(connection: HTTPConnection) -> Viewers:
-    viewers: Viewers = connection.app.state.viewers
-    return viewers
-
-
 def _in_role(needed: Role) -> Callable[[HTTPConnection], Awaitable[Token]]:
     async def check(connection: HTTPConnection) -> Token:
         token: Token = connection.state.token
@@ -60,7 +54,6 @@ Name = Annotated[str, Depends(_name)]
 TaskId = Annotated[str, Depends(_task)]
 TheFleet = Annotated[Fleet, Depends(_fleet)]
 TheVisits = Annotated[Visits, Depends(_visits)]
-TheViewers = Annotated[Viewers, Depends(_viewers)]
 Reviewer = Annotated[Token, Depends(_in_role(Role.REVIEWER))]
 Admin = Annotated[Token, Depends(_in_role(Role.ADMIN))]
 

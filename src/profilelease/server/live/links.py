@@ -16,8 +16,9 @@ from profilelease.core.access import LoginLink, Token
 from profilelease.core.records import Profile
 from profilelease.protocol.errors import ProfileLeaseError
 from profilelease.server import rendering
-from profilelease.server.context import TheFleet, TheViewers, TheVisits
+from profilelease.server.context import TheFleet, TheVisits
 from profilelease.server.live import visiting
+from profilelease.server.live.viewer import TheViewers
 from profilelease.server.request_checks import LINK_PREFIX, is_secure
 from profilelease.services import access_tokens
 from profilelease.services.context import Fleet

@@ -5,10 +5,12 @@ import contextlib
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
+from fastapi import Depends
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import HTTPConnection
 from starlette.types import Message
 from starlette.websockets import WebSocket, WebSocketDisconnect
 from websockets.frames import CloseCode
@@ -211,6 +213,14 @@ class Viewers:
     def _forget(self, key: Hashable, viewer: Viewer) -> None:
         if self._viewers.get(key) is viewer:
             del self._viewers[key]
+
+
+async def _viewers(connection: HTTPConnection) -> Viewers:
+    viewers: Viewers = connection.app.state.viewers
+    return viewers
+
+
+TheViewers = Annotated[Viewers, Depends(_viewers)]
 
 
 async def _say_last(socket: WebSocket, word: object) -> None:

@@ -19,9 +19,9 @@ from profilelease.core.records import LoginStatus
 from profilelease.core.writes.requests import redact
 from profilelease.protocol.errors import ProfileLeaseError
 from profilelease.server import request_checks
-from profilelease.server.context import Name, Reviewer, TheFleet, TheViewers, TheVisits
+from profilelease.server.context import Name, Reviewer, TheFleet, TheVisits
 from profilelease.server.live.controls import ControlledScreen
-from profilelease.server.live.viewer import Viewer, first_of, running
+from profilelease.server.live.viewer import TheViewers, Viewer, first_of, running
 from profilelease.server.visits import ANSWER_WAIT_S, Visit, Visits
 from profilelease.services.context import Fleet
 
