@@ -304,4 +304,5 @@ def test_schemathesis_finds_no_server_error(console, fleet, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout[-5000:] + done.stderr
-    assert "Tested: 38" in done.stdout, done.stdout
+    paths = console.client("admin").get("/openapi.json").json()["paths"]
+    assert f"Tested: {sum(map(len, paths.values()))}" in done.stdout, done.stdout
