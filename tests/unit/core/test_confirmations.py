@@ -6,6 +6,9 @@ from profilelease.core.recovery import verdicts
 from profilelease.core.states import Verdict
 from profilelease.core.writes.ledger import Ledger, Risk
 from profilelease.core.writes.rules import Rule, hidden_payment
+from profilelease.protocol.errors import ProfileLeaseError
+from profilelease.services.rules import editing
+from tests.support.product import stores
 
 PAID = Ledger(finished={"cart": False, "pay": True})
 
@@ -45,6 +48,13 @@ def test_which_rules_are_wide_enough_to_hide_a_payment(pattern, operation, examp
     payment = hidden_payment(Rule(Risk.HARMLESS, pattern, None, "POST", operation))
     assert (payment and payment.url) == example
     assert hidden_payment(Rule(Risk.SENSITIVE, pattern, None, "POST", operation)) is None
+
+
+def test_a_sensitive_rule_that_comes_after_the_check_is_kept(fleet, monkeypatch):
+    monkeypatch.setattr(confirmations, "require", lambda *_: stores.rule("sensitive", "/track"))
+    with pytest.raises(ProfileLeaseError, match="has just made '/track' sensitive"):
+        editing.add_rule(fleet, Rule(Risk.HARMLESS, "/track"))
+    assert editing.rules_of(fleet, None) == [Rule(Risk.SENSITIVE, "/track")]
 
 
 def test_a_question_is_bounded():
