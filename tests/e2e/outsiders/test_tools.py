@@ -13,6 +13,7 @@ from tests.support.clients.mcp import command_in, let_npx_find
 from tests.support.clients.tools import EXAMPLES, add, decided, finish, log_in
 from tests.support.needs import need, need_node_package
 from tests.support.serving.servers import Server
+from tests.support.waiting import until
 
 WORKERS = Path(__file__).with_name("workers")
 COMMANDS = {
@@ -54,13 +55,22 @@ def test_a_tool_uploads_and_downloads_as_it_does_locally(tool, shop, tmp_path, m
     assert list(home.glob("run/*")) == []
 
 
-def test_an_agent_orders_through_playwright_mcp(shop, tmp_path, monkeypatch):
+def test_an_agent_downloads_and_orders_through_playwright_mcp(shop, tmp_path, monkeypatch):
     need("npx")
     need_node_package("@playwright/mcp")
     let_npx_find(EXAMPLES / "node_modules", tmp_path, monkeypatch)
+    (downloads := tmp_path / "Downloads").mkdir()
+    (downloads / "zeros.bin").write_text("the user's own")
+    monkeypatch.setenv("XDG_DOWNLOAD_DIR", str(downloads))
     add(browser="chromium-headless-shell")
     log_in(shop.url)
     with through_a_server(tmp_path), host_of(*command_in(EXAMPLES / "mcp.json")) as agent:
+        agent.call("browser_navigate", url=f"{shop.url}/downloads")
+        agent.call("browser_click", target="a")
+        new = downloads / "zeros (1).bin"
+        until(lambda: new.exists() and new.stat().st_size == 1 << 20, "the download")
+        assert (downloads / "zeros.bin").read_text() == "the user's own"
+
         agent.call("browser_navigate", url=f"{shop.url}/checkout?ref=order-1")
         assert "accepted: " in agent.call("browser_click", target="button").notes
         agent.call("browser_close")

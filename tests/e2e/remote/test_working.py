@@ -15,6 +15,7 @@ import pytest
 import profilelease
 import profilelease.aio
 from profilelease.services.context import Fleet
+from tests.support.needs import ROOT
 from tests.support.network.scripts import post
 from tests.support.product import approvals, stores
 from tests.support.product.commands import PROFILELEASE, cli
@@ -262,3 +263,17 @@ def test_done_by_profile_and_task_may_follow_the_disconnection(server, name, tok
     for _ in range(2):
         assert api.post("/api/v1/leases/done", json=task).json()["done"]
     assert stores.profile(name).state == "available"
+
+
+def test_the_guides_way_to_connect_uploads_over_50_mb(name, worker, shop, tmp_path):
+    guide = (ROOT / "docs/guides/remote-workers.md").read_text()
+    (file := tmp_path / "large.bin").write_bytes(content := os.urandom(51 << 20))
+    worker.acquire(name)
+    worker.do("pw = playwright\n" + re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1])
+    worker.do(
+        "page.set_default_timeout(150_000); page.goto(url); page.set_input_files('input', file); page.click('button')",
+        url=f"{shop.url}/upload",
+        file=str(file),
+    )
+    sent = until(lambda: [each.body for each in shop.requests if each.method == "POST"], "the upload")
+    assert content in sent[0]

@@ -43,6 +43,7 @@ class Endpoint:
         self._connect = partial(ResumingConnection, remote_cdp_url, patience_s, _OPTIONS)
         self._cdp_url, self._secret = cdp_url, secret
         self._files = Files(mark)
+        self._connections: list[BridgedConnection] = []
 
     def serve(self, listener: socket.socket, for_shim: socket.socket, *, until: socket.socket) -> None:
         """Returns when `until` has been shut by its peer."""
@@ -100,7 +101,7 @@ class Endpoint:
     async def _talk(self, tool: ServerConnection | Launcher) -> None:
         try:
             async with self._connect() as server:
-                await BridgedConnection(tool, server, self._files).run()
+                await BridgedConnection(tool, server, self._files, self._connections).run()
                 if server.close_reason:
                     await tool.close(1011, server.close_reason)
         except (OSError, WebSocketException) as error:

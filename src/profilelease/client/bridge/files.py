@@ -1,12 +1,15 @@
 """Carrying a worker's uploads to the server, and its downloads back. Every call here blocks."""
 
 import base64
+import contextlib
 import os
 import threading
 import time
 from collections import deque
 from pathlib import Path, PureWindowsPath
 from typing import Protocol
+
+import platformdirs
 
 from profilelease.protocol import calls, transfers
 from profilelease.protocol.errors import InvalidInput
@@ -44,8 +47,9 @@ class Files:
             raise InvalidInput(f"Cannot read {error.filename!r}: {error.strerror}.") from None
         return [names.get(Path(path), path) if isinstance(path, str) else path for path in paths]
 
-    def download(self, guid: str, folder: Path, name: str) -> Path:
-        """Move it from the server into `folder`, where it appears only when it is whole."""
+    def download(self, guid: str, asked_folder: Path | None, name: str) -> Path:
+        """Move it here, where it appears only when it is whole. In the user's own folder, it replaces no file."""
+        folder = asked_folder or platformdirs.user_downloads_path()
         # The name comes from a site, so no separator of any system may lead out of the folder.
         path = folder / (PureWindowsPath(name).name.replace(":", "_").rstrip(". ") or "download")
         partial = folder / f"{os.urandom(8).hex()}.crdownload"
@@ -59,7 +63,7 @@ class Files:
                         break
                 else:
                     raise InvalidInput(f"The download is over {transfers.MAX_BYTES >> 20} MB.")
-            partial.replace(path)
+            partial.replace(path := path if asked_folder else _claim_free_name(path))
         finally:
             partial.unlink(missing_ok=True)
         return path
@@ -87,6 +91,14 @@ class Files:
                 else:
                     chunk_bytes = max(chunk_bytes // 2, _LEAST_CHUNK_BYTES)
         return name
+
+
+def _claim_free_name(path: Path) -> Path:
+    for number in range(transfers.MAX_FILES):
+        with contextlib.suppress(FileExistsError):
+            (free := path.with_stem(f"{path.stem} ({number})") if number else path).touch(exist_ok=False)
+            return free
+    raise InvalidInput(f"{path.parent} has {transfers.MAX_FILES} files with that name. Remove some.")
 
 
 def _is_uploaded(path: str) -> bool:
