@@ -211,6 +211,12 @@ class Finish(Call[Message], by=By.CONNECTION):
     """Ends a lease from `/connect`, and records its task as done. No other lease has this method."""
 
 
+class Fail(Call[Message], by=By.CONNECTION):
+    """Ends such a lease as failed, and answers with the decision. `detail` is stored, so put no secret in it."""
+
+    detail: str = ""
+
+
 # An outsider's files. `data` is in base64.
 
 

@@ -13,6 +13,8 @@ class ProfileLeaseError(Exception):
 
     # Could a later delivery succeed with no person's help? A delivery is always safe, so in doubt it could.
     retryable = True
+    # The kind, for a CDP client that sees no more: the status of /connect's refusal, and the code of a mark's.
+    code = 422
     # What a worker's token is told instead, if the message names this host's files or processes, or others' work.
     for_token: str | None = None
 
@@ -34,38 +36,47 @@ class ProfileLeaseError(Exception):
 class Busy(ProfileLeaseError):
     """Someone else has the profile, or it is disabled. Worth trying again."""
 
+    code = 409
+
 
 class LeaseLost(ProfileLeaseError):
     """This lease is over and its owner is fenced. Delivering the task again is safe."""
+
+    code = 410
 
 
 class StoreUnavailable(ProfileLeaseError):
     """The database or the snapshot storage cannot be used just now. Worth trying again."""
 
+    code = 503
     for_token = "The server cannot use its store or its disk just now. Its log says why."
 
 
 class BrowserUnavailable(ProfileLeaseError):
     """The browser is missing or was refused, or the pinned proxy is down. Worth trying again."""
 
+    code = 503
     for_token = "The server cannot start the browser, or the profile's proxy is down. Its log says why."
 
 
 class NeedsReview(ProfileLeaseError):
     """A person has to decide before this can go on."""
 
+    code = 423
     retryable = False
 
 
 class NeedsLogin(NeedsReview):
     """The profile is logged out, and takes no task until it is logged in again."""
 
+    code = 424
     retryable = True  # the login command repairs it, or a pool has another member
 
 
 class AlreadyDone(ProfileLeaseError):
     """The task was finished or cancelled earlier. `checkpoint` is its last one."""
 
+    code = 412
     retryable = False
 
     def __init__(
@@ -83,18 +94,21 @@ class AlreadyDone(ProfileLeaseError):
 class StepAlreadyDone(ProfileLeaseError):
     """This task has already finished that sensitive step."""
 
+    code = 417
     retryable = False
 
 
 class UnknownProfile(ProfileLeaseError):
     """No profile has that name or tag."""
 
+    code = 404
     retryable = False
 
 
 class InvalidInput(ProfileLeaseError, ValueError):
     """An argument, a setting or a file was refused. Nothing has changed."""
 
+    code = 400
     retryable = False
 
 

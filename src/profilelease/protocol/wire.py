@@ -160,6 +160,11 @@ def error_of(told: Failure) -> ProfileLeaseError:
     return error
 
 
+def code_of(name: str) -> int:
+    """Of the error with that name."""
+    return int(getattr(errors, name, ProfileLeaseError).code)
+
+
 def failure(error: ProfileLeaseError) -> Message:
     return dump(failure_of(error))
 

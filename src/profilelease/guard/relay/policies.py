@@ -53,7 +53,10 @@ class Policy:
         return None
 
     def failure(self, call: Call, error: ProfileLeaseError) -> bytes:
-        return frames.refusal(call.id, call.sessionId, f"{wire.error_name(error)}: {self._words(error)}")
+        code = error.code if call.method.startswith(CDP_PREFIX) else frames.REFUSED
+        return frames.refusal(
+            call.id, call.sessionId, f"{wire.error_name(error)}: {self._words(error)}", code
+        )
 
     def leave(self) -> None:
         pass

@@ -13,7 +13,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from profilelease.cdp.connection import open_socket
 from profilelease.cdp.frames import MAX_MESSAGE_BYTES
 from profilelease.core.states import Cause
-from profilelease.protocol import calls
+from profilelease.protocol import calls, wire
 from profilelease.protocol.errors import BrowserUnavailable, InvalidInput
 from profilelease.protocol.wire import Message
 from profilelease.server.context import TheFleet
@@ -76,10 +76,12 @@ async def not_a_websocket() -> Response:
 
 
 async def _refuse_on_failure(tool: WebSocket, work: answers.Work) -> None:
-    """In the handshake's answer, which is what tools show."""
+    """In the handshake's answer, which is what tools show. Puppeteer shows only its status, so that tells the kind."""
     with contextlib.suppress(OSError, *GONE):
         if "error" in (reply := await answers.settled(work)):
-            await tool.send_denial_response(answers.response(reply))
+            await tool.send_denial_response(
+                answers.response({"status": wire.code_of(reply["error"])} | reply)
+            )
 
 
 async def _unless_hung_up(tool: WebSocket, work: Coroutine[Any, Any, T]) -> T:
@@ -117,8 +119,11 @@ async def _serve(
 
 async def _answer_own_call(named: NamedLease, origin: str, call: Message) -> Message:
     method, params = call["method"].removeprefix(calls.CDP_PREFIX), call.get("params") or {}
-    if isinstance(calls.load(method, params, calls.By.WORKER | calls.By.CONNECTION), calls.Finish):
+    own = calls.load(method, params, calls.By.WORKER | calls.By.CONNECTION)
+    if isinstance(own, calls.Finish):
         return await named.done()
+    if isinstance(own, calls.Fail):
+        return await named.fail(Cause.TASK_FAILED, own.detail)
     # With its `url` and `cdp_url`, which this tool has had no other way to learn.
     now = await mark_of(named, method, params)
     assert named.live

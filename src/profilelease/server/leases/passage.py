@@ -12,7 +12,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request
 
 from profilelease.cdp import frames
-from profilelease.protocol import calls, resumption
+from profilelease.protocol import calls, resumption, wire
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.wire import Message
 from profilelease.server.leases import answers
@@ -21,8 +21,8 @@ from profilelease.server.leases.remote_lease import RemoteLease
 MAX_CDP_MESSAGE_BYTES = 100 << 20  # Playwright sends files of up to 50 MB in one message, as base64
 _EXTENSION = "profilelease.socket"
 GONE = (ConnectionClosed, WebSocketDisconnect, RuntimeError)  # the last is for a send after the close
-_OWN_CALLS = [calls.CDP_PREFIX + kind.method for kind in (calls.Finish, calls.GetLease)]
-_MAX_OWN_CALL_BYTES = 1000
+_OWN_CALLS = [calls.CDP_PREFIX + kind.method for kind in (calls.Finish, calls.Fail, calls.GetLease)]
+_MAX_OWN_CALL_BYTES = 64 << 10  # a failure's detail may be a whole stack
 
 _resumable: dict[tuple[str, str], "Passage"] = {}  # by lease and stream; a relay admits only so many
 
@@ -176,6 +176,7 @@ class Passage:
             reply = await answers.settled(self._answer_own_call(call))
             address = call.get("id"), call.get("sessionId")
             if "error" in reply:
-                await self._send(tool, frames.refusal(*address, f"{reply['error']}: {reply['message']}"))
+                why = f"{reply['error']}: {reply['message']}"
+                await self._send(tool, frames.refusal(*address, why, wire.code_of(reply["error"])))
             else:
                 await self._send(tool, frames.reply(*address, reply))
