@@ -46,7 +46,7 @@ PACKAGES = {
     "unshare": "util-linux",
     "xvfb-run": "xvfb xauth",
 }
-OTHER_SOURCES = {"weed": "scripts/setup test-servers (it needs micromamba)"}
+OTHER_SOURCES = dict.fromkeys(["temporal", "weed"], "scripts/setup test-servers (it needs micromamba)")
 
 
 def need(program):

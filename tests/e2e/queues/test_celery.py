@@ -13,10 +13,9 @@ from celery import Celery
 
 from profilelease.host import process
 from profilelease.services.context import Fleet
-from profilelease.store import queries
 from tests.support.needs import ROOT
 from tests.support.product import stores
-from tests.support.product.commands import cli
+from tests.support.product.reviews import judge_reviews
 from tests.support.waiting import until
 
 PROFILES = ["ann", "bob", "cyd", "dee"]
@@ -41,13 +40,6 @@ def workers(queue, accounts, start, tmp_path):
     yield lambda: [process.identify(int(pid)) for pid in children.read_text().split()]
     with suppress(ProcessLookupError):
         os.killpg(main.pid, signal.SIGKILL)
-
-
-def judge_reviews(fleet, shop):
-    """Do as a person would: look at the shop's orders."""
-    for s in queries.all_profiles(fleet.store):
-        if s.profile.state == "manual_review":
-            cli("resolve", s.profile.name, "--as", "done" if shop.orders(ref=s.task.id) else "retry")
 
 
 @pytest.mark.timeout(900)
