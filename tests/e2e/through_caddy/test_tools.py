@@ -18,7 +18,7 @@ pytestmark = pytest.mark.timeout(400)
 # The site, the profile and the task follow.
 COMMANDS = {
     "Playwright for Python": [sys.executable, EXAMPLES / "playwright_worker.py", "--shop"],
-    "Playwright for Node": ["node", EXAMPLES / "connect_worker.js"],
+    "Playwright for Node": ["node", EXAMPLES / "playwright_worker.js"],
     "Puppeteer": ["node", Path(__file__).with_name("with_puppeteer.cjs")],
     "Selenium": [sys.executable, EXAMPLES / "selenium_worker.py"],
 }
@@ -44,7 +44,7 @@ def test_a_tool_orders_once(tool, laptop, name, shop):
     need("chromedriver"), need_node_package("puppeteer-core"), need_node_package("playwright-core")
     command = [*COMMANDS[tool], shop.url, name, name]
     laptop.run(*command)
-    if tool.startswith("Playwright"):  # one of each way: the client, and `/connect`
+    if tool.startswith("Playwright"):  # one of each client
         again = laptop.run(*command, code=None)
         assert "already done" in again.stdout + again.stderr
     assert_ordered(laptop, name, shop)
