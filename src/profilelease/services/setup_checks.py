@@ -17,6 +17,9 @@ from profilelease.settings import Settings
 from profilelease.storage.crypto import Key
 from profilelease.store.database import pending_migrations
 
+_DURABILITY = """SELECT current_setting('fsync'), current_setting('full_page_writes'),
+    current_setting('synchronous_standby_names'), EXISTS (SELECT FROM pg_stat_replication)"""
+
 
 class SetupChecks:
     def __init__(self, settings: Settings) -> None:
@@ -26,7 +29,9 @@ class SetupChecks:
     def __iter__(self) -> Iterator[Check]:
         yield run("python", self._python)
         yield run("home", self._home)
-        yield run("database", self._database)
+        yield (database := run("database", self._database))
+        if database.status != "failed" and not context.sqlite_file(self._settings):
+            yield run("postgres", self._postgres)
         yield run("key", self._key)
         yield run("snapshots", self._snapshots)
         yield run("webhook", self._webhook)
@@ -70,6 +75,26 @@ class SetupChecks:
                 f"{place}, with tables to make or upgrade. As their owner, run: profilelease list",
             )
         return "ok", f"{place}.{' The next command upgrades its format.' if pending else ''}"
+
+    def _postgres(self) -> Result:
+        """A lost commit may be the only record of a payment."""
+        from profilelease.store.postgres import PostgreSQL
+
+        with closing(PostgreSQL(str(self._settings.database))) as database:
+            ((fsync, whole_pages, synchronous, has_standby),) = database.query(_DURABILITY)
+            unverified = database.unverified_host()
+        faults = {
+            "A power cut can lose commits. Set fsync = on.": fsync == "off",
+            "A power cut can damage it, unless it is on ZFS. Set full_page_writes = on.": whole_pages
+            == "off",
+            "A failover to its standby can lose commits. Set synchronous_standby_names.": has_standby
+            and not synchronous,
+            f"Nothing proves that {unverified} is your database. Set sslmode=verify-full.": unverified,
+        }
+        if found := [text for text, holds in faults.items() if holds]:
+            return "warning", " ".join(found)
+        standby = "a standby" if synchronous else "no standby, so a failover to one could lose them"
+        return "ok", f"Commits wait for the disk, and for {standby}."
 
     def _key(self) -> Result:
         settings, expected = self._settings, self._facts.get("key")

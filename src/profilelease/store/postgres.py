@@ -94,6 +94,14 @@ class PostgreSQL:
             self._hang_up()
             self._mutex.release()
 
+    def unverified_host(self) -> str | None:
+        """The server, if it is on another machine and need not prove who it is."""
+        self.query("SELECT 1")
+        assert self._connection
+        used = {each.keyword: each.val for each in self._connection.pgconn.info}
+        host, mode = self._connection.info.host, used[b"sslmode"]
+        return None if mode == b"verify-full" or _ON_THIS_MACHINE.fullmatch(host) else host
+
     def _run(self, statements: Sequence[Statement], wait_s: float, preamble: bytes = b"") -> Rows:
         if not self._mutex.acquire(timeout=WAIT_S):
             raise self._unavailable(f"an earlier call has had no answer in {WAIT_S} s")

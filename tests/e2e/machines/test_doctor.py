@@ -1,8 +1,11 @@
 """`doctor` with no directory."""
 
 import os
+import re
 import socket
+from contextlib import closing
 
+import psycopg
 import pytest
 
 from profilelease.services import local_copies
@@ -12,7 +15,7 @@ from profilelease.settings import Settings
 from profilelease.store.postgres import PostgreSQL
 from tests.support.product import stores
 from tests.support.product.commands import cli, report
-from tests.support.services.postgres import new_key
+from tests.support.services.postgres import Postgres, new_key
 from tests.support.serving.console import Console
 from tests.support.tiers import BASIC
 
@@ -95,7 +98,7 @@ def test_a_key_that_is_lost_or_another_is_noticed_and_none_is_made(quick_browser
 
 
 def test_a_fleets_database_is_left_as_it_is(postgres, quick_browser, tmp_path, monkeypatch):
-    assert set(troubles()) == {"database", "snapshots"}
+    assert set(troubles()) == {"database", "postgres", "snapshots"}
     database = PostgreSQL(postgres)
     assert database.schema_version() == 0
     database.close()
@@ -103,9 +106,30 @@ def test_a_fleets_database_is_left_as_it_is(postgres, quick_browser, tmp_path, m
     monkeypatch.setenv("PROFILELEASE_SNAPSHOTS", str(tmp_path / "first"))
     with Fleet() as fleet:
         local_copies.check_storage(fleet)
-    assert troubles() == {}
+    assert set(troubles()) == {"postgres"}  # the tests' own has no fsync
     monkeypatch.setenv("PROFILELEASE_SNAPSHOTS", str(tmp_path / "another"))
     assert "not the fleet's snapshot storage" in troubles()["snapshots"]
+
+
+def test_settings_by_which_postgresql_could_lose_a_commit_or_be_another(quick_browser, monkeypatch):
+    def told(url):
+        monkeypatch.setenv("PROFILELEASE_DATABASE", url)
+        return next(
+            (c.status, c.text) for c in SetupChecks(Settings.from_environment()) if c.name == "postgres"
+        )
+
+    with Postgres(fsync="on") as server:
+        assert told(server.url)[0] == "ok"
+        assert "no standby" in told(server.url)[1]
+        elsewhere = server.url.replace("127.0.0.1", "db.test") + "?hostaddr=127.0.0.1&sslmode=prefer"
+        assert "db.test is your database. Set sslmode=verify-full" in told(elsewhere)[1]
+        with closing(psycopg.connect(f"{server._probe_url()} replication=true")) as standby:
+            place = standby.pgconn.exec_(b"IDENTIFY_SYSTEM").get_value(0, 2)
+            standby.pgconn.exec_(b"START_REPLICATION " + place)
+            assert "Set synchronous_standby_names" in told(server.url)[1]
+        with server.stopped():
+            server._settings |= {"fsync": "off", "full_page_writes": "off"}
+        assert re.search("Set fsync = on.*Set full_page_writes = on", told(server.url)[1])
 
 
 @pytest.mark.parametrize("arguments", [[""], ["--fix"]])
