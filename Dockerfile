@@ -4,7 +4,8 @@ FROM ${BASE}
 
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-    ca-certificates chromium fonts-liberation python3-venv tini \
+    ca-certificates chromium python3-venv tini \
+    fonts-liberation fonts-noto-cjk fonts-noto-color-emoji fonts-noto-core \
  && rm -rf /var/lib/apt/lists/* \
  && useradd --uid 10001 --create-home profilelease \
  && install -d -o profilelease -g profilelease -m 700 /var/lib/profilelease \
@@ -20,7 +21,8 @@ ENV PATH=/opt/profilelease/bin:$PATH PROFILELEASE_HOME=/var/lib/profilelease
 USER 10001:10001
 VOLUME /var/lib/profilelease
 EXPOSE 8470
-HEALTHCHECK CMD ["python3", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:8470/healthz')"]
+COPY examples/server/healthy.sh /opt/profilelease/
+HEALTHCHECK --timeout=2m CMD ["sh", "/opt/profilelease/healthy.sh"]
 # The init reaps the browsers' orphans.
 ENTRYPOINT ["tini", "--", "profilelease"]
 CMD ["serve", "--host", "0.0.0.0"]

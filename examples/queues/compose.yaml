@@ -8,7 +8,6 @@ services:
     volumes:
       - profiles:/var/lib/profilelease
     init: true # reaps the browser's orphans
-    shm_size: 1gb
     stop_grace_period: 1m
 
 volumes:

@@ -10,7 +10,6 @@ services:
     security_opt:
       - no-new-privileges:true
       - seccomp=unconfined # Docker's own filter forbids the namespaces that Chromium's sandbox needs
-    shm_size: 1gb
     stop_grace_period: 2m
     restart: unless-stopped
 

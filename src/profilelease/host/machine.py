@@ -42,6 +42,17 @@ def has_display() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
+def allow_open_files(wanted: int) -> int:
+    """Raise this process's limit that far, if it may. Returns how many of them it can have."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    return allowed
+
+
 def cache_folder() -> str:
     return os.environ.get("XDG_CACHE_HOME") or ("~/Library/Caches" if is_macos() else "~/.cache")
 

@@ -18,7 +18,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from profilelease.core.recovery import incidents
-from profilelease.host import signals
+from profilelease.host import machine, signals
 from profilelease.protocol import wire
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.options import DAY_S
@@ -44,6 +44,7 @@ ROUTERS = (router, *(each.router for each in (api, sign_in, profiles, reviews, r
 
 MAX_CONNECTIONS = 1000
 CONNECTIONS_PER_LEASE = 8
+FILES_PER_CONNECTION = 4  # its own, and the socket and pipes of the guard that serves it
 PING_S = 10  # a page that has lost its network counts as away after two of these
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -151,7 +152,7 @@ def serve(
             ws_ping_interval=PING_S,
             ws_ping_timeout=PING_S,
             ws_per_message_deflate=False,
-            limit_concurrency=MAX_CONNECTIONS + CONNECTIONS_PER_LEASE * max_browsers,
+            limit_concurrency=_room_for(MAX_CONNECTIONS + CONNECTIONS_PER_LEASE * max_browsers, tell),
             timeout_graceful_shutdown=visits.END_WAIT_S,
             proxy_headers=False,
             server_header=False,
@@ -198,6 +199,17 @@ class _Server(uvicorn.Server):
         await self._leases.drain(self._drain_s, hurried=lambda: self.force_exit)
         self._viewers.stop()
         await super().shutdown(sockets)
+
+
+def _room_for(connections: int, tell: Callable[[str], None]) -> int:
+    """Turning a caller away is better than a running lease's failure to open a file."""
+    wanted = FILES_PER_CONNECTION * connections
+    if (allowed := machine.allow_open_files(wanted)) < wanted:
+        connections = allowed // FILES_PER_CONNECTION
+        tell(
+            f"It may open only {allowed} files, so it takes {connections} connections. Raise `ulimit -n` to {wanted}."
+        )
+    return connections
 
 
 def _origin(url: str) -> str:
