@@ -30,3 +30,8 @@ def test_an_error_that_differs_from_its_class_still_does_after_pickling():
     error = profilelease.NeedsReview("No.")
     error.retryable = True
     assert pickle.loads(pickle.dumps(error)).retryable
+
+
+def test_the_codes_are_those_of_the_docs():
+    rows = re.findall(r"^\| `(\w+)` \| `\w+` \| (\d+) \|", (ROOT / "docs/reference/api.md").read_text(), re.M)
+    assert {name: int(code) for name, code in rows} == {kind.__name__: kind.code for kind in KINDS}
