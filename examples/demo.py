@@ -29,7 +29,7 @@ from demo_stage import (
 from shop import Shop
 
 EXAMPLES = Path(__file__).resolve().parent
-TASKS = ("order-1", "order-2", "order-3", "order-4", "order-5", "order-6", "order-7")
+TASKS = ("order-1", "order-2", "order-3", "order-4", "order-5", "order-6", "order-7", "order-8")
 VERIFY = "--verify-after=1"  # this shop lists an order at once; a real one needs longer
 
 
@@ -171,13 +171,27 @@ class Demo:
             f"now has {len(self.shop.orders(ref=task))}, and ann is {report('show', 'ann')['state']}",
         )
 
+    def meets_a_code(self):
+        heading("8. The shop wants a one-time code, so the task asks a person for it")
+        self.shop.wants_code = True
+        worker = self.start("ann", "order-7")
+        question = until(lambda: report("questions"), "the task's question")[0]
+        say("asks", question["message"], "yellow")
+        say("a phone", f"shows {(code := self.shop.codes['ann'])}")
+        cli(*(answer := ["answer", question["id"], "--text", code]))
+        say("answer", shlex.join(["profilelease", *answer]), "magenta")
+        say("the task", last_words(worker))
+        told = any(code in event["detail"].values() for event in report("log", "ann"))
+        say("trail", f"says who answered, and {'has' if told else 'does not have'} the code")
+        self.shop.wants_code = False
+
     def left_for_you(self):
-        heading("8. One more worker dies as it pays. This verdict is left to you")
+        heading("9. One more worker dies as it pays. This verdict is left to you")
         with self.shop.holding("POST", "/checkout") as payment:
-            worker = self.start("ben", "order-7")
+            worker = self.start("ben", "order-8")
             until(payment.arrived.is_set, "the payment")
             token = report("show", "ben")["token"]
-            say("fault", "kill -9 the worker of order-7", "red")
+            say("fault", "kill -9 the worker of order-8", "red")
             worker.kill()
             evidence = tell_recovery("ben", token)["evidence"]
         say("last URL", evidence["last_url"])
@@ -235,6 +249,7 @@ def main():
         demo.all_killed_paying()
         demo.checks_itself()
         demo.agent_needs_approval()
+        demo.meets_a_code()
         demo.left_for_you()
         kept = demo.count()
 

@@ -24,6 +24,11 @@ def place_order(shop_url, profile, task, stop_at, verify_after):
 
     def open_checkout():
         page.goto("/checkout")
+        if page.url.endswith("/verify"):
+            answer = lease.ask("Type the code that the shop has sent you", reply=True)
+            page.get_by_label("Your code").fill(answer.text)
+            page.get_by_role("button", name="Continue").click()
+            did.append("typed the code that it was given")
         page.get_by_label("Your reference").fill(task)
 
     def act():

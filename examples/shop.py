@@ -5,7 +5,8 @@
 It is as unforgiving as real sites are. Each visit to /account rotates the login cookie, and coming back with
 an old one ends the login. Each POST to /checkout is an order, however often it is repeated. Its pages are as
 noisy as real ones, too: see shop_noise.py. With --quiet they send nothing by themselves. With --bind-user-agent,
-a login ends for good when its cookie comes with another User-Agent.
+a login ends for good when its cookie comes with another User-Agent. With --wants-code, the checkout first
+asks each account for a one-time code, which this program prints as if it were a text message.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -132,9 +133,12 @@ class Shop:
     max_hold_s = 300
     rotation_grace_s = 1
 
-    def __init__(self, host="127.0.0.1", port=0, noisy=False, bind_user_agent=False):
+    def __init__(self, host="127.0.0.1", port=0, noisy=False, bind_user_agent=False, wants_code=False):
         self.requests = []
         self.bind_user_agent = bind_user_agent
+        self.wants_code = wants_code
+        self.codes = {}  # those that were sent and are not used yet, by account
+        self.send_code = lambda account, code: None
         self.routes = {
             ("GET", "/"): lambda request: page("Welcome", "<p>Fresh coffee, and all you need to brew it."),
             ("GET", "/login"): self.log_in,
@@ -145,6 +149,8 @@ class Shop:
             ("POST", "/cart"): self.add_to_cart,
             ("GET", "/checkout"): self.show_checkout,
             ("POST", "/checkout"): self.place_order,
+            ("GET", "/verify"): self.ask_for_code,
+            ("POST", "/verify"): self.check_code,
             ("GET", "/orders"): self.show_orders,
         }
         self.noise = Noise(self.orders) if noisy else None
@@ -154,6 +160,7 @@ class Shop:
         self._logins = {}  # by every cookie ever given out
         self._carts = defaultdict(list)
         self._orders = []
+        self._verified = set()
         self._holds = []
         self._server = Server((host, port), self)
         self.host, self.port = self._server.server_address
@@ -235,7 +242,30 @@ class Shop:
         self._carts[request.user].append(request.fields.get("item", "Coffee beans"))
         return redirect("/cart")
 
+    def ask_for_code(self, request, problem=""):
+        if request.user not in self.codes:
+            self.codes[request.user] = f"{secrets.randbelow(900_000) + 100_000}"
+            self.send_code(request.user, self.codes[request.user])
+        return page(
+            "Is it you?",
+            f'<p>{problem}We have sent a code to your phone.<form method="post" action="/verify">'
+            '<label>Your code <input name="code" inputmode="numeric" autocomplete="one-time-code" autofocus></label>'
+            "<button>Continue</button></form>",
+        )
+
+    def check_code(self, request):
+        if request.user not in self.codes or request.fields.get("code") != self.codes[request.user]:
+            return replace(self.ask_for_code(request, "That code is wrong. "), status=403)
+        del self.codes[request.user]
+        self._verified.add(request.user)
+        return redirect("/checkout")
+
+    def needs_code(self, request):
+        return self.wants_code and request.user not in self._verified
+
     def show_checkout(self, request):
+        if self.needs_code(request):
+            return redirect("/verify")
         ref = escape(request.fields.get("ref", ""))
         return page(
             "Checkout",
@@ -244,6 +274,8 @@ class Shop:
         )
 
     def place_order(self, request):
+        if self.needs_code(request):
+            return Response("Give your code first", 403)
         items = tuple(self._carts.pop(request.user, ()))
         ref = request.fields.get("ref")
         self._orders.append(Order(len(self._orders) + 1, request.account, ref, request.who, items))
@@ -390,6 +422,10 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--quiet", dest="noisy", action="store_false", help="no heartbeat, analytics or chat")
     parser.add_argument("--bind-user-agent", action="store_true", help="end a login whose User-Agent changes")
+    parser.add_argument(
+        "--wants-code", action="store_true", help="ask for a one-time code before the checkout"
+    )
     with Shop(**vars(parser.parse_args())) as shop, suppress(KeyboardInterrupt):
+        shop.send_code = lambda account, code: print(f"A text message for {account}: {code}", flush=True)
         print(f"The shop is at {shop.url}", flush=True)
         threading.Event().wait()

@@ -80,7 +80,7 @@ def kinds_of_lease():
 
 def methods(callers):
     def row(kind):
-        reply = wire.fields(kind.reply) if hasattr(kind.reply, "_fields") else ()
+        reply = wire.fields(kind.reply_type) if hasattr(kind.reply_type, "_fields") else ()
         return f"`{calls.CDP_PREFIX}{kind.method}`", listed(wire.fields(kind)), listed(reply), kind.__doc__
 
     return table(["Method", "Parameters", "Result", "What it does"], map(row, calls.made_by(callers)))

@@ -11,6 +11,7 @@ from profilelease.protocol.errors import (
     LeaseLost,
     NeedsLogin,
     NeedsReview,
+    NoAnswer,
     ProfileLeaseError,
     StepAlreadyDone,
     StoreUnavailable,
@@ -20,10 +21,11 @@ from profilelease.protocol.errors import (
 if TYPE_CHECKING:
     from profilelease.client.api import acquire
     from profilelease.client.lease import Lease, current
-    from profilelease.protocol.results import Checkpoint
+    from profilelease.protocol.results import Answer, Checkpoint
 else:
     # Loaded on first use. A guard is part of this package too, and its worker is waiting for it to start.
     _LAZY = {
+        "Answer": "protocol.results",
         "Checkpoint": "protocol.results",
         "Lease": "client.lease",
         "acquire": "client.api",
@@ -41,6 +43,7 @@ else:
 
 __all__ = [
     "AlreadyDone",
+    "Answer",
     "BrowserUnavailable",
     "Busy",
     "Checkpoint",
@@ -49,6 +52,7 @@ __all__ = [
     "LeaseLost",
     "NeedsLogin",
     "NeedsReview",
+    "NoAnswer",
     "ProfileLeaseError",
     "StepAlreadyDone",
     "StoreUnavailable",

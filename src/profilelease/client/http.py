@@ -257,8 +257,8 @@ def send(url: str, call: calls.Call[Any], patience_s: float) -> Message | None:
                 | {"control": url}
                 | _bridge_of_run()
             )
-        repeatable = isinstance(call, calls.BeginStep) and call.repeatable
-        query = f"?caller={_caller(url, patience_s)}" if repeatable else ""
+        lasts = isinstance(call, calls.Ask) or (isinstance(call, calls.BeginStep) and call.repeatable)
+        query = f"?caller={_caller(url, patience_s)}" if lasts else ""
         return wire.raise_if_failed(
             Requester().send(f"{url}/marks/{call.method}{query}", call.params(), patience_s)
         )
@@ -273,7 +273,7 @@ def _bridge_of_run() -> Message:
 
 
 def _caller(url: str, patience_s: float) -> str:
-    """A repeatable step excuses writes only while its process is there, which the server cannot see by itself."""
+    """A repeatable step or a question lasts only while its process is there, which a server cannot see by itself."""
     key, new = (url, os.getpid()), os.urandom(8).hex()
     if (caller := _callers.setdefault(key, new)) == new:
         Heartbeats(f"{url}/heartbeat?caller={caller}", patience_s, on_over=lambda: _callers.pop(key))

@@ -16,7 +16,7 @@ from profilelease.host.sockets import connect_locally
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import Call, R
 from profilelease.protocol.errors import InvalidInput, LeaseLost, ProfileLeaseError
-from profilelease.protocol.results import Checkpoint, Denial, Doubt, Grant, Summary
+from profilelease.protocol.results import Answer, Checkpoint, Denial, Doubt, Grant, Summary
 from profilelease.protocol.wire import Message
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ LaunchOptions = Callable[[], dict[str, Any]]
 GUARD_VARIABLE = "PROFILELEASE_GUARD"
 MAX_MARKS_AT_ONCE = 16
 ADDRESSES = ("cdp_url", "debugger_address", "executable_path", "user_data_dir", "proxy_url")
+_STOP_EVERY_S = 0.1
 _MARK_MARGIN_S = 30.0  # for cookies and open writes, on top of waiting for the store
 
 
@@ -135,6 +136,19 @@ class Lease(LeaseDetails):
 
         once.blocking(self, name, action, check, prepare, within)
 
+    def ask(self, message: str, *, reply: bool = False, within: float = 600) -> Answer:
+        """Wait for a person. With `reply` they type a line of text, and otherwise they get the task's own tab.
+
+        Raises `NoAnswer` if they decline, or if nobody has answered `within` that many seconds.
+        """
+        try:
+            return self._call(calls.Ask(message, reply, within))
+        except ProfileLeaseError:
+            raise
+        except BaseException:  # such as Ctrl-C
+            self._stop_asking()
+            raise
+
     def finished(self, name: str) -> bool:
         """Did this task finish that step? Starting over forgets those that are not sensitive."""
         return unicodedata.normalize("NFC", name) in self._call(calls.GetLease()).finished
@@ -178,6 +192,10 @@ class Lease(LeaseDetails):
     def check(self) -> None:
         """Raise `LeaseLost` if the lease is over."""
         self._call(calls.GetLease())
+
+    def _stop_asking(self) -> None:
+        with contextlib.suppress(ProfileLeaseError):  # the lease is over, and its question with it
+            self._call(calls.StopAsking())
 
     def _begin_step(self, name: str, sensitive: bool, repeatable: bool) -> None:
         self._call(calls.BeginStep(name, bool(sensitive), bool(repeatable)))
@@ -261,6 +279,26 @@ class AsyncLease(LeaseDetails):
         finally:
             self.doubt = self._lease.doubt
 
+    async def ask(self, message: str, *, reply: bool = False, within: float = 600) -> Answer:
+        """Wait for a person. With `reply` they type a line of text, and otherwise they get the task's own tab.
+
+        Raises `NoAnswer` if they decline, or if nobody has answered `within` that many seconds.
+        A cancellation withdraws the question.
+        """
+        lease, over = self._lease, threading.Event()
+
+        def wait() -> Answer:
+            try:
+                return lease.ask(message, reply=reply, within=within)
+            finally:
+                over.set()
+
+        def withdraw() -> None:
+            while not over.wait(_STOP_EVERY_S):  # again and again, since it may overtake the question
+                lease._stop_asking()
+
+        return await self._in_thread(wait, interrupt=lambda: threading.Thread(target=withdraw).start())
+
     async def finished(self, name: str) -> bool:
         """Did this task, in any attempt, finish that step?"""
         return await self._in_thread(lambda: self._lease.finished(name))
@@ -315,7 +353,7 @@ def send(control: str, call: Call[Any], timeout_s: float | None) -> Message | No
     line = wire.encode_request({"secret": secret, "method": call.method, "params": call.params()})
     with contextlib.suppress(OSError), connect_locally(address, _MARK_MARGIN_S) as connection:
         connection.sendall(line)
-        return receive(connection, timeout_s)
+        return receive(connection, timeout_s and timeout_s + call.waits_s)
     return None
 
 

@@ -97,7 +97,7 @@ async def once(
         await run.mark(lambda: lease.resolve(went_through, f"The check of '{name}' said {went_through}."))
         if went_through:
             return None
-    elif told.attempt > 1 and not told.doubt and await look():
+    elif (told.attempt > 1 or told.handed_off) and not told.doubt and await look():
         return await step(name, found_already, sensitive=True)
     if prepare:
         await step(

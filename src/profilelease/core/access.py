@@ -44,9 +44,10 @@ class Token(Struct, frozen=True):
 
 
 class LoginLink(Struct, frozen=True):
-    """The right to one profile's live browser, without its secrets."""
+    """The right to one profile's live browser, or to one question of its task, without its secrets."""
 
     profile: str
     maker: str  # the name of an access token
     cookie_digest: str | None  # of the one browser that has used it
     expires_at: float
+    question: str | None

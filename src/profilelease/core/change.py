@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from profilelease.core.kinds import LeaseKind
+from profilelease.core.questions import Asked
 from profilelease.core.records import Event, Incident, Profile, Snapshot, Task
 from profilelease.core.states import ALLOWED, State
 from profilelease.core.writes import replays
-from profilelease.core.writes.approvals import Approval, ApprovalStatus
 from profilelease.core.writes.ledger import Write
 from profilelease.protocol.errors import ProfileLeaseError
 
@@ -44,8 +44,8 @@ class Change:
         self.screenshot: tuple[int, bytes] | None = None  # by token; empty: forget the stored one
         self.page_at: tuple[str, float] | None = None  # when to tell a person of that incident's review
         self.announces_login = False  # the webhook is to hear that the profile is logged out
-        self.asked: tuple[Approval, bytes] | None = None  # with what a person is shown, sealed
-        self.closed_approvals: list[Approval] = []
+        self.asked: tuple[Asked, bytes] | None = None  # with what a person is shown, sealed
+        self.closed: list[Asked] = []
         self.refusal: ProfileLeaseError | None = None  # raised once its event is committed
 
     @property
@@ -93,21 +93,19 @@ class Change:
         if (self.profile.state, kind, target) not in ALLOWED:
             raise RuntimeError(f"no transition from {self.profile.state} to {target} on {kind}")
         if self.profile.lease and target not in (State.HELD, State.SUSPECTED_STALE):
-            for approval in self.profile.lease.approvals:
-                self.close_approval(approval, ApprovalStatus.WITHDRAWN, "its lease ended")
+            for asked in self.profile.lease.waiting:
+                self.close(asked, "withdrawn", "its lease ended")
+            if self.profile.lease.sealed_reply:
+                self.set_lease(sealed_reply=None)
         self.set(state=target)
         self.note(kind, **detail)
 
-    def close_approval(
-        self, approval: Approval, status: ApprovalStatus, note: str = "", by: str | None = None
-    ) -> None:
-        assert self.profile.lease
-        self.set_lease(
-            approvals=tuple(each for each in self.profile.lease.approvals if each.id != approval.id)
-        )
-        closed = replace(approval, status=status, by=by, note=note, closed_at=self.now)
-        self.closed_approvals.append(closed)
-        self.note("approval", id=closed.id, write=closed.write.label, status=status, by=by, note=note)
+    def close(self, asked: Asked, status: str, note: str = "", by: str | None = None) -> None:
+        lease = self.profile.lease
+        assert lease
+        self.set(lease=lease.with_waiting([each for each in lease.waiting if each.id != asked.id]))
+        self.closed.append(asked.closed(status, self.now, note, by))
+        self.note(asked.kind, id=asked.id, **asked.subject, status=status, by=by, note=note)
 
     def remember(self, writes: Sequence[Write]) -> None:
         """Their pages may not have seen them succeed, and could send them again in any later lease."""

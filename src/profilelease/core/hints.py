@@ -10,6 +10,7 @@ _IN_CONSOLE = {
     "enable": "An admin can enable it on its page.",
     "log": "",
     "open": "Log it in with its live browser, or make a login link.",
+    "questions": "",
     "recover": "The server recovers it by itself, so try again shortly.",
     "rules list": "",
     "show": "",

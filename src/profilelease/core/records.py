@@ -1,12 +1,15 @@
 """The stored records. Their field names are part of the store's format: add, but never rename."""
 
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from profilelease.core.kinds import LeaseKind, Policy, Purpose
 from profilelease.core.processes import ProcessId
+from profilelease.core.questions import Asked, Question
 from profilelease.core.states import Cause, Outcome, State, Verdict
 from profilelease.core.terms import Approve, Terms
 from profilelease.core.writes.approvals import Approval
@@ -107,6 +110,8 @@ class Lease(Struct, frozen=True, kw_only=True):
     screenshot_stored_at: float | None = field(default=None, name="pictured_at")  # its latest frame's time
     review: str | None = None  # the incident whose review this lease must leave open
     approvals: tuple[Approval, ...] = ()  # those that wait
+    question: Question | None = None  # likewise
+    sealed_reply: bytes | None = None  # to its last question, until the guard has read it
     storage_left_behind: bool = False  # some change to localStorage is too large to travel with the jar
     task_since: float | None = None  # when it last went on to another task
     checked: LoginStatus | None = None  # by a check that was the last use of its browser
@@ -115,6 +120,15 @@ class Lease(Struct, frozen=True, kw_only=True):
     @property
     def policy(self) -> Policy:
         return self.kind.policy
+
+    @property
+    def waiting(self) -> list[Asked]:
+        return [*self.approvals, *filter(None, [self.question])]
+
+    def with_waiting(self, waiting: Sequence[Asked]) -> Self:
+        approvals = tuple(each for each in waiting if isinstance(each, Approval))
+        question = next((each for each in waiting if isinstance(each, Question)), None)
+        return replace(self, approvals=approvals, question=question)
 
     @property
     def expires_at(self) -> float:

@@ -42,7 +42,7 @@ class Addresses:
 
 
 def view_address(folder: Path) -> tuple[str, str]:
-    """A guard's socket, and a secret that is good only for watching. Raises OSError if it has none."""
+    """A guard's socket, and a secret that is good only for watching and hand-offs. Raises OSError if it has none."""
     address, _, secret = os.fsdecode((folder / _VIEW_FILE).read_bytes()).rpartition(" ")
     return address, secret
 

@@ -162,6 +162,15 @@ class Pipe(Client, asyncio.Protocol):
                         await other.done.wait()
         await self.call(_RUN, session=session)
 
+    def sessions_of(self, client: Listener) -> set[str]:
+        return {session.decode() for session, owner in self._owners.items() if owner is client}
+
+    def run_new_targets_of(self, client: Listener) -> None:
+        """In its place: they wait for its word, which it cannot give."""
+        for session in [each for each in self._setting_up if self._owners.get(each) is client]:
+            self.notify(_RUN, session=session.decode())
+            self._set_up(session)
+
     def _set_up(self, session: bytes) -> None:
         if setting_up := self._setting_up.pop(session, None):
             setting_up.done.set()

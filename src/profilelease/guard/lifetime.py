@@ -41,7 +41,7 @@ class Lifetime:
 
     async def ending(self) -> Ending | None:
         """Wait for the end to begin. None: the worker has ended the lease normally."""
-        return await self._ending
+        return await asyncio.shield(self._ending)
 
     def end_normally(self) -> None:
         if self.is_working:

@@ -1,9 +1,10 @@
 """All that a guard keeps in memory for one task, and whether that task's work can be whole."""
 
 import asyncio
+import contextlib
 import math
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from profilelease.core.records import Lease
@@ -17,6 +18,7 @@ from profilelease.host.clock import uptime_s
 from profilelease.protocol.results import Denial
 
 MAX_DENIALS = 100  # that the worker can read back
+MAX_PERSONS_WRITES = 1000  # likewise
 MAX_SHORTFALLS = 100  # past this many, further ones cannot be made up for
 
 Caller = Callable[[], bool]  # is it still there?
@@ -98,9 +100,11 @@ class TaskState:
         self.restart_clock(lease)
         self.checkpoint_at: Moment | None = None  # when the latest that is stored was asked for
         self.repeatable_steps, self.unreachable = repeatable_steps, unreachable
-        self.person: str | None = None  # who was asked, and has the tab
         self.looking = False  # for the effect of the sensitive step that is running
         self.blinded_by: Write | None = None  # a write that was refused while the task verified
+        self.questions = 0
+        self.person: str | None = None  # who has its tab
+        self.persons_writes: dict[str, Write] = {}  # of its latest question, by id
 
         self.own = OwnWrites()
         self.unanswered = Unanswered(for_task=lease.policy.has_task)
@@ -118,6 +122,19 @@ class TaskState:
 
     def restart_clock(self, lease: Lease) -> None:
         self.stop_at_s = uptime_s() + (lease.terms.max_runtime_s or math.inf)
+
+    @contextlib.contextmanager
+    def runtime_paused(self) -> Iterator[None]:
+        left_s, self.stop_at_s = self.stop_at_s - uptime_s(), math.inf
+        try:
+            yield
+        finally:
+            self.stop_at_s = uptime_s() + left_s
+
+    def note_persons(self, write: Write) -> None:
+        """As it leaves, and again with its answer."""
+        if write.id in self.persons_writes or len(self.persons_writes) < MAX_PERSONS_WRITES:
+            self.persons_writes[write.id] = write
 
     def why_unfinished(self) -> str:
         """Why the work so far cannot be whole, apart from what its ledger doubts. Empty if it can."""

@@ -29,6 +29,8 @@ Handler = Callable[[Any], Awaitable[Any]]
 
 CDP_PREFIX = "ProfileLease."
 USED_TAB = f"{CDP_PREFIX}usedTab"  # no mark: a viewer asks the relay which tab the worker works in
+ANSWER_WITHIN_S = 600.0
+MAX_ANSWER_WITHIN_S = 86_400.0
 
 
 class By(enum.Flag):
@@ -50,7 +52,7 @@ class Call(tuple[Any, ...], Generic[R]):
     method: ClassVar[str]
     by: ClassVar[By]
     about_task: ClassVar[bool]  # then it must not race with the change of task
-    reply: ClassVar[Any]
+    reply_type: ClassVar[Any]
     _fields: ClassVar[tuple[str, ...]]
     _field_defaults: ClassVar[Message]
 
@@ -62,7 +64,7 @@ class Call(tuple[Any, ...], Generic[R]):
             setattr(cls, name, property(itemgetter(place)))
         cls.method = cls.__name__[0].lower() + cls.__name__[1:]
         cls.by, cls.about_task = by, about_task
-        (cls.reply,) = get_args(own["__orig_bases__"][0])
+        (cls.reply_type,) = get_args(own["__orig_bases__"][0])
         CALLS[cls.method] = cls
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
@@ -74,6 +76,11 @@ class Call(tuple[Any, ...], Generic[R]):
         """A row of the guard's table, in which mypy holds the handler to this call and its reply."""
         return cls, handler
 
+    @property
+    def waits_s(self) -> float:
+        """How much longer than any other call its reply may take."""
+        return 0.0
+
     def params(self) -> Message:
         left_out = _optional(type(self))
         return {
@@ -81,9 +88,9 @@ class Call(tuple[Any, ...], Generic[R]):
         }
 
     def load_reply(self, told: Message) -> R:
-        if self.reply in (None, Message):
-            return cast(R, None if self.reply is None else told)
-        return cast(R, wire.load(self.reply, told, reply=True))
+        if self.reply_type in (None, Message):
+            return cast(R, None if self.reply_type is None else told)
+        return cast(R, wire.load(self.reply_type, told, reply=True))
 
 
 def made_by(callers: By) -> list[type[Call[Any]]]:
@@ -207,6 +214,23 @@ class GetReport(Call[results.Report], by=By.WORKER):
     peek: bool = False
 
 
+class Ask(Call[results.Answer], by=By.WORKER):
+    """Waits for a person, who types a `reply` or else gets the task's tab. Without one, the error is `NoAnswer`."""
+
+    message: Annotated[str, _reason("what the person is to do")]
+    reply: bool = False
+    within: Annotated[float, wire.Seconds(1, MAX_ANSWER_WITHIN_S)] = ANSWER_WITHIN_S
+
+    @property
+    def waits_s(self) -> float:
+        is_valid = isinstance(self.within, int | float) and 0 < self.within <= MAX_ANSWER_WITHIN_S
+        return self.within if is_valid else 0.0  # the guard says what is wrong with it
+
+
+class StopAsking(Call[None], by=By.WORKER, about_task=False):
+    """Withdraws the question that waits, if one does."""
+
+
 class Finish(Call[Message], by=By.CONNECTION):
     """Ends a lease from `/connect`, and records its task as done. No other lease has this method."""
 
@@ -282,6 +306,11 @@ class RemoteMark(Call[Message], by=By.HOST):
     name: str
     body: Any
     caller: str | None = None
+
+    @property
+    def waits_s(self) -> float:
+        asks = self.name == Ask.method and isinstance(self.body, dict)
+        return Ask("", within=self.body.get("within", ANSWER_WITHIN_S)).waits_s if asks else 0.0
 
 
 class Finding(NamedTuple):

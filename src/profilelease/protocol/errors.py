@@ -98,6 +98,25 @@ class StepAlreadyDone(ProfileLeaseError):
     retryable = False
 
 
+class NoAnswer(ProfileLeaseError):
+    """The person who was asked has declined, or the time ran out. `by` and `note` say who declined, and why."""
+
+    code = 408
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        profile: str | None = None,
+        task: str | None = None,
+        by: str | None = None,
+        note: str = "",
+    ) -> None:
+        super().__init__(message, profile=profile, task=task)
+        self.by, self.note = by, note
+        self.retryable = by is None  # a person who has said no is not to be asked again and again
+
+
 class UnknownProfile(ProfileLeaseError):
     """No profile has that name or tag."""
 

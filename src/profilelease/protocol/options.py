@@ -119,6 +119,15 @@ class Recover(NamedTuple):
     unresolved: bool  # the task came to settle a doubt, and has not
 
 
+class TakeTab(NamedTuple):
+    """A server's first message to a guard, for a person who wants the tab that a question offers."""
+
+    question: str
+    by: str
+    outsider: bool = False  # they have a link, and no access token
+    public_only: bool = False
+
+
 class End(NamedTuple):
     """A worker's last word to its guard. Without a cause, the task is done."""
 

@@ -10,7 +10,7 @@ class Checkpoint(NamedTuple):
     data: Any = None
 
 
-class DoubtedWrite(NamedTuple):
+class SentWrite(NamedTuple):
     method: str
     url: str
     operation: str | None
@@ -23,7 +23,18 @@ class Doubt(NamedTuple):
     incident: str
     reason: str
     step: str
-    writes: tuple[DoubtedWrite, ...]
+    writes: tuple[SentWrite, ...]
+
+
+class Answer(NamedTuple):
+    """A person's, to a question of the task."""
+
+    by: str
+    text: str | None  # if a reply was asked for
+    writes: tuple[SentWrite, ...]  # what left while they had the tab
+
+    def __repr__(self) -> str:  # a reply is a secret, and must not reach a log by accident
+        return f"<Answer by {self.by!r}, with {len(self.writes)} writes>"
 
 
 class Denial(NamedTuple):
@@ -65,6 +76,7 @@ class Summary(NamedTuple):
     resume: Checkpoint | None
     finished: tuple[str, ...]
     doubt: Doubt | None
+    handed_off: bool = False  # a person has had its tab
 
 
 class Grant(NamedTuple):
@@ -84,6 +96,7 @@ class Grant(NamedTuple):
     executable_path: str | None = None
     user_data_dir: str | None = None
     proxy_url: str | None = None
+    handed_off: bool = False
 
 
 class Failure(NamedTuple):
@@ -96,6 +109,7 @@ class Failure(NamedTuple):
     task: str | None = None
     checkpoint: Any = None  # its name and its data, as a pair
     for_token: str | None = None
+    declined: Any = None  # who did, and their note, as a pair
 
 
 class Result(NamedTuple):

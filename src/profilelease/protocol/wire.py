@@ -12,7 +12,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, Union, get_args, get_origin
 
 from profilelease.protocol import errors
-from profilelease.protocol.errors import AlreadyDone, InvalidInput, ProfileLeaseError
+from profilelease.protocol.errors import AlreadyDone, InvalidInput, NoAnswer, ProfileLeaseError
 from profilelease.protocol.names import printable
 from profilelease.protocol.results import Checkpoint, Failure
 
@@ -149,7 +149,10 @@ def error_name(error: ProfileLeaseError) -> str:
 def failure_of(error: ProfileLeaseError) -> Failure:
     checkpoint = getattr(error, "checkpoint", None)
     name = error_name(error)
-    return Failure(name, str(error), error.retryable, error.profile, error.task, checkpoint, error.for_token)
+    declined = (error.by, error.note) if isinstance(error, NoAnswer) and error.by else None
+    return Failure(
+        name, str(error), error.retryable, error.profile, error.task, checkpoint, error.for_token, declined
+    )
 
 
 def error_of(told: Failure) -> ProfileLeaseError:
@@ -157,6 +160,8 @@ def error_of(told: Failure) -> ProfileLeaseError:
     error.for_token = told.for_token
     if isinstance(error, AlreadyDone) and told.checkpoint:
         error.checkpoint = Checkpoint(*told.checkpoint)
+    if isinstance(error, NoAnswer) and told.declined:
+        (error.by, error.note), error.retryable = told.declined, False
     return error
 
 

@@ -23,16 +23,17 @@ from profilelease.protocol import wire
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.options import DAY_S
 from profilelease.server import context, rendering, visits
+from profilelease.server.api import questions as questions_api
 from profilelease.server.api import routes as api
 from profilelease.server.api.metrics import FleetCollector
-from profilelease.server.console import profiles, reviews, rules, sign_in
+from profilelease.server.console import profiles, questions, reviews, rules, sign_in
 from profilelease.server.context import TheFleet
 from profilelease.server.forms import Results
 from profilelease.server.leases import cdp, routes
 from profilelease.server.leases.passage import Socket
 from profilelease.server.leases.registry import DEFAULT_DRAIN_S, DEFAULT_MAX_BROWSERS, RemoteLeases
 from profilelease.server.leases.requests import TheLeases
-from profilelease.server.live import gestures, links, visiting, watching
+from profilelease.server.live import gestures, handoff, links, visiting, watching
 from profilelease.server.live.viewer import Viewers
 from profilelease.server.request_checks import RequestChecks
 from profilelease.server.visits import Visits
@@ -40,7 +41,24 @@ from profilelease.services import access_tokens, rounds, webhooks
 from profilelease.services.context import Fleet
 
 router = APIRouter(include_in_schema=False)
-ROUTERS = (router, *(each.router for each in (api, sign_in, profiles, reviews, rules, visiting, watching)))
+ROUTERS = (
+    router,
+    *(
+        each.router
+        for each in (
+            api,
+            questions_api,
+            sign_in,
+            profiles,
+            questions,
+            reviews,
+            rules,
+            handoff,
+            visiting,
+            watching,
+        )
+    ),
+)
 
 MAX_CONNECTIONS = 1000
 CONNECTIONS_PER_LEASE = 8

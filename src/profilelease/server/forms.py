@@ -27,6 +27,7 @@ _PAGE_DEPTH = {
     "incidents": 2,
     "login-link": 2,
     "profiles": 2,
+    "questions": 2,
     "rules": 1,
     "tasks": 2,
     "verdicts": 1,
@@ -157,4 +158,6 @@ async def ask(request: Request, warning: str) -> Response:
 
 async def _entered(request: Request) -> Fields:
     pairs = (await request.form()).multi_items()
-    return Fields([(name, str(value)) for name, value in pairs if name not in ("token", "confirmed")])
+    return Fields(
+        [(name, str(value)) for name, value in pairs if name not in ("token", "confirmed", "reply")]
+    )

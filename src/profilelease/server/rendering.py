@@ -27,6 +27,7 @@ from profilelease.protocol.names import printable
 from profilelease.server import forms, paging
 from profilelease.services.approvals import UnknownApproval
 from profilelease.services.console_views import UnknownIncident
+from profilelease.services.questions import UnknownQuestion
 from profilelease.services.recovery.review import UnknownTask
 from profilelease.services.views import EventView, in_utc, is_awaited, moment, profile_path, task_path
 from profilelease.store.console_queries import MAX_COUNTED
@@ -43,6 +44,7 @@ _FOR_PROGRAMS = ("/api/", "/connect", "/metrics", "/healthz", "/openapi.json")
 _REFUSED_FOR_GOOD = (403, 405, 408, 413)  # no form of ours meets these, and sending it again does nothing
 _STATUSES: dict[type[Exception], int] = {
     UnknownApproval: 404,
+    UnknownQuestion: 404,
     UnknownTask: 404,
     errors.InvalidInput: 400,
     errors.UnknownProfile: 404,

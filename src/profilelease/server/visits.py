@@ -64,7 +64,7 @@ class Visits:
     """A guard reads its settings from the environment, as the server's own fleet did."""
 
     def __init__(self, allow_private: bool) -> None:
-        self._allow_private = allow_private
+        self.allow_private = allow_private
         self._open: dict[str, Visit] = {}
         # Threads of their own, so that a lease is given back however busy the routes are.
         self._threads = ThreadPoolExecutor(MAX_VISITS, "visit")
@@ -86,7 +86,7 @@ class Visits:
         visit = self._open[name] = Visit(person)
         in_thread = asyncio.get_running_loop().run_in_executor
         try:
-            public_only = outsider and not self._allow_private
+            public_only = outsider and not self.allow_private
             held = Hold(kind, name, f"{person} in the console", public_only=public_only, outsider=outsider)
             block = contextlib.ExitStack()  # entering and leaving take long, so each needs a thread
             lease = (await in_thread(self._threads, block.enter_context, held)).lease

@@ -11,6 +11,7 @@ from profilelease.core import site_limits
 from profilelease.core.access import LoginLink, Role, Scope, Token
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import check_name
+from profilelease.services import questions
 from profilelease.services.context import Fleet
 from profilelease.services.views import moment
 from profilelease.store import access, queries
@@ -146,24 +147,29 @@ def sign_out(fleet: Fleet, cookie: str) -> None:
     access.delete_pass(fleet.store, digest_of(cookie))
 
 
-def create_login_link(fleet: Fleet, name: str, maker: Token) -> tuple[str, float]:
-    """One profile's live browser for someone who has no access token. The profile's earlier link ends.
+def create_login_link(
+    fleet: Fleet, name: str, maker: Token, question: str | None = None
+) -> tuple[str, float]:
+    """One profile's live browser, or else one `question` of its task, for someone who has no access token.
 
-    Returns the link's code, which is kept nowhere, and when it expires.
+    The profile's earlier link ends. Returns the link's code, which is kept nowhere, and when it expires.
     """
     s, code = fleet.store.read(name), secrets.token_urlsafe()
-    access.put_login_link(fleet.store, s.profile, digest_of(code), maker, s.now + UNUSED_LOGIN_LINK_LIFE_S)
+    access.put_login_link(
+        fleet.store, s.profile, digest_of(code), maker, s.now + UNUSED_LOGIN_LINK_LIFE_S, question
+    )
     return code, s.now + UNUSED_LOGIN_LINK_LIFE_S
 
 
-def is_unused_login_link(fleet: Fleet, code: str) -> bool:
+def unused_login_link(fleet: Fleet, code: str) -> LoginLink | None:
     link = access.login_link(fleet.store, digest_of(code))
-    return link is not None and link.cookie_digest is None
+    is_late = link and link.question and not questions.find(fleet, link.question).waits
+    return link if link and link.cookie_digest is None and not is_late else None
 
 
 def use_login_link(fleet: Fleet, code: str, cookie: str) -> bool:
     """From now on the link is of no use without that cookie. Returns whether it is that cookie's."""
-    if is_unused_login_link(fleet, code):  # a stranger's guess must not cost the store a commit
+    if unused_login_link(fleet, code):  # a stranger's guess must not cost the store a commit
         access.use_login_link(fleet.store, digest_of(code), digest_of(cookie), USED_LOGIN_LINK_LIFE_S)
     return held_login_link(fleet, code, cookie) is not None
 

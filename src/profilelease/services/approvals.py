@@ -2,10 +2,9 @@
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
 
 from profilelease.core.leasing import approving
-from profilelease.core.writes.approvals import Approval, ApprovalStatus
+from profilelease.core.writes.approvals import Approval
 from profilelease.core.writes.fields import Field
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import clip, printable
@@ -33,15 +32,11 @@ def seal(fleet: Fleet, contents: Contents) -> bytes:
 
 def waiting(fleet: Fleet, profile: str | None = None, limit: int = MAX_LISTED) -> list[ApprovalView]:
     """The oldest first."""
-    return [approval_view(each) for each in queries.waiting_approvals(fleet.store, limit, profile)]
+    return [approval_view(each) for each in queries.waiting(fleet.store, Approval, limit, profile)]
 
 
 def find(fleet: Fleet, approval_id: str) -> ApprovalView:
-    approval = _read(fleet, approval_id)
-    if approval.status is ApprovalStatus.WAITING and fleet.store.now() >= approval.expires_at:
-        # True even before anyone has written it down.
-        approval = replace(approval, status=ApprovalStatus.EXPIRED, closed_at=approval.expires_at)
-    return approval_view(approval)
+    return approval_view(_read(fleet, approval_id).as_of(fleet.store.now()))
 
 
 def contents(fleet: Fleet, approval_id: str) -> Contents | None:
@@ -56,11 +51,13 @@ def answer(fleet: Fleet, approval_id: str, *, approved: bool, by: str, note: str
         _read(fleet, approval_id).profile,
         lambda s: approving.answer(s, _read(fleet, approval_id), approved, clip(by), clip(note)),
     )
-    return approval_view(change.closed_approvals[0])
+    (closed,) = change.closed
+    assert isinstance(closed, Approval)
+    return approval_view(closed)
 
 
 def _read(fleet: Fleet, approval_id: str) -> Approval:
     approval_id = printable(approval_id[:100])
-    if found := queries.approvals_by_ids(fleet.store, [approval_id]):
+    if found := queries.asked(fleet.store, Approval, [approval_id]):
         return found[0]
     raise UnknownApproval(f"There is no approval '{approval_id}'. Next: profilelease approvals")

@@ -37,6 +37,7 @@ class FleetView(Struct, frozen=True):
     logouts: int
     oldest_logout_at: datetime | None
     approvals: int  # writes that wait for one
+    questions: int  # that tasks wait on
     out_of_use: int  # of the available profiles: those that are disabled or logged out
 
 
@@ -93,13 +94,15 @@ def summary(fleet: Fleet, totals: tallies.Totals | None = None) -> FleetView:
     totals = totals or tallies.read(fleet.store)
     oldest = [views.incident_view(each) for each in console_queries.reviews(fleet.store, after="", limit=1)]
     longest = console_queries.logouts(fleet.store, after=_FIRST_LOGOUT, limit=1)
+    waiting = queries.count_waiting(fleet.store)
     return FleetView(
         profiles=tallies.by_state(totals),
         reviews=int(totals["reviews"][""]),
         oldest_review_at=oldest[0].decided_at if oldest else None,
         logouts=int(totals["logouts"].get("", 0)),
         oldest_logout_at=views.moment(longest[0][0]) if longest else None,
-        approvals=queries.count_waiting_approvals(fleet.store),
+        approvals=waiting["approval"],
+        questions=waiting["question"],
         out_of_use=int(totals["out_of_use"].get("", 0)),
     )
 

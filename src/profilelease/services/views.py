@@ -12,6 +12,7 @@ from profilelease.core.change import Situation
 from profilelease.core.kinds import Purpose
 from profilelease.core.leasing import leases
 from profilelease.core.logins import login_status
+from profilelease.core.questions import Question, QuestionStatus
 from profilelease.core.records import (
     Condition,
     Event,
@@ -45,6 +46,7 @@ class WriteView(Struct, frozen=True):
     status: int | None
     operation: str | None
     why: str
+    by: str | None  # the person who had the task's tab
 
 
 class EvidenceView(Struct, frozen=True, kw_only=True):
@@ -285,7 +287,14 @@ def is_awaited(incident: IncidentView) -> bool:
 
 def _write_view(write: Write) -> WriteView:
     return WriteView(
-        moment(write.at), write.method, write.url, write.risk, write.status, write.operation, write.why
+        moment(write.at),
+        write.method,
+        write.url,
+        write.risk,
+        write.status,
+        write.operation,
+        write.why,
+        write.by,
     )
 
 
@@ -381,6 +390,7 @@ class ApprovalView(Struct, frozen=True, kw_only=True):
     incomplete: bool
     repeats: RepeatView | None
     sent_before: tuple[str, ...]
+    sent_by: str | None  # the person who had the task's tab
     asked_at: datetime
     expires_at: datetime
     status: ApprovalStatus
@@ -404,12 +414,47 @@ def approval_view(approval: Approval) -> ApprovalView:
         incomplete=approval.incomplete,
         repeats=_repeat_view(approval.repeats) if approval.repeats else None,
         sent_before=approval.sent_before,
+        sent_by=write.by,
         asked_at=moment(approval.asked_at),
         expires_at=moment(approval.expires_at),
         status=approval.status,
         by=approval.by,
         note=approval.note,
         closed_at=moment(approval.closed_at) if approval.closed_at else None,
+    )
+
+
+class QuestionView(Struct, frozen=True, kw_only=True):
+    """It never holds the reply."""
+
+    id: str
+    profile: str
+    task: str | None
+    message: str
+    reply: bool  # it wants a line of text. Otherwise it offers the task's tab
+    owner: str  # of its lease. Only a server on that host can show the tab
+    asked_at: datetime
+    expires_at: datetime
+    status: QuestionStatus
+    by: str | None
+    note: str
+    closed_at: datetime | None
+
+
+def question_view(question: Question) -> QuestionView:
+    return QuestionView(
+        id=question.id,
+        profile=question.profile,
+        task=question.task,
+        message=question.message,
+        reply=question.reply,
+        owner=question.owner,
+        asked_at=moment(question.asked_at),
+        expires_at=moment(question.expires_at),
+        status=question.status,
+        by=question.by,
+        note=question.note,
+        closed_at=moment(question.closed_at) if question.closed_at else None,
     )
 
 

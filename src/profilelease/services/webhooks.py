@@ -1,4 +1,4 @@
-"""Telling PROFILELEASE_WEBHOOK of reviews, logouts and approvals, at least once, signed as in Standard Webhooks."""
+"""Telling PROFILELEASE_WEBHOOK of whatever waits for a person, at least once, signed as in Standard Webhooks."""
 
 import base64
 import contextlib
@@ -22,7 +22,8 @@ from urllib.parse import urlsplit
 import msgspec
 
 from profilelease.core.logins import login_status
-from profilelease.core.writes.approvals import ApprovalStatus
+from profilelease.core.questions import Question
+from profilelease.core.writes.approvals import Approval
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 from profilelease.services import views
 from profilelease.services.context import Fleet
@@ -34,6 +35,7 @@ PATIENCE_S = 24 * 3600  # until a message is this old, a request to wait costs i
 TIMEOUT_S = 10.0
 HOLD_S = 60.0
 LOOK_EVERY_S = 1.0
+MAX_QUOTED_CHARS = 300
 
 _DISCORD_MAX_LETTERS = 2000
 _DISCORD_NO_PREVIEWS = 1 << 2
@@ -49,7 +51,7 @@ class Announcement(NamedTuple):
     subject: str
     text: str
     path: str  # in the console
-    data: views.IncidentView | views.ProfileView | ApprovalView
+    data: views.IncidentView | views.ProfileView | ApprovalView | views.QuestionView
 
 
 class Problem(NamedTuple):
@@ -215,10 +217,19 @@ def _asked_wait_s(answer: urllib.error.HTTPError) -> float:
 
 def _announcement(fleet: Fleet, row_id: str) -> Announcement | None:
     """None if there is nothing to announce any longer."""
-    if approval_id := outbox.approval_id(row_id):
-        return _approval(fleet, approval_id)
+    kind, _, asked_id = row_id.partition(":")
+    if kind == Approval.kind:
+        return next(map(_approval, _if_waiting(fleet, Approval, asked_id)), None)
+    if kind == Question.kind:
+        return next(map(_question, _if_waiting(fleet, Question, asked_id)), None)
     name = outbox.logged_out_profile(row_id)
     return _review(fleet, row_id) if name is None else _logout(fleet, row_id, name)
+
+
+def _if_waiting(fleet: Fleet, kind: type[queries.A], asked_id: str) -> list[queries.A]:
+    return [
+        each for each in queries.asked(fleet.store, kind, [asked_id]) if each.as_of(fleet.store.now()).waits
+    ]
 
 
 def _review(fleet: Fleet, incident_id: str) -> Announcement | None:
@@ -236,15 +247,24 @@ def _review(fleet: Fleet, incident_id: str) -> Announcement | None:
     )
 
 
-def _approval(fleet: Fleet, approval_id: str) -> Announcement | None:
+def _question(question: Question) -> Announcement:
+    """Its link leads to the console. One for the account's owner would let in whoever reads the channel."""
+    view = views.question_view(question)
+    quoted = view.message[:MAX_QUOTED_CHARS] + "…" * (len(view.message) > MAX_QUOTED_CHARS)
+    return Announcement(
+        id=f"question-{view.id}",
+        type="question.asked",
+        at=view.asked_at,
+        subject=f"question {view.id}",
+        text=f"Profile '{view.profile}' waits for a person until {view.expires_at:%H:%M:%S} UTC. "
+        f"Its task says: “{quoted}”",
+        path=f"/questions/{view.id}",
+        data=view,
+    )
+
+
+def _approval(approval: Approval) -> Announcement:
     """Whoever reads the webhook's channel need not be a reviewer, so the fields stay out."""
-    approval = next(iter(queries.approvals_by_ids(fleet.store, [approval_id])), None)
-    if (
-        not approval
-        or approval.status is not ApprovalStatus.WAITING
-        or fleet.store.now() >= approval.expires_at
-    ):
-        return None
     view = approval_view(approval)
     text = f"Profile '{view.profile}' waits for approval to send {approval.write.label}"
     return Announcement(

@@ -81,21 +81,24 @@ def delete_pass(store: Store, digest: str) -> None:
     store.database.commit([("DELETE FROM passes WHERE digest = ?", (digest,))])
 
 
-def put_login_link(store: Store, profile: Profile, digest: str, maker: Token, expires_at: float) -> None:
-    sql = """INSERT INTO login_links SELECT ?, ?, ?, digest, NULL, ? FROM access_tokens WHERE name = ?
+def put_login_link(
+    store: Store, profile: Profile, digest: str, maker: Token, expires_at: float, question: str | None
+) -> None:
+    sql = """INSERT INTO login_links SELECT ?, ?, ?, digest, NULL, ?, ? FROM access_tokens WHERE name = ?
              ON CONFLICT (profile) DO UPDATE SET version = excluded.version, digest = excluded.digest,
-                 token = excluded.token, cookie = NULL, expires_at = excluded.expires_at"""
+                 token = excluded.token, cookie = NULL, expires_at = excluded.expires_at,
+                 question = excluded.question"""
     store.database.commit(
         [
             ("DELETE FROM login_links WHERE expires_at <= ?", (store.now(),)),
-            (sql, (profile.name, profile.version, digest, expires_at, maker.name)),
+            (sql, (profile.name, profile.version, digest, expires_at, question, maker.name)),
         ]
     )
 
 
 def login_link(store: Store, digest: str) -> LoginLink | None:
     """A name that was removed and added again is another profile."""
-    sql = """SELECT link.profile, name, cookie, expires_at FROM login_links AS link
+    sql = """SELECT link.profile, name, cookie, expires_at, question FROM login_links AS link
              JOIN access_tokens ON access_tokens.digest = link.token
              WHERE link.digest = ? AND expires_at > ? AND NOT EXISTS (
                  SELECT 1 FROM events

@@ -1,12 +1,12 @@
-"""The webhook's outbox. A row enters in the commit that opens a review, finds a logout or asks for an approval.
+"""The webhook's outbox. A row enters in the commit that opens a review, finds a logout or asks a person.
 
-It ends with that.
+It ends with that. The id of a row that asks is like `approval:ID` or `question:ID`.
 """
 
 import os
 
 from profilelease.store import tallies
-from profilelease.store.rows import APPROVAL_NOTICE, LOGIN_NOTICE
+from profilelease.store.rows import LOGIN_NOTICE
 from profilelease.store.store import Store
 
 _DELETE = "DELETE FROM outbox WHERE incident = ?"
@@ -28,10 +28,6 @@ def keep_quiet(store: Store, for_s: float) -> None:
 def logged_out_profile(row_id: str) -> str | None:
     """The profile whose logout the row announces. None if it announces something else."""
     return row_id.split(":", 2)[2] if row_id.startswith(LOGIN_NOTICE) else None
-
-
-def approval_id(row_id: str) -> str | None:
-    return row_id.removeprefix(APPROVAL_NOTICE) if row_id.startswith(APPROVAL_NOTICE) else None
 
 
 def reserve(store: Store, row_id: str, attempts: int, hold_s: float) -> bool:

@@ -1,18 +1,22 @@
 """Reading the store. Each query walks an index, so it costs the same in a fleet of any size."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.json import Decoder
 
 from profilelease.core.change import Situation
+from profilelease.core.questions import Asked
 from profilelease.core.records import Event, Incident, Snapshot
 from profilelease.core.states import State
 from profilelease.core.writes.approvals import Approval, ApprovalStatus, Repeat
 from profilelease.store.rows import as_json
 from profilelease.store.store import Store, decode_incident, decode_profile, decode_task
+
+A = TypeVar("A", bound=Asked)
 
 PAGE = 1000
 
@@ -160,24 +164,29 @@ def written_off(store: Store, name: str) -> int:
     return msgspec.json.decode(found[0][0], type=Event).token if found else 0
 
 
-def approvals_by_ids(store: Store, ids: Sequence[str]) -> list[Approval]:
-    sql = f"SELECT body FROM approvals WHERE id IN (?{', ?' * (len(ids) - 1)})"
-    return [_decode_approval(body) for (body,) in store.database.query(sql, ids)]
+def asked(store: Store, kind: type[A], ids: Sequence[str]) -> list[A]:
+    sql = f"SELECT body FROM approvals WHERE kind = ? AND id IN (?{', ?' * (len(ids) - 1)})"
+    return [msgspec.json.decode(body, type=kind) for (body,) in store.database.query(sql, (kind.kind, *ids))]
 
 
-def waiting_approvals(store: Store, limit: int, profile: str | None = None) -> list[Approval]:
+def waiting(store: Store, kind: type[A], limit: int, profile: str | None = None) -> list[A]:
     """The oldest first."""
     only = (profile,) if profile else ()
-    sql = f"SELECT body {_WAITING}{' AND profile = ?' * len(only)} ORDER BY asked_at, id LIMIT ?"
-    return [_decode_approval(body) for (body,) in store.database.query(sql, (store.now(), *only, limit))]
+    sql = f"SELECT body {_WAITING} AND kind = ?{' AND profile = ?' * len(only)} ORDER BY asked_at, id LIMIT ?"
+    found = store.database.query(sql, (store.now(), kind.kind, *only, limit))
+    return [msgspec.json.decode(body, type=kind) for (body,) in found]
 
 
-def count_waiting_approvals(store: Store) -> int:
-    return int(store.database.query(f"SELECT count(*) {_WAITING}", (store.now(),))[0][0])
+def count_waiting(store: Store) -> Counter[str]:
+    """By kind."""
+    sql = f"SELECT kind, count(*) {_WAITING} GROUP BY kind"
+    return Counter(dict(store.database.query(sql, (store.now(),))))
 
 
 def sealed_approval(store: Store, approval_id: str) -> bytes | None:
-    found = store.database.query(f"SELECT sealed {_WAITING} AND id = ?", (store.now(), approval_id))
+    found = store.database.query(
+        f"SELECT sealed {_WAITING} AND kind = 'approval' AND id = ?", (store.now(), approval_id)
+    )
     return bytes(found[0][0]) if found else None
 
 

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from profilelease.core.change import Change
 from profilelease.core.records import Profile, Task
 from profilelease.core.states import State
+from profilelease.core.writes.approvals import Approval
 from profilelease.store.database import Statement
 
 LOGIN_NOTICE = "login:"  # in the outbox, before a profile's version and name, where a review has its incident
-APPROVAL_NOTICE = "approval:"  # likewise, before its id
 APPROVALS_KEPT_S = 7 * 86_400  # after they expire. They tell a repeat, and a late answer what happened
 
 _encode = msgspec.json.Encoder().encode
@@ -78,7 +78,7 @@ def statements(change: Change, stamp: int) -> list[Statement]:
         incident_id, due_at = change.page_at
         sql = "UPDATE outbox SET due_at = ? WHERE incident = ? AND attempts = 0"
         result.append((sql, (due_at, incident_id)))
-    result += _approvals(change)
+    result += _asked(change)
     if change.snapshot:
         result.append(
             ("INSERT INTO snapshots VALUES (?, ?, ?)", (name, new.version, as_json(change.snapshot)))
@@ -163,23 +163,34 @@ def _logout(change: Change, version: int) -> list[Statement]:
     return result
 
 
-def _approvals(change: Change) -> list[Statement]:
+def _asked(change: Change) -> list[Statement]:
     result: list[Statement] = []
     if change.asked:
         a, sealed = change.asked
-        values = (a.id, a.profile, a.digest, a.status.value, a.asked_at, a.expires_at, as_json(a), sealed)
+        digest = a.digest if isinstance(a, Approval) else ""
+        values = (
+            a.id,
+            a.profile,
+            digest,
+            a.status.value,
+            a.asked_at,
+            a.expires_at,
+            as_json(a),
+            sealed,
+            a.kind,
+        )
         old = "DELETE FROM approvals WHERE profile = ? AND expires_at < ? AND sealed IS NULL"
         result += [
             (old, (a.profile, change.now - APPROVALS_KEPT_S)),
-            ("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values),
-            ("INSERT INTO outbox (incident, due_at) VALUES (?, 0)", (APPROVAL_NOTICE + a.id,)),
+            ("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values),
+            ("INSERT INTO outbox (incident, due_at) VALUES (?, 0)", (f"{a.kind}:{a.id}",)),
         ]
-    for a in change.closed_approvals:
+    for a in change.closed:
         close = "UPDATE approvals SET status = ?, body = ?, sealed = NULL WHERE id = ?"
         result += [
             (close, (a.status.value, as_json(a), a.id)),
-            ("DELETE FROM outbox WHERE incident = ?", (APPROVAL_NOTICE + a.id,)),
-            ("INSERT INTO tally_changes VALUES ('approvals', ?, 1)", (a.status.value,)),
+            ("DELETE FROM outbox WHERE incident = ?", (f"{a.kind}:{a.id}",)),
+            ("INSERT INTO tally_changes VALUES (?, ?, 1)", (f"{a.kind}s", a.status.value)),
         ]
     return result
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from playwright.sync_api import expect
 
-from profilelease.core.leasing import approving
+from profilelease.core.leasing import asking
 from profilelease.services import approvals
 from tests.support.product import histories, stores
 from tests.support.product.approvals import asked, writes
@@ -65,7 +65,7 @@ def test_an_answer_after_the_countdown_is_refused(begin, worker, shop, page, con
     page.clock.install()
     sign_in(page, console, f"/approvals/{held.id}")
     page.route(f"**/approvals/{held.id}", lambda refresh: refresh.abort())
-    histories.apply(fleet, "shop-1", stores.profile("shop-1").token, approving.expire, held.id)
+    histories.apply(fleet, "shop-1", stores.profile("shop-1").token, asking.expire, held.id)
     page.clock.fast_forward("05:00")
     expect(page.locator("#answer")).to_contain_text("Time is up")
     press(page, "Approve")

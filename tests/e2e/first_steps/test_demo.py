@@ -37,7 +37,7 @@ def test_the_demo_shows_every_outcome_and_leaves_a_review(tmp_path, monkeypatch)
     assert outcomes == ["available", "retry", "resume_pending", *["manual_review"] * 4]
     assert "held → suspected_stale → quarantined → inspected → resume_pending" in output
     assert re.findall(r"(\w+):\s+(?:The|Profile|Task)", output) == ["LeaseLost", "NeedsReview", "AlreadyDone"]
-    assert re.findall(r"order-\d \S (\d)", output) == ["1"] * 7
+    assert re.findall(r"order-\d \S (\d)", output) == ["1"] * 8
     story = " ".join(output.split())
     assert re.findall(r"found (\w+) order, .*?(did not pay|paid)", story) == [
         *[("no", "paid")] * 2,  # a later attempt looks first, even with no doubt
@@ -51,6 +51,7 @@ def test_the_demo_shows_every_outcome_and_leaves_a_review(tmp_path, monkeypatch)
         ("gold-grinder", "reads the note: Nobody asked for that", "0", "available"),
         ("order-6", "sees its order", "1", "available"),
     ]
+    assert "typed the code that it was given, paid" in story
     assert re.fullmatch(rf"  PROFILELEASE_HOME={home} \S*profilelease serve", output.splitlines()[-1])
     monkeypatch.setenv("PROFILELEASE_HOME", str(home))
     [waiting] = report("review")

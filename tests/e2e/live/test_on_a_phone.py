@@ -162,7 +162,7 @@ def test_a_second_tap_before_the_answer_to_the_first_opens_the_browser(phone, ne
     with Fleet() as fleet, network.stalled(b"303 See Other"):
         network.recording = True
         phone.page.touchscreen.tap(box["x"] + 9, box["y"] + 9)
-        until(lambda: not access_tokens.is_unused_login_link(fleet, url.rpartition("/")[2]), "the first tap")
+        until(lambda: not access_tokens.unused_login_link(fleet, url.rpartition("/")[2]), "the first tap")
         phone.page.touchscreen.tap(box["x"] + box["width"] - 9, box["y"] + 9)
         until(lambda: network.sent.count(b"POST /login-link/") == 2, "the second tap")
     expect(phone.curtain).to_contain_text("The browser is ready")

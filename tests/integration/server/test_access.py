@@ -39,6 +39,11 @@ NEEDED = {
     ("POST", "/api/v1/approvals/{approval}/deny"): "reviewer",
     ("GET", "/api/v1/approvals/{approval}/fields"): "reviewer",
     ("GET", "/api/v1/approvals/{approval}/screenshot"): "reviewer",
+    ("POST", "/questions/{question}/answer"): "reviewer",
+    ("POST", "/questions/{question}/approvals/{approval}"): "reviewer",
+    ("POST", "/questions/{question}/link"): "reviewer",
+    ("POST", "/api/v1/questions/{question}/answer"): "reviewer",
+    ("POST", "/api/v1/questions/{question}/link"): "reviewer",
     ("POST", "/profiles/{name}/enabled"): "admin",
     ("POST", "/profiles/{name}/restore"): "admin",
     ("POST", "/rules"): "admin",
@@ -81,7 +86,9 @@ def served(tmp_path_factory):
         histories.apply(fleet, "shop", token, leases.release)
         stores.add("agent")
         approval = histories.ask(fleet, "agent", histories.grant(fleet, "agent"), screenshot=b"JPEG")
+        question = histories.question(fleet, "agent", 1)
         console = Console().__enter__()
+    console.question = question
     console.fleet, console.incident, console.approval = fleet, incident.id, approval
     yield console
     console.__exit__()
@@ -96,6 +103,7 @@ def filled(served, path):
         number=1,
         incident=served.incident,
         approval=served.approval,
+        question=served.question,
         script="console.js",
     )
 

@@ -53,7 +53,7 @@ def test_a_link_works_once_and_opens_nothing_else(database):
             for headers in (cookies, {"Authorization": f"Bearer {secret}"}):
                 for route in routes:
                     path = route.path.format(
-                        name="shop-1", incident="a", approval="a", task="a", number="1", script="live.js"
+                        question="1", name="shop-1", incident="a", approval="a", task="a", number="1", script="live.js"
                     )
                     for method in getattr(route, "methods", ()):
                         assert stranger.request(method, path, headers=headers).status_code == 401, path
@@ -76,7 +76,7 @@ def test_a_link_ends_with_its_time_its_makers_token_and_its_profile(ending):
             stores.add(name)
         (unused, _), (used, _) = (access_tokens.create_login_link(fleet, name, ann) for name in ("a", "b"))
         assert access_tokens.use_login_link(fleet, used, cookie := "a cookie")
-        assert access_tokens.is_unused_login_link(fleet, unused)
+        assert access_tokens.unused_login_link(fleet, unused)
         assert access_tokens.held_login_link(fleet, used, cookie).profile == "b"
         if ending == "time":
             now[0] += access_tokens.USED_LOGIN_LINK_LIFE_S

@@ -8,7 +8,7 @@ import pytest
 
 from examples.shop import Response
 from profilelease import Busy, ProfileLeaseError
-from profilelease.core.leasing import approving
+from profilelease.core.leasing import asking
 from profilelease.services import approvals, webhooks
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
@@ -59,7 +59,7 @@ def test_the_stores_clock_decides_what_is_late(fleet):
             approvals.answer(later, approval_id, approved=True, by="ann")
 
     approvals.answer(fleet, approval_id, approved=True, by="ann")
-    histories.apply(fleet, "shop-1", 1, approving.expire, approval_id)
+    histories.apply(fleet, "shop-1", 1, asking.expire, approval_id)
     assert approvals.find(fleet, approval_id).status == "approved"
 
 

@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from profilelease.core.kinds import LeaseKind
-from profilelease.core.leasing import approving, leases, progress
+from profilelease.core.leasing import approving, asking, leases, progress
 from profilelease.core.leasing.admission import LeaseRequest
+from profilelease.core.questions import Question
 from profilelease.core.records import Evidence, Recoverer, StoredCheckpoint
 from profilelease.core.recovery import incidents
 from profilelease.core.recovery.incidents import Ending
@@ -46,6 +47,13 @@ def ask(fleet, name, token, body=b"ref=1", screenshot=None, url="https://shop.ex
     sealed = approvals.seal(fleet, approvals.Contents(shown.fields, screenshot))
     apply(fleet, name, token, approving.ask, approval, sealed)
     return approval.id
+
+
+def question(fleet, name, token, message="Type the code", reply=True):
+    """Have a question wait, and return its id."""
+    asked = Question(id=new_id(), message=message, reply=reply)
+    apply(fleet, name, token, asking.ask, asked, 600)
+    return asked.id
 
 
 def crash(fleet, name, token, **evidence):

@@ -60,6 +60,8 @@ def test_a_call_arrives_as_it_was_sent(call):
         ("nextTask", {}, "nextTask needs `task`"),
         ("flag", {"reason": " "}, "needs a reason"),
         ("rest", {"seconds": -1, "reason": "429"}, "Give a number of seconds"),
+        ("ask", {"message": ""}, "needs a message"),
+        ("ask", {"message": "a", "within": 1e9}, "Give a number of seconds"),
         ("getLease", [], "takes an object"),
     ],
 )
@@ -69,7 +71,7 @@ def test_an_unclear_mark_is_refused(method, params, told):
 
 
 def test_a_reply_arrives_as_its_record_even_from_a_newer_guard():
-    doubt = results.Doubt("i", "why", "pay", (results.DoubtedWrite("POST", "https://a/", None, 504),))
+    doubt = results.Doubt("i", "why", "pay", (results.SentWrite("POST", "https://a/", None, 504),))
     summary = results.Summary("p", "t", 3, 2, results.Checkpoint("cart", [1]), ("fill",), doubt)
     assert calls.GetLease().load_reply(json.loads(wire.encode(summary)) | {"newer": 1}) == summary
 
@@ -82,6 +84,7 @@ def test_a_reply_arrives_as_its_record_even_from_a_newer_guard():
         "rest 1 a",
         "next-task",
         "denials",
+        "ask a",
         "step a -- true",
         "once a --check true -- true",
     ],

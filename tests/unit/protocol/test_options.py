@@ -77,7 +77,5 @@ def test_acquire_takes_what_its_signature_shows(acquire):
         acquire("p", "pool")
 
 
-def test_a_grant_begins_with_a_summary():
-    assert list(Grant.__annotations__.items())[: len(Summary._fields)] == list(
-        Summary.__annotations__.items()
-    )
+def test_a_grant_holds_a_summary():
+    assert Summary.__annotations__.items() <= Grant.__annotations__.items()

@@ -66,6 +66,6 @@ def test_a_reply_from_a_newer_sender_may_have_more_keys():
 def test_a_remote_worker_of_the_release_before_can_read_its_replies():
     """It passes these three to its own records as keywords, so one more field would make it raise TypeError."""
     assert results.Checkpoint._fields == ("name", "data")
-    assert results.DoubtedWrite._fields == ("method", "url", "operation", "status")
+    assert results.SentWrite._fields == ("method", "url", "operation", "status")
     assert results.Denial._fields == ("id", "method", "url", "operation", "status", "by", "note")
     assert {"error", "message", "profile", "task", "checkpoint"} <= set(results.Failure._fields)

@@ -7,8 +7,9 @@ from functools import partial
 
 import click
 
-from profilelease.cli.group import WithProgram, cli, for_workers, tell
+from profilelease.cli.group import WithProgram, cli, for_workers, json_option, tell
 from profilelease.client.lease import current
+from profilelease.protocol import wire
 from profilelease.protocol.errors import AlreadyDone, InvalidInput, StepAlreadyDone
 
 EXIT_ALREADY_DONE = 3
@@ -67,6 +68,23 @@ def next_task(task: str | None) -> None:
 def denials() -> None:
     """Under `run`: print, as JSON, the writes that waited for approval and never left."""
     click.echo(json.dumps([denial._asdict() for denial in current().denials()], indent=2))
+
+
+@for_workers
+@cli.command()
+@click.argument("message")
+@click.option(
+    "--reply", is_flag=True, help="Ask for a line of text, and print it. Otherwise they get the tab."
+)
+@click.option("--within", metavar="SECONDS", type=float, default=600, help="How long to wait for the answer.")
+@json_option
+def ask(message: str, reply: bool, within: float, as_json: bool) -> None:
+    """Under `run`: wait for a person. Exit: 1 if they decline, or the time runs out."""
+    answer = current().ask(message, reply=reply, within=within)
+    if as_json:
+        click.echo(json.dumps(wire.dump(answer), indent=2))
+    elif reply:
+        click.echo(answer.text)
 
 
 class _Failed(Exception):

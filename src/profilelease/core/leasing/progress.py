@@ -17,7 +17,7 @@ from profilelease.core.records import Options, Status, StoredCheckpoint, Task
 from profilelease.core.states import Cause, State
 from profilelease.core.terms import Terms
 from profilelease.core.writes import ledger, outcomes
-from profilelease.core.writes.ledger import Excuse, Ledger, Step, Write, WriteOutcome
+from profilelease.core.writes.ledger import Excuse, Ledger, Likeness, Step, Write, WriteOutcome
 from profilelease.core.writes.refusals import REPEATS, Refusal
 from profilelease.protocol.errors import Busy, InvalidInput, NeedsReview, ProfileLeaseError, StepAlreadyDone
 
@@ -137,9 +137,13 @@ def first_request(change: Change, url: str | None) -> None:
 
 
 @fenced
-def request(change: Change, write: Write) -> None:
+def request(change: Change, write: Write, likeness: Likeness | None = None) -> None:
+    """A `likeness` is that of a person's write, which the worker must not repeat."""
     if task := change.own_task:
-        change.set_task(ledger=ledger.record(task.ledger, replace(write, at=change.now)))
+        book = ledger.record(task.ledger, replace(write, at=change.now))
+        if likeness:
+            book = ledger.remember(book, replace(likeness, id=write.id), weighty=write.weighty)
+        change.set_task(ledger=book)
     change.note("write", **msgspec.to_builtins(replace(write, replayable=None)))
 
 
@@ -158,6 +162,8 @@ def _end_write(change: Change, write_id: str, status: int | None, outcome: Write
     excuse = Excuse.NEVER_SENT if outcome is WriteOutcome.NEVER_SENT else None
     if (task := change.own_task) and (write := ledger.find(task.ledger, write_id)):
         book = ledger.answer(task.ledger, write_id, status, outcome)
+        if write.by and outcome in (WriteOutcome.REJECTED, WriteOutcome.NEVER_SENT):
+            book = ledger.forget(book, [write_id])
         change.set_task(ledger=book)
         if not ledger.find(book, write_id):
             excuse = excuse or Excuse.WORKERS_WORD  # it lacked only this answer

@@ -60,12 +60,10 @@ _GISTS: dict[str, Callable[[dict[str, Any]], str]] = {
         f"{detail['write']}; id={detail['id']}"
         + (f", a repeat of {detail['repeats']}" if detail["repeats"] else "")
     ),
-    "approval": lambda detail: (
-        f"{detail['write']}: {detail['status']}"
-        + (f" by {detail['by']}" if detail["by"] else "")
-        + (f" ({detail['note']})" if detail["note"] else "")
-        + f"; id={detail['id']}"
-    ),
+    "approval": lambda detail: f"{detail['write']}: {_answer(detail)}",
+    "question_asked": lambda detail: f"“{detail['message']}”; id={detail['id']}",
+    "tab_taken": lambda detail: f"by {detail['by']}; id={detail['id']}",
+    "question": lambda detail: _answer(detail),
     "login_attempt": lambda detail: f"attempt {detail['attempt']} of {login_status.MAX_ATTEMPTS} to log in",
     "reopened": lambda detail: f"task '{detail['id']}', which was {detail['was']}, {_remark(detail)}",
     "rest": lambda detail: f"for {detail['seconds']:.10g} s: {detail['reason']}",
@@ -161,7 +159,7 @@ def gist(kind: str, detail: dict[str, Any]) -> str:
     """An event's detail as one line of the trail."""
     if write := _write_in(kind, detail):
         if kind == "write":
-            return f"{offers.label(write)}: {write.risk}, {write.why}; id={write.id}"
+            return f"{offers.label(write)}: {write.risk}, {write.why}{_sender(write)}; id={write.id}"
         return f"{offers.label(write)}: {_count_remark(detail, write)}; times={detail['times']}"
     if kind == "answer" and "outcome" in detail:
         return f"the write {outcomes.in_words(WriteOutcome(detail['outcome']), detail['status'])}; id={detail['id']}"
@@ -234,7 +232,7 @@ def tell(incident: Incident, events: Sequence[Event]) -> list[Entry]:
 
 def _entry(write: Write, kind: str, remark: str) -> Entry:
     title = "WebSocket" if write.websocket else write.method
-    return Entry(write.at, kind, title, write.url, remark, operation=write.operation)
+    return Entry(write.at, kind, title, write.url, remark + _sender(write), operation=write.operation)
 
 
 def _doubted(write: Write) -> Entry:
@@ -255,6 +253,15 @@ def _count_remark(detail: dict[str, Any], write: Write) -> str:
     if refusal := detail.get("refusal"):
         return f"refused and never sent, because {REFUSALS[refusal].why}"
     return f"excused: {REASONS[write.excuse].name if write.excuse else write.why}"
+
+
+def _answer(detail: dict[str, Any]) -> str:
+    by, note = detail["by"], detail["note"]
+    return f"{detail['status']}{f' by {by}' if by else ''}{f' ({note})' if note else ''}; id={detail['id']}"
+
+
+def _sender(write: Write) -> str:
+    return f", sent by {write.by}" if write.by else ""
 
 
 def _remark(detail: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from profilelease.core.questions import Asked
 from profilelease.core.terms import Approve
 from profilelease.core.writes import refusals
 from profilelease.core.writes.classes import Circumstances, classify
@@ -37,36 +38,21 @@ class Repeat(Struct, frozen=True):
     closed_at: float | None = None
 
 
-class Approval(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    id: str  # which its write has in the trail, too
+class Approval(Asked, frozen=True, kw_only=True, omit_defaults=True):
+    """Its write has the same id in the trail."""
+
+    kind = "approval"
+
     write: Write
     digest: str  # keyed, and the same for a repeat
     incomplete: bool = False  # a person cannot be shown all that it sends
     repeats: Repeat | None = None
     sent_before: tuple[str, ...] = ()  # by the worker, to the same site, since this write's page was loaded
-
-    profile: str = ""
-    task: str | None = None
-    token: int | None = None  # of its lease
-    asked_at: float = 0.0
-    expires_at: float = 0.0
-
     status: ApprovalStatus = ApprovalStatus.WAITING
-    by: str | None = None
-    note: str = ""  # the person's, or why it was withdrawn
-    closed_at: float | None = None
 
     @property
-    def outcome(self) -> str:
-        """Completes "The write …"."""
-        note = f" ({self.note})" if self.note else ""
-        return {
-            ApprovalStatus.WAITING: "waits for an answer",
-            ApprovalStatus.APPROVED: f"was approved by {self.by}{note}",
-            ApprovalStatus.DENIED: f"was denied by {self.by}{note}",
-            ApprovalStatus.EXPIRED: f"had no answer in {self.expires_at - self.asked_at:.6g} s",
-            ApprovalStatus.WITHDRAWN: f"was withdrawn{note}",
-        }[self.status]
+    def subject(self) -> dict[str, str]:
+        return {"write": self.write.label}
 
 
 def unexcused(request: Request, c: Circumstances) -> tuple[Request, Circumstances]:

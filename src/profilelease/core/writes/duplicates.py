@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from profilelease.core.sites import same_site
-from profilelease.core.writes.ledger import Risk, Write
+from profilelease.core.writes.ledger import Likeness, Risk, Write
 from profilelease.core.writes.operations import Body, boundary_of
 from profilelease.core.writes.requests import Request
 
@@ -103,6 +103,7 @@ class Attempt(NamedTuple):
     preflight: bool = False  # the browser only asks whether it may send it, so its body is not known
     sent_on: bool = False  # a redirect has made it of another write
     digest: str = ""  # by which a chat knows it again, tokens aside
+    likeness: Likeness | None = None  # of a person's write, which the worker must not repeat
 
     @property
     def is_steps_click(self) -> bool:

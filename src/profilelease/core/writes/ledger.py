@@ -12,6 +12,7 @@ from profilelease.core.writes.requests import UNWATCHED
 
 MAX_WRITES = 200  # the trail has them all; past this many, the ledger keeps one of each sort
 MAX_FLAGS = 20
+MAX_BY_PERSON = 100
 
 
 class Risk(StrEnum):
@@ -57,6 +58,15 @@ class Replayable(Struct, frozen=True, kw_only=True, omit_defaults=True):
     until: float = 0.0
 
 
+class Likeness(Struct, frozen=True, kw_only=True):
+    """What is remembered of a write that a person sent from the task's tab. All but `id` are keyed digests."""
+
+    id: str = ""
+    purpose: str  # its site, method, path and operations
+    values: str  # of its fields, tokens aside
+    names: frozenset[str]  # of each field
+
+
 class Step(Struct, frozen=True):
     name: str
     sensitive: bool = False
@@ -78,6 +88,7 @@ class Write(Struct, frozen=True, kw_only=True, omit_defaults=True):
     leaving: bool = False  # its page sent it as it was closed
     on_load: bool = False  # it is a tag, and no input had reached its page lately
     looking: bool = False  # the worker had done its step's action, and was looking for the effect
+    by: str | None = None  # the person who had the task's tab
 
     risk: Risk
     why: str
@@ -152,6 +163,8 @@ class Ledger(Struct, frozen=True, kw_only=True, omit_defaults=True):
     flags: tuple[str, ...] = ()
     reached_network: bool = False
     ever_wrote: bool = False
+    handed_off: bool = False  # a person has had its tab
+    by_person: tuple[Likeness, ...] = ()  # what they sent, unless it failed. No checkpoint forgets it
 
     @property
     def finished_sensitive(self) -> tuple[str, ...]:
@@ -210,6 +223,17 @@ def record(ledger: Ledger, write: Write) -> Ledger:
     # A step may have finished while its last write was on the way to the store.
     write = replace(write, steps=tuple(name for name in write.steps if name in ledger.unfinished))
     return replace(ledger, writes=_trim((*ledger.writes, write)), reached_network=True, ever_wrote=True)
+
+
+def remember(ledger: Ledger, likeness: Likeness, *, weighty: bool) -> Ledger:
+    """The last ones are forgotten first, so a weighty write goes to the front."""
+    both = (likeness, *ledger.by_person) if weighty else (*ledger.by_person, likeness)
+    return replace(ledger, by_person=both[:MAX_BY_PERSON])
+
+
+def forget(ledger: Ledger, write_ids: Collection[str]) -> Ledger:
+    """They took no effect, so the worker may send the same."""
+    return replace(ledger, by_person=tuple(each for each in ledger.by_person if each.id not in write_ids))
 
 
 def find(ledger: Ledger, write_id: str) -> Write | None:
@@ -281,7 +305,13 @@ def is_whole(ledger: Ledger) -> bool:
 def forgive(ledger: Ledger, step_done: bool) -> Ledger:
     """Someone has looked: the doubts are gone, and the finished steps stay."""
     finished = ledger.finished | dict.fromkeys(ledger.unfinished if step_done else (), True)
-    return Ledger(finished=finished, last_step=ledger.last_step, ever_wrote=ledger.ever_wrote)
+    in_vain = () if step_done else [w.id for w in ledger.writes if w.steps or w.unanswered]
+    return Ledger(
+        finished=finished,
+        last_step=ledger.last_step,
+        ever_wrote=ledger.ever_wrote,
+        by_person=forget(ledger, in_vain).by_person,
+    )
 
 
 def _without(name: str, names: tuple[str, ...]) -> tuple[str, ...]:

@@ -19,6 +19,8 @@ class Refusal(StrEnum):
     RESUBMISSION = "resubmission"
     REPLAY = "replay"
     DISPLACED = "displaced"
+    SENT_BY_PERSON = "sent_by_person"
+    LIKE_A_PERSONS = "like_a_persons"
     IN_DOUBT = "in_doubt"
     LEAVING = "leaving"
     READ_ONLY = "read_only"
@@ -33,7 +35,7 @@ class Refusal(StrEnum):
     LOAD_FROM = "load_from"
 
 
-REPEATS = (Refusal.DUPLICATE, Refusal.RESUBMISSION, Refusal.REPLAY)
+REPEATS = (Refusal.DUPLICATE, Refusal.RESUBMISSION, Refusal.REPLAY, Refusal.SENT_BY_PERSON)
 OFF_LIST = {Need.ACT: Refusal.SITES, Need.LOAD: Refusal.LOAD_FROM}
 
 
@@ -48,6 +50,10 @@ REFUSALS = {
     Refusal.REPLAY: Consequence("the site sent an earlier write again by itself", False),
     Refusal.DISPLACED: Consequence(
         "an earlier write that the site had kept may have left in its place", True
+    ),
+    Refusal.SENT_BY_PERSON: Consequence("a person who had the tab has sent the same", False),
+    Refusal.LIKE_A_PERSONS: Consequence(
+        "a person who had the tab has sent one like it, with other values", True
     ),
     Refusal.IN_DOUBT: Consequence("it could repeat a write that is in doubt", False),
     Refusal.LEAVING: Consequence("it needs approval, and its page was being closed", False),

@@ -142,6 +142,15 @@ class Browser:
             await held.wait()
             await self.wait_for_writes()
 
+    async def wait_for_work(self) -> None:
+        """Wait until all that input has set in motion is approved, sent and answered."""
+        await self.wait_for_approvals()
+        await self.wait_for_writes()
+        # A delayed save that came after its step would be an ordinary write, which a page may repeat.
+        if await self.recorder.activity.wait_for_delayed_saves():
+            await self.wait_for_approvals()
+            await self.wait_for_writes()
+
     def tell_tab(self, frame: str, text: str) -> None:
         if self.running:
             self._consoles.tell(self.running.pipe, frame, text)

@@ -106,7 +106,7 @@ class Screenshots:
 
     def command(self, call: Call, target: str) -> None:
         self._want(Occasion.LATER)
-        if not (doing := replay.doing_of(call.method, bytes(call.params))):
+        if self._guard.task.person or not (doing := replay.doing_of(call.method, bytes(call.params))):
             return
         self._use(target)
         self._note(doing, _address_in(call) if doing is Doing.OPEN else None)
@@ -183,6 +183,9 @@ class Screenshots:
         return None
 
     async def _take(self, pipe: Pipe, occasion: Occasion) -> None:
+        if self._guard.task.person:  # it would show what they type, so one frame follows when they have left
+            self._wanted, self._taken_s = {Occasion.LATER: uptime_s()}, uptime_s()
+            return
         if occasion is Occasion.LATER and Occasion.PAGE in self._wanted:
             occasion = Occasion.PAGE
         to_come = self._wanted.get(Occasion.OUTCOME, 0) if occasion is not Occasion.LAST else 0

@@ -19,6 +19,7 @@ from profilelease.guard.context import Guard
 from profilelease.guard.control.chat import ChatMarks
 from profilelease.guard.control.next_task import NextTask
 from profilelease.guard.control.parent_socket import details, summary
+from profilelease.guard.control.questions import Questions
 from profilelease.guard.control.worker import Worker
 from profilelease.guard.login import login_check
 from profilelease.guard.task_state import Caller
@@ -31,13 +32,26 @@ from profilelease.protocol.results import Grant, Summary
 from profilelease.protocol.wire import Message
 
 
+def _gives_word(call: Call[Any]) -> bool:
+    """Would it vouch for what the browser has sent? The worker cannot, for what a person is still doing."""
+    if isinstance(call, calls.GetReport):
+        return not call.peek
+    return isinstance(call, calls.Checkpoint | calls.Resolve) or (isinstance(call, calls.EndStep) and call.ok)
+
+
 class Calls:
     def __init__(
-        self, guard: Guard, addresses: Addresses, worker: Worker, browser: Browser, next_task: NextTask
+        self,
+        guard: Guard,
+        addresses: Addresses,
+        worker: Worker,
+        browser: Browser,
+        next_task: NextTask,
+        questions: Questions,
     ) -> None:
         self._guard, self._holder, self._store_writer = guard, guard.holder, guard.store_writer
         self._browser, self._recorder, self._next_task = browser, browser.recorder, next_task
-        self._addresses, self._worker = addresses, worker
+        self._addresses, self._worker, self._questions = addresses, worker, questions
         self._chat = ChatMarks(guard, browser)
         self._under_way: list[str] = []  # the marks that are about the task
         self._by_worker = By.WORKER | By.OUTSIDER if guard.holder.lease.terms.outsider else By.WORKER
@@ -58,6 +72,8 @@ class Calls:
             calls.Denials.answered_by(self._denials),
             calls.BeginChat.answered_by(self._chat.begin),
             calls.GetReport.answered_by(self._chat.report),
+            calls.Ask.answered_by(lambda call: self._questions.ask(call, caller)),
+            calls.StopAsking.answered_by(self._questions.stop_asking),
             calls.Upload.answered_by(files.upload),
             calls.Download.answered_by(files.download),
             calls.RemoveFile.answered_by(files.remove),
@@ -116,6 +132,10 @@ class Calls:
             raise InvalidInput(
                 f"{call.method} came while {self._under_way[0]} was under way, so it is unclear which task is meant. "
                 "Let every mark of one task return before you go on to the next."
+            )
+        if self._guard.task.person and _gives_word(call):
+            raise Busy(
+                f"{call.method} came while a person has the task's tab. Wait until `ask` has returned."
             )
         self._under_way.append(call.method)
         try:
@@ -194,12 +214,7 @@ class Calls:
     async def _wait_for_writes(self) -> None:
         if self._browser.running:
             await self._recorder.wait_for_first_write()
-            await self._browser.wait_for_approvals()
-            await self._browser.wait_for_writes()
-            # A delayed save that came after its step would be an ordinary write, which a page may repeat.
-            if await self._recorder.activity.wait_for_delayed_saves():
-                await self._browser.wait_for_approvals()
-                await self._browser.wait_for_writes()
+            await self._browser.wait_for_work()
 
     async def _resolve(self, call: calls.Resolve) -> None:
         holder = self._holder

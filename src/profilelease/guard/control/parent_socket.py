@@ -12,7 +12,7 @@ from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
 from profilelease.guard.addresses import Addresses
 from profilelease.host import sockets
 from profilelease.protocol import wire
-from profilelease.protocol.results import Doubt, DoubtedWrite, Grant, Summary
+from profilelease.protocol.results import Doubt, Grant, SentWrite, Summary
 from profilelease.protocol.wire import Message
 from profilelease.services.holder import Holder
 
@@ -58,7 +58,7 @@ def details(holder: Holder, addresses: Addresses) -> Grant:
     terms = holder.lease.terms
     approvals_s = MAX_APPROVALS_IN_A_ROW * terms.approve_within_s if terms.approve else 0
     return Grant(
-        *summary(holder),
+        **summary(holder)._asdict(),
         control=addresses.control_address,
         patience_s=terms.ttl_s + terms.grace_s + approvals_s,
         cdp_url=addresses.cdp_url,
@@ -79,9 +79,10 @@ def summary(holder: Holder) -> Summary:
         resume=admission.resume_point(task),
         finished=tuple(task.ledger.finished) if task else (),
         doubt=_doubt(holder.doubt) if holder.doubt else None,
+        handed_off=bool(task and task.ledger.handed_off),
     )
 
 
 def _doubt(incident: Incident) -> Doubt:
-    writes = tuple(DoubtedWrite(w.method, w.url, w.operation, w.status) for w in incident.evidence.writes)
+    writes = tuple(SentWrite(w.method, w.url, w.operation, w.status) for w in incident.evidence.writes)
     return Doubt(incident.id, incident.reason or "", incident.evidence.unfinished_steps[0], writes)

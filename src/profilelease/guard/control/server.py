@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from profilelease.browsers import chromium
 from profilelease.guard.addresses import Addresses
 from profilelease.guard.browser.process import BrowserProcess
+from profilelease.guard.control.questions import Questions
 from profilelease.guard.lifetime import readable, spawn
 from profilelease.guard.relay.clients import Launcher, Relay
 from profilelease.guard.relay.policies import ViewerPolicy
@@ -22,7 +23,8 @@ from profilelease.host.files import write_atomically
 from profilelease.host.peers import is_own_user, peer_pid
 from profilelease.host.process import is_alive
 from profilelease.protocol import wire
-from profilelease.protocol.errors import BrowserUnavailable, Busy, ProfileLeaseError
+from profilelease.protocol.errors import BrowserUnavailable, ProfileLeaseError
+from profilelease.protocol.options import TakeTab
 from profilelease.protocol.wire import Message
 
 if TYPE_CHECKING:
@@ -160,9 +162,11 @@ class ControlServer:
         addresses: Addresses,
         shim: ShimServer,
         relay: Relay,
+        questions: Questions,
         answer: Callable[[str, Message, Caller], Awaitable[Message]],
     ) -> None:
         self._addresses, self._shim, self._relay, self._answer = addresses, shim, relay, answer
+        self._questions = questions
         self._loop = asyncio.get_running_loop()
         self._open = 0
         addresses.control.setblocking(False)
@@ -207,9 +211,8 @@ class ControlServer:
                     await asyncio.wait_for(reader.read(1), GREETING_S)
             elif self._addresses.admits((request := json.loads(line))["secret"]):
                 writer.write(wire.encode(await self._reply(request, partial(is_alive, peer))))
-            elif self._addresses.admits_viewer(request["secret"]) and request["method"] == "view":
-                with contextlib.suppress(ProfileLeaseError):  # its browser has gone
-                    await self._serve_viewer(reader, writer)
+            elif self._addresses.admits_viewer(request["secret"]) and request["method"] in ("view", "take"):
+                await self._serve_viewer(request, reader, writer)
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             pass  # not one of our clients, or one that has gone
         finally:
@@ -219,8 +222,13 @@ class ControlServer:
             for fd in fds:
                 os.close(fd)
 
-    async def _serve_viewer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """After one line that says whether there is a browser, CDP passes a message to a line. It starts none."""
+    async def _serve_viewer(
+        self, request: Message, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        """Someone who watches, or who takes the tab that a question offers.
+
+        After one line that says whether there is a browser, CDP passes a message to a line. It starts none.
+        """
 
         def send(message: bytes) -> None:
             # At once: a viewer that does not read is dropped, and never holds up the browser's pipe.
@@ -229,15 +237,21 @@ class ControlServer:
             elif not writer.is_closing():
                 writer.write(message + b"\n")
 
+        browser, client = self._relay.browser, None
         try:
-            self._relay.check_room(ViewerPolicy)
-        except Busy as full:
-            writer.write(wire.encode(wire.failure(full)))
+            if request["method"] == "take":
+                wanted = wire.load(TakeTab, request["params"])
+                client = await self._questions.admit(wanted, send, writer.transport.abort)
+            elif browser.running:
+                client = await self._relay.admit(
+                    browser.running, send, writer.transport.abort, kind=ViewerPolicy
+                )
+        except ProfileLeaseError as error:
+            gone = isinstance(error, BrowserUnavailable)
+            writer.write(wire.encode({"browser": False} if gone else wire.failure(error)))
             return
-        running = self._relay.browser.running
-        writer.write(wire.encode({"browser": running is not None}))
-        if running:
-            client = await self._relay.admit(running, send, writer.transport.abort, kind=ViewerPolicy)
+        writer.write(wire.encode({"browser": bool(client)}))
+        if client:
             try:
                 async for line in reader:
                     client.received(line)

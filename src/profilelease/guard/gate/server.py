@@ -73,7 +73,7 @@ class Gate:
         self.watching = False  # the browser's two ports pass nothing until this is set and wake() is called
         self.used = False
         self._proxy = proxy
-        self._terms = terms
+        self.terms = terms  # a hand-off may confine it further
         self._permitted, self._admits = permitted, admits
         self._on_unwatched = on_unwatched
         self._on_traffic = on_traffic
@@ -244,7 +244,7 @@ class Gate:
         await clearance()  # a name look-up is traffic too
         with self._noting_failure(site, replies=True):
             try:
-                return await upstream.connect(self._proxy, *site, clearance, self._terms), None, early
+                return await upstream.connect(self._proxy, *site, clearance, self.terms), None, early
             except upstream.NoTunnel as error:
                 if connection.port is _Port.WEBSOCKETS:
                     raise

@@ -23,6 +23,7 @@ from profilelease.guard.context import Guard
 from profilelease.guard.control.calls import Calls
 from profilelease.guard.control.next_task import NextTask, Switch
 from profilelease.guard.control.parent_socket import ParentSocket
+from profilelease.guard.control.questions import Questions
 from profilelease.guard.control.server import ControlServer, ShimServer
 from profilelease.guard.control.worker import Worker
 from profilelease.guard.gate.server import Gate
@@ -104,12 +105,17 @@ class Supervisor:
         self.shutdown = Shutdown(guard, browser, self._tell)
         switch = Switch(fleet.store, holder.asked.tag, profile.options, user_rules)
         next_task = NextTask(guard, switch, browser, self.shutdown.find_incomplete)
-        self._calls = Calls(guard, addresses, worker, browser, next_task)
         terms = holder.lease.terms
         no_rewrites = bool(terms.approve or terms.read_only or terms.limits)
         self._relay = Relay(
-            browser, self._calls.mark, addresses.proxy_url, guard.warnings, no_rewrites=no_rewrites
+            browser,
+            lambda *call: self._calls.mark(*call),
+            addresses.proxy_url,
+            guard.warnings,
+            no_rewrites=no_rewrites,
         )
+        self._questions = Questions(guard, browser, self._relay)
+        self._calls: Calls = Calls(guard, addresses, worker, browser, next_task, self._questions)
 
     async def serve(self, on_tick: Callable[[], None]) -> Ending | None:
         """Until the lease is over. None: the worker has ended it normally."""
@@ -117,7 +123,7 @@ class Supervisor:
         signals.on_request_to_end(asyncio.get_running_loop(), self._signalled)
         await self._guard.gate.start(addresses.watched, addresses.unwatched, addresses.websockets)
         shim = ShimServer(addresses, self._relay, self._holder.directory)
-        control = ControlServer(addresses, shim, self._relay, self._calls.answer)
+        control = ControlServer(addresses, shim, self._relay, self._questions, self._calls.answer)
         for duty in (
             self._hear_worker(),
             self._see_worker_exit(),

@@ -18,7 +18,8 @@ from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, Overrun, decode, unwrap
 from profilelease.guard.lifetime import spawn
-from profilelease.guard.relay.policies import OutsiderPolicy, Policy
+from profilelease.guard.relay.policies import OutsiderPolicy, PersonPolicy, Policy, ViewerPolicy
+from profilelease.guard.relay.standby import ABOUT_SETTINGS, Settings, Standby, Typed
 from profilelease.guard.store_writer import Warnings
 from profilelease.guard.task_state import Caller
 from profilelease.protocol import transfers
@@ -63,9 +64,24 @@ class Relay:
         self.no_rewrites = no_rewrites
         self.browser, self.mark, self.proxy_url, self.warnings = browser, mark, proxy_url, warnings
         self.clients: set[RelayClient] = set()
+        self.typed: Typed | None = None  # during a hand-off
 
     def check_room(self, kind: type[Policy] = Policy) -> None:
+        if self.typed and not kind.acts:
+            raise Busy("A person has this task's tab, and may be typing a password. That cannot be watched.")
         kind.check_room(sum(client.policy.acts == kind.acts for client in self.clients))
+
+    def hand_off(self) -> None:
+        """Until `take_back`, only a person's commands reach the browser. Whoever watches has to leave."""
+        if self.typed is None:
+            self.typed = Typed()
+            for client in list(self.clients):
+                client.stand_by(self.typed) if client.policy.acts else client.leave()
+
+    def take_back(self) -> None:
+        self.typed = None
+        for client in list(self.clients):
+            client.go_on()
 
     async def admit(
         self,
@@ -80,12 +96,14 @@ class Relay:
         """A client of the browser, or of one `target`. One that is not `attached` has launched it, with its proxy."""
         self.check_room(kind)
         pipe = running.pipe
-        if running.confinement and kind.acts:
+        if running.confinement and kind is Policy:
             policy: Policy = OutsiderPolicy(running.confinement, pipe, lambda: client.root.decode(), send)
         else:
             policy = kind(send)
         client = RelayClient(self, running, policy, hang_up, attached=attached and kind.acts)
         self.clients.add(client)  # before the wait, in which another could take its place
+        if self.typed and kind is Policy:
+            client.stand_by(self.typed)
         try:
             await (pipe.admit_to(target, client, client.leave) if target else pipe.admit(client))
         except BaseException:
@@ -109,12 +127,29 @@ class RelayClient:
     ) -> None:
         self.root, self.policy = b"", policy
         self._attached = attached
-        self._delayed: deque[Call] | None = None  # behind an input that waits
+        self._delayed: deque[Call] | None = None  # behind an input that waits, or a person
+        self._settings = Settings(running.pipe, self)
+        self._standby: Standby | None = None
         self._browser = relay.browser
         self._relay, self._running, self._hang_up = relay, running, hang_up
         self._slow_calls: set[asyncio.Task[None]] = set()
 
+    def stand_by(self, typed: Typed) -> None:
+        self._standby = Standby(self._running.pipe, self, self._settings, typed)
+        self._delayed = self._delayed or deque()
+
+    def go_on(self) -> None:
+        if standby := self._standby:
+            self._standby = None
+            for message in standby.end():
+                self._deliver(message)
+            self._dispatch_delayed()
+
     def send(self, message: bytes) -> None:
+        if self._standby:
+            if shown := self._standby.shown(message):
+                self._deliver(shown)
+            return
         paused = self._attached and message.startswith(frames.PAUSED)
         if paused and (self._browser.recorder.classifier.link_rules or not _PAUSED_READ.search(message)):
             spawn(self._show_paused(message))
@@ -147,7 +182,7 @@ class RelayClient:
             self.send(frames.refusal_unread(message, str(error)))
 
     def _dispatch(self, call: Call) -> None:
-        """In the order in which they came."""
+        """In the order in which they came. Only a mark passes a person, since it may withdraw their question."""
         if (
             self._delayed is None
             and self.policy.acts
@@ -156,7 +191,7 @@ class RelayClient:
         ):
             self._delayed = deque()
             asyncio.get_running_loop().call_later(delay_s, self._dispatch_delayed)
-        if self._delayed is None:
+        if self._delayed is None or (self._standby and call.method.startswith(CDP_PREFIX)):
             self._dispatch_now(call)
         elif len(self._delayed) < MAX_CALLS_IN_FLIGHT:
             self._delayed.append(call)
@@ -164,6 +199,8 @@ class RelayClient:
             raise Overrun("too many calls are waiting")
 
     def _dispatch_delayed(self) -> None:
+        if self._standby:
+            return
         delayed, self._delayed = self._delayed, None
         try:
             for call in delayed or ():
@@ -176,11 +213,11 @@ class RelayClient:
         if refusal := self.policy.refusal_of(call):
             self.send(refusal)
             return
+        if call.method == USED_TAB and isinstance(self.policy, ViewerPolicy | PersonPolicy):
+            self._reply(call, {"targetId": self._browser.recorder.activity.used_tab})
+            return
         if not self.policy.acts:  # the guard takes no note of it
-            if call.method == USED_TAB:
-                self._reply(call, {"targetId": self._browser.recorder.activity.used_tab})
-            else:
-                self._running.pipe.relay(self, call)
+            self._running.pipe.relay(self, call)
             return
         if call.method.startswith(CDP_PREFIX):
             params = decode(bytes(call.params))
@@ -193,6 +230,10 @@ class RelayClient:
         if why := self._browser.recorder.off_list.command(call, target):
             self._fail(call, InvalidInput(why))
             return
+        if call.method in ABOUT_SETTINGS:
+            self._settings.note(call)
+        elif self._relay.typed:
+            self._relay.typed.note(call)
         self._browser.note_command(call, target)
         if isinstance(self.policy, OutsiderPolicy) and call.method in transfers.SETS_DOWNLOADS:
             self._in_background(partial(self._answer, self.policy.set_downloads), call)

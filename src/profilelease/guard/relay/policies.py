@@ -81,6 +81,15 @@ class ViewerPolicy(Policy):
         return frames.refusal(call.id, call.sessionId, "A viewer can only look.")
 
 
+class PersonPolicy(Policy):
+    """The server of a person who has the task's tab. The lease and the browser as a whole stay the worker's."""
+
+    def refusal_of(self, call: Call) -> bytes | None:
+        if call.method in _LOOKS or not call.method.startswith((CDP_PREFIX, "Browser.")):
+            return None
+        return frames.refusal(call.id, call.sessionId, "A person has only the tabs.")
+
+
 class _Session(NamedTuple):
     target: dict[str, Any]
     parent: str | None  # None is the client's root

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from profilelease.core.site_limits import Need
-from profilelease.core.writes import approvals, classes, refusals, replays
+from profilelease.core.writes import approvals, classes, fields, handoffs, refusals, replays
 from profilelease.core.writes.classes import Circumstances
 from profilelease.core.writes.duplicates import Attempt, Fingerprint
-from profilelease.core.writes.ledger import Excuse, Replayable, Write
+from profilelease.core.writes.ledger import Excuse, Likeness, Replayable, Write
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.replays import Prompt
 from profilelease.core.writes.requests import READS, Request
@@ -51,11 +51,28 @@ class Classifier:
                 write.is_tag and seen and not write.excuse and not self._activity.after_input_in(seen.frame)
             ),
             looking=self._guard.task.looking and bool(write.steps),
+            by=seen and self._guard.task.person,
         )
 
     def describe_unexcused(self, seen: Paused) -> Write:
         write = classes.describe(*approvals.unexcused(seen.request, self._circumstances(seen)))
-        return replace(write, unprompted=self._activity.unprompted)
+        return replace(write, unprompted=self._activity.unprompted, by=self._guard.task.person)
+
+    def as_persons(self, attempt: Attempt, seen: Paused) -> Attempt:
+        """With what is to be remembered of it, if a person sends it."""
+        if attempt.write.by and handoffs.is_work(attempt):
+            return attempt._replace(likeness=self._likeness(attempt, seen))
+        return attempt
+
+    def repeats_a_person(self, attempt: Attempt, seen: Paused) -> Refusal | None:
+        sent = self._holder.task.ledger.by_person if self._holder.task else ()
+        if sent and not attempt.write.by and handoffs.may_repeat(attempt):
+            return handoffs.refusal(attempt, self._likeness(attempt, seen), sent)
+        return None
+
+    def _likeness(self, attempt: Attempt, seen: Paused) -> Likeness:
+        shown = fields.show(seen.request.url, seen.headers, seen.body)
+        return handoffs.likeness_of(attempt, shown, self._holder.fleet.key.digest)
 
     def only_reads(self, request: Request) -> bool:
         return not classes.is_write(request, self.link_rules) or refusals.only_reads(request, self._rules)
@@ -93,6 +110,9 @@ class Classifier:
             repeatable=self._holder.lease.terms.repeatable,
             idle=activity.idle and not may_be_extension and bool(self._guard.chat or (task and task.named)),
         )
+        if self._guard.task.person:  # the worker has vouched only for what it sends itself
+            steps = [step for step in circumstances.steps if not step.repeatable]
+            circumstances = Circumstances(self._rules, steps)
         if seen is None:
             return circumstances
         origin, referer = seen.sender

@@ -11,7 +11,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from profilelease.core.leasing import approving, progress
+from profilelease.core.leasing import approving, asking, progress
 from profilelease.core.sites import same_site
 from profilelease.core.writes import fields
 from profilelease.core.writes.approvals import (
@@ -218,7 +218,7 @@ class HeldWrites:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(held.over.wait(), within_s - waited_s)
         if approval_id in self._held:
-            await self._store_writer.commit(approving.expire, approval_id)
+            await self._store_writer.commit(asking.expire, approval_id)
 
     async def _follow(self) -> None:
         """While the store is away nothing is approved. If it stays away, the lease ends."""
@@ -238,7 +238,7 @@ class HeldWrites:
             self.withdraw_all("its answer could not be read")
 
     async def _read(self, *ids: str) -> list[Approval]:
-        return await asyncio.to_thread(queries.approvals_by_ids, self._holder.fleet.store, ids)
+        return await asyncio.to_thread(queries.asked, self._holder.fleet.store, Approval, ids)
 
     def _act_on(self, approval: Approval) -> None:
         if (held := self._held.get(approval.id)) is None:
@@ -275,7 +275,7 @@ class HeldWrites:
                 self._guard.counter.add(held.approval.write, Refusal.WITHDRAWN)
 
     async def _record_withdrawal(self, approval_id: str, why: str) -> None:
-        await self._store_writer.commit(approving.withdraw, approval_id, why)
+        await self._store_writer.commit(asking.withdraw, approval_id, why)
         for approval in await self._read(approval_id):
             if approval.status is ApprovalStatus.APPROVED:
                 await self._store_writer.commit(approving.void, approval, why)

@@ -275,7 +275,7 @@ class OpenWrites:
             return _give_back(entry.turns)
         entry.stage, entry.place, may_leave = _Stage.RECORDING, next(self._places), False
         try:
-            await self._commit(progress.request, write)
+            await self._commit(progress.request, write, entry.attempt.likeness)
             may_leave = self._open.get(request_id) is entry  # else its browser went meanwhile
         finally:
             if not may_leave:
@@ -306,6 +306,8 @@ class OpenWrites:
 
     def _open_at_gate(self, pipe: Pipe, entry: _Open) -> None:
         write, entry.stage = entry.write, _Stage.LEFT
+        if write.by and entry.recorded:
+            entry.task.note_persons(write)
         if not entry.attempt.preflight:
             self._gate.open_write(write.id, *entry.site, protect=self._protects(entry), method=write.method)
         self._prober = self._prober or self._guard.lifetime.spawn(self._notice_abandoned(pipe))
@@ -353,6 +355,8 @@ class OpenWrites:
         commit, outcome = self._commit, write.outcome
         if self._guard.chat:
             self._guard.chat.ended(write)
+        if write.id in entry.task.persons_writes:
+            entry.task.note_persons(write)
         if write.form and write.risk is Risk.SENSITIVE and outcome is not WriteOutcome.NEVER_SENT:
             self.sent_forms.add(entry.attempt.fingerprint, entry.attempt.submission)
         if outcome is WriteOutcome.NEVER_SENT:

@@ -267,8 +267,13 @@ class Recorder:
 
         attempt = self._attempt(seen, self.classifier.describe_unexcused(seen) if needs_approval else write)
         prompt = self.replays.prompt(attempt, by_hand=by_hand)
-        refusal = self.replays.refusal(attempt, prompt) or refusal or self.open_writes.refusal(attempt)
-        attempt = self.replays.marked(attempt, prompt)
+        refusal = (
+            self.replays.refusal(attempt, prompt)
+            or refusal
+            or self.open_writes.refusal(attempt)
+            or self.classifier.repeats_a_person(attempt, seen)
+        )
+        attempt = self.classifier.as_persons(self.replays.marked(attempt, prompt), seen)
         if self._guard.chat and chats.may_repeat(attempt):
             attempt = attempt._replace(digest=self.held_writes.digest_of(seen, attempt.write))
             if earlier := self._guard.chat.earlier(attempt.digest):
@@ -369,7 +374,8 @@ class Recorder:
         )
         self._guard.note_refusal(counted, refusal, seen.frame, is_work=is_work)
         self.classifier.note_refused(counted, refusal)
-        if refusal is Refusal.REPLAY:
+        # An ordinary write of a person's may only have led up to a payment that they never made.
+        if refusal is Refusal.REPLAY or (refusal is Refusal.SENT_BY_PERSON and not write.weighty):
             self._guard.task.note_unsent(write, refusals.message(write, refusal))
         if refusal is Refusal.REPLAY and (
             self.activity.is_worker(seen.frame) or not self.activity.after_action

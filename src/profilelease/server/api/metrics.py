@@ -6,6 +6,7 @@ from itertools import accumulate, product
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from profilelease.core.questions import QuestionStatus
 from profilelease.core.states import Cause, Outcome
 from profilelease.core.writes.approvals import ApprovalStatus
 from profilelease.services import console_views
@@ -55,13 +56,16 @@ class FleetCollector(Collector):
         yield GaugeMetricFamily(
             "profilelease_waiting_approvals", "Writes that wait for approval.", summary.approvals
         )
-        approvals = CounterMetricFamily(
-            "profilelease_approvals", "Approvals that have ended.", labels=["status"]
+        yield GaugeMetricFamily(
+            "profilelease_waiting_questions", "Questions that tasks wait on.", summary.questions
         )
-        for status in ApprovalStatus:
-            if status is not ApprovalStatus.WAITING:
-                approvals.add_metric([status], totals["approvals"].get(status, 0))
-        yield approvals
+        for name, statuses in (("approvals", ApprovalStatus), ("questions", QuestionStatus)):
+            text = f"{name.capitalize()} that have ended."
+            ended = CounterMetricFamily(f"profilelease_{name}", text, labels=["status"])
+            for status in statuses:
+                if status != "waiting":
+                    ended.add_metric([status], totals[name].get(status, 0))
+            yield ended
 
         refused = totals["refused"].get("", 0)
         yield CounterMetricFamily(

@@ -16,7 +16,7 @@ from profilelease.server.context import Admin, Name, Reviewer, TaskId, TheFleet,
 from profilelease.server.forms import FEW, ROWS, Flag, Result, Text, redirect, typed
 from profilelease.server.live import links
 from profilelease.server.rendering import page
-from profilelease.services import approvals, console_views, views
+from profilelease.services import approvals, console_views, questions, views
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
 from profilelease.services.recovery import review
@@ -58,6 +58,7 @@ def fleet_page(
         total=total,
         matches=matches,
         approvals=approvals.waiting(fleet, limit=FEW),
+        questions=questions.waiting(fleet, limit=FEW),
         now=fleet.store.now(),
         waiting=console_views.reviews(fleet, "", FEW),
         logouts=console_views.logouts(fleet, "", FEW),
@@ -99,6 +100,7 @@ def profile_page(
         why_not_watched=s.profile.lease and leases.why_not_watched(s.profile.lease, fleet.host),
         open_review=console_queries.open_review(fleet.store, name),
         approvals=approvals.waiting(fleet, name),
+        questions=questions.waiting(fleet, name),
         now=fleet.store.now(),
         tasks=console_views.latest_tasks(fleet, name, tasks, FEW),
         incidents=console_views.latest_incidents(fleet, name, incidents, FEW),

@@ -19,7 +19,7 @@ from profilelease.server.api import routes
 from profilelease.server.context import Reviewer, TheFleet, TheVisits
 from profilelease.server.forms import FEW, ROWS, Fields, Flag, Result, Text, Ticked, Tone, redirect
 from profilelease.server.rendering import page
-from profilelease.services import approvals, console_views, views
+from profilelease.services import approvals, console_views, questions, views
 from profilelease.services.context import Fleet
 from profilelease.services.rules import offers
 from profilelease.store import console_queries
@@ -161,7 +161,10 @@ async def give_verdicts(
 @router.get("/approvals")
 def approvals_page(request: Request, fleet: TheFleet) -> Response:
     summary, waiting = console_views.summary(fleet), approvals.waiting(fleet)
-    return page(request, "approvals", summary=summary, approvals=waiting, now=fleet.store.now())
+    asked = questions.waiting(fleet)
+    return page(
+        request, "approvals", summary=summary, approvals=waiting, questions=asked, now=fleet.store.now()
+    )
 
 
 @router.get("/approvals/{approval}")

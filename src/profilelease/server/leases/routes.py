@@ -43,7 +43,7 @@ Caller = Annotated[
     str | None,
     Query(
         max_length=64,
-        description="Names a helper process. Its repeatable steps last while it sends heartbeats.",
+        description="Names a helper process. Its repeatable steps and its questions last while it sends heartbeats.",
     ),
 ]
 
@@ -62,6 +62,7 @@ class Grant(Struct, frozen=True):
     resume: dict[str, Any] | None
     finished: list[str]
     doubt: dict[str, Any] | None
+    handed_off: bool
     patience_s: Annotated[float, Meta(description="How long the lease can outlast silence.")]
 
 

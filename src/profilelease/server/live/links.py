@@ -4,6 +4,7 @@ import re
 import secrets
 from datetime import datetime
 from functools import partial
+from typing import Literal
 
 from fastapi import APIRouter
 from msgspec import Struct
@@ -13,14 +14,18 @@ from starlette.responses import RedirectResponse, Response
 from starlette.websockets import WebSocket
 
 from profilelease.core.access import LoginLink, Token
+from profilelease.core.leasing import asking
 from profilelease.core.records import Profile
 from profilelease.protocol.errors import ProfileLeaseError
-from profilelease.server import rendering
+from profilelease.protocol.options import TakeTab
+from profilelease.server import question_page, rendering
 from profilelease.server.context import TheFleet, TheVisits
-from profilelease.server.live import visiting
 from profilelease.server.live.viewer import TheViewers
+from profilelease.server.forms import Text, redirect
+from profilelease.server.live import handoff, visiting
+from profilelease.server.question_page import ApprovalChoice, Choice
 from profilelease.server.request_checks import LINK_PREFIX, is_secure
-from profilelease.services import access_tokens
+from profilelease.services import access_tokens, questions
 from profilelease.services.context import Fleet
 from profilelease.services.views import moment
 from profilelease.store import queries
@@ -38,6 +43,17 @@ class NewLoginLink(Struct, frozen=True):
 def create(connection: HTTPConnection, fleet: Fleet, name: str, maker: Token) -> NewLoginLink:
     code, expires_at = access_tokens.create_login_link(fleet, name, maker)
     return NewLoginLink(connection.app.state.url + LINK_PREFIX + code, moment(expires_at))
+
+
+def create_for_question(
+    connection: HTTPConnection, fleet: Fleet, question_id: str, maker: Token
+) -> NewLoginLink:
+    question = questions.find(fleet, question_id)
+    asking.check_waiting(fleet.store.read(question.profile), question)
+    code, expires_at = access_tokens.create_login_link(fleet, question.profile, maker, question.id)
+    return NewLoginLink(
+        connection.app.state.url + LINK_PREFIX + code, moment(min(expires_at, question.expires_at))
+    )
 
 
 def _held(connection: HTTPConnection, fleet: Fleet, code: str) -> LoginLink | None:
@@ -76,14 +92,23 @@ def _start_of(fleet: Fleet, profile: Profile) -> str:
 @router.get("")
 def link_page(request: Request, fleet: TheFleet, code: str) -> Response:
     """It changes nothing, and names nothing until it is used: chat services fetch a link to show a preview."""
-    if access_tokens.is_unused_login_link(fleet, code):
+    if unused := access_tokens.unused_login_link(fleet, code):
         page = rendering.page(
-            request, "link", stage="unused", minutes=access_tokens.USED_LOGIN_LINK_LIFE_S // 60
+            request,
+            "link",
+            stage="unused",
+            asks=bool(unused.question),
+            minutes=access_tokens.USED_LOGIN_LINK_LIFE_S // 60,
         )
         # Now, since the answer to the form is lost when its button is tapped twice.
         return _give_cookie(request, page, code, secrets.token_urlsafe())
     if (link := _held(request, fleet, code)) is None:
         return _over(request)
+    if link.question:
+        question = questions.find(fleet, link.question)
+        return question_page.show(
+            request, fleet, question, LINK_PREFIX + code, wants_tab=True, until=link.expires_at
+        )
     now = fleet.store.read(link.profile)
     return rendering.page(
         request,
@@ -104,9 +129,37 @@ def use_link(request: Request, fleet: TheFleet, code: str) -> Response:
     return _give_cookie(request, response, code, cookie) if is_its else response
 
 
-@router.get("/live.js")
-def link_script(request: Request, fleet: TheFleet, code: str) -> Response:
-    return rendering.script("live.js") if _held(request, fleet, code) else _over(request)
+@router.post("/answer")
+def answer_question(
+    request: Request, fleet: TheFleet, code: str, choice: Choice, reply: Text = "", note: Text = ""
+) -> Response:
+    if not (
+        (link := _held(request, fleet, code)) and link.question and questions.find(fleet, link.question).waits
+    ):
+        return redirect(request)
+    return question_page.record(request, fleet, link.question, _asked_person(link), choice, reply, note)
+
+
+@router.post("/approvals/{approval}")
+def answer_held_write(
+    request: Request, fleet: TheFleet, code: str, approval: str, choice: ApprovalChoice
+) -> Response:
+    """Only for what was sent from the tab while a person had it."""
+    if not ((link := _held(request, fleet, code)) and link.question):
+        return redirect(request)
+    held = questions.held_writes(fleet, questions.find(fleet, link.question))
+    if not any(view.id == approval and view.sent_by for view, _ in held):
+        raise ProfileLeaseError("That no longer waits for your answer.")
+    return question_page.record_approval(request, fleet, approval, _asked_person(link), choice)
+
+
+def _asked_person(link: LoginLink) -> str:
+    return f"a link from {link.maker}"
+
+
+@router.get("/{script}.js")
+def link_script(request: Request, fleet: TheFleet, code: str, script: Literal["console", "live"]) -> Response:
+    return rendering.script(f"{script}.js") if _held(request, fleet, code) else _over(request)
 
 
 @router.websocket("/live")
@@ -120,7 +173,10 @@ async def link_browser(
         link = None
     if link is None:
         return await socket.close()
-    guest = visiting.Guest(
-        f"a login link from {link.maker}", held, partial(access_tokens.end_login_link, fleet, code)
-    )
+    end_link = partial(access_tokens.end_login_link, fleet, code)
+    if link.question:
+        guest = visiting.Guest(_asked_person(link), held, end_link)
+        wanted = TakeTab(link.question, guest.name, outsider=True, public_only=not visits.allow_private)
+        return await viewers.serve(socket, link, partial(handoff.host, fleet, wanted, guest))
+    guest = visiting.Guest(f"a login link from {link.maker}", held, end_link)
     return await viewers.serve(socket, link, partial(visiting.host, fleet, visits, link.profile, guest))

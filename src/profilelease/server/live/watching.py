@@ -20,6 +20,7 @@ from profilelease.host.sockets import connect_locally
 from profilelease.protocol import wire
 from profilelease.protocol.calls import USED_TAB
 from profilelease.protocol.errors import Busy, ProfileLeaseError
+from profilelease.protocol.options import TakeTab
 from profilelease.server import request_checks
 from profilelease.server.context import Name, Reviewer, TheFleet
 from profilelease.server.live import gestures
@@ -154,7 +155,7 @@ class _Watch:
     async def _show(self, lease: Lease) -> str:
         """For as long as it has a browser. Returns why there is nothing to see."""
         try:
-            async with _view(self._fleet, lease) as cdp:
+            async with reach_guard(self._fleet, lease) as cdp:
                 if cdp is None:
                     return (
                         "The worker has no browser open just now, or has launched one itself, which cannot be watched."
@@ -172,8 +173,11 @@ class _Watch:
 
 
 @contextlib.asynccontextmanager
-async def _view(fleet: Fleet, lease: Lease) -> AsyncIterator[Connection | None]:
-    """None while the guard runs no browser. Raises OSError if it cannot be reached."""
+async def reach_guard(
+    fleet: Fleet, lease: Lease, wanted: TakeTab | None = None
+) -> AsyncIterator[Connection | None]:
+    """To watch, or for a `wanted` tab. None while the guard runs no browser. Raises OSError if it is out of reach."""
+    asked = {"method": "take", "params": wire.dump(wanted)} if wanted else {"method": "view"}
     address, secret = view_address(guard_registry.folder(fleet.home, lease.id))
     connection = await run_in_threadpool(connect_locally, address, GUARD_TIMEOUT_S)
     reader, writer = await asyncio.open_unix_connection(sock=connection, limit=MAX_READ_BYTES)
@@ -184,7 +188,7 @@ async def _view(fleet: Fleet, lease: Lease) -> AsyncIterator[Connection | None]:
 
     with contextlib.closing(writer):
         async with asyncio.timeout(GUARD_TIMEOUT_S):
-            await send(json.dumps({"secret": secret, "method": "view"}).encode())
+            await send(json.dumps({"secret": secret, **asked}).encode())
             if not (greeting := await reader.readline()):
                 raise ConnectionResetError
         yield Connection(reader, send) if wire.raise_if_failed(json.loads(greeting))["browser"] else None

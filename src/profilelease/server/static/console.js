@@ -93,7 +93,7 @@ async function refresh(wasRefused = false) {
   let response, page;
   try {
     response = await fetch(source || PROBE, { signal: AbortSignal.timeout(REFRESH_TIMEOUT_MS) });
-    if (response.ok) page = await read(response);
+    if (response.ok || response.status === 410) page = await read(response);
   } catch {
     // The banner says so.
   }

@@ -41,7 +41,7 @@ function open(watching) {
   screen.width = 1; // which wipes it
   show(notice, "");
   render();
-  if (!watching && !(alone && address.value)) address.select();
+  if (!watching && !(alone && address.value) && !("atPage" in panel.dataset)) address.select();
   if (!alone) (watching ? byId("close-browser") : address).focus();
 }
 
@@ -409,7 +409,7 @@ new ResizeObserver(() => {
   resizing = setTimeout(resize, 150);
 }).observe(stage);
 // A link's page may be reloaded, or put away by the phone, and finds its browser again.
-if (!alone) addEventListener("pagehide", () => view && !view.end && end({ is: "ended", text: "You left this page, which closed the browser." }));
+if (!("stays" in panel.dataset)) addEventListener("pagehide", () => view && !view.end && end({ is: "ended", text: "You left this page, which closed the browser." }));
 if (countdown) setInterval(render, 500);
 
 if (alone || location.hash === "#watch") open(!alone);
