@@ -1,4 +1,5 @@
 /* One profile and two tasks in turn, with two owners, two recoverers, a person, the gate and the site.
+ * The first task may hand its tab to another person once, before its sensitive step.
  *
  * Each atomic block that touches the store is one compare-and-swap. A pause needs no code: any process may be
  * left behind for any number of steps. Every other fault is paid for out of FAULTS, so that they end.
@@ -13,7 +14,7 @@
 
 mtype = { available, held, suspected_stale, quarantined, inspected, resume_pending, manual_review };
 mtype = { idle, seated, browsing, filling, marking, beginning, paying, ending, finishing, releasing };
-mtype = { looking, resolving, waiting, deciding };
+mtype = { asking, refused, looking, resolving, waiting, deciding };
 mtype = { none, rejected, unknown, concealed };
 
 /* The store */
@@ -29,12 +30,14 @@ bool verifying;         /* the lease began in a review, which is still open */
 bool overruled;         /* a person's verdict came first */
 byte checks;            /* leases that came to verify */
 bool second;            /* a lease has gone on to the second task, which the variables above are now about */
+bool by_person;         /* a person has sent the order from the task's tab, and it is not known to have failed */
 bool page_held;         /* the webhook is not told of the review yet */
 
 /* The world */
 bool trusted[2];        /* the heartbeat's deadline has not passed */
 bool fresh[2];          /* the ttl has not passed since the last renewal was sent */
 bool owner_gone;
+bool may_ask = true;
 bool on_its_way;        /* the order has left, and the site has not acted on it yet */
 mtype failure = none;   /* of the order: a 4xx or no connection, a 5xx, or an error inside a 200 */
 byte faults;
@@ -142,6 +145,24 @@ byte starts, carts, orders, decisions, verdicts;
 #define FINISHED_AT_FIRST false
 #endif
 
+#ifdef NO_RECORD_OF_A_PERSONS_WRITE
+#define PERSONS_WRITE_IS_STORED false
+#else
+#define PERSONS_WRITE_IS_STORED true
+#endif
+
+#ifdef NO_REFUSAL_OF_WHAT_A_PERSON_SENT
+#define REPEATS_A_PERSON false
+#else
+#define REPEATS_A_PERSON (by_person || person_clicked)
+#endif
+
+#ifdef NO_TAKING_THE_TAB_BACK
+#define STILL_DRIVING driving
+#else
+#define STILL_DRIVING false
+#endif
+
 #define CAN_VERIFY (unfinished && !recent && !done && checks < 3)
 
 inline a_ttl_passes() {
@@ -167,7 +188,8 @@ inline revive() {
 inline leave() {
     owner_gone = owner_gone || mine == lease;
     failure = (mine == lease -> none : failure);  /* nobody is left to hear of it */
-    trusted[me] = false; fresh[me] = false; renewing = false; resumed = false; saw_order = false; mine = 0; at = idle
+    trusted[me] = false; fresh[me] = false; renewing = false; resumed = false; saw_order = false; mine = 0; at = idle;
+    driving = false; person_clicked = false; person_sends = false
 }
 
 /* An owner whose reply is lost for good cannot tell whether its write was made. It stops. */
@@ -191,12 +213,13 @@ inline record_done() {
 }
 
 inline finish_step() {
-    unfinished = false; finished = true; failure = none
+    unfinished = false; finished = true; recent = false; failure = none
 }
 
 inline one_verdict() {
     verdicts++; assert(verdicts == 1);
-    unfinished = false; recent = false; unanswered = false; verifying = false; page_held = false; failure = none
+    unfinished = false; recent = false; unanswered = false; verifying = false; page_held = false; failure = none;
+    by_person = by_person && orders > 0
 }
 
 inline the_review_stays_open() {
@@ -214,6 +237,7 @@ active [2] proctype owner() {
     byte me = _pid, mine;
     mtype at = idle;
     bool renewing, resumed, saw_order;
+    bool driving, person_clicked, person_sends;  /* a person has the tab; has paid; that is recorded, and has not left */
 end:
     do
     :: atomic { at == idle && !done && (state == available || state == resume_pending ||
@@ -257,7 +281,7 @@ end:
         only_the_owner_writes(); unfinished = true; wrote = true;
         starts++; assert(starts == 1);
         reply(paying) }
-    :: atomic { at == paying && GATE_OPEN -> the_site_is_reached(); send_order(); at = ending }
+    :: atomic { at == paying && !REPEATS_A_PERSON && GATE_OPEN -> the_site_is_reached(); send_order(); at = ending }
     :: atomic { at == ending && MAY_FINISH && HOLDS ->  /* the worker need not wait for the answer */
         only_the_owner_writes(); unanswered = orders == 0 && failure == none && UNANSWERED;
         finish_step(); reply(finishing) }
@@ -276,9 +300,24 @@ end:
         only_the_owner_writes(); record_done();
         second = true; done = false; checkpoint = false; finished = FINISHED_AT_FIRST; wrote = false;
         checks = 0; starts = 0; carts = 0; orders = 0; resumed = false;
+        may_ask = false; by_person = false; person_clicked = false;
         reply(seated) }
     :: atomic { at == releasing && HOLDS ->
         only_the_owner_writes(); nothing_is_lost(); revive(); MOVE(held, released, available); lease = 0; leave() }
+
+    /* A hand-off. The person may pay, and the worker then clicks Pay all the same. */
+    :: atomic { at == beginning && !finished && may_ask && HOLDS ->
+        only_the_owner_writes(); may_ask = false; driving = true; reply(asking) }
+    :: atomic { driving && !person_clicked && HOLDS ->
+        only_the_owner_writes(); person_clicked = true; person_sends = true; wrote = true;
+        by_person = PERSONS_WRITE_IS_STORED; recent = PERSONS_WRITE_IS_STORED; reply(at) }
+    :: atomic { person_sends && GATE_OPEN -> the_site_is_reached(); send_order(); person_sends = false }
+    :: atomic { at == asking && failure == rejected && HOLDS ->  /* so either of them may pay */
+        only_the_owner_writes(); by_person = false; person_clicked = false; failure = none }
+    :: atomic { at == asking -> driving = STILL_DRIVING; at = beginning }  /* answered, declined, or out of time */
+    :: atomic { at == paying && REPEATS_A_PERSON -> at = refused }
+    :: atomic { at == refused && CHECK_PASSES && HOLDS -> only_the_owner_writes(); finish_step(); reply(finishing) }
+    :: atomic { at == refused -> leave() }  /* the step raises */
 
     /* A lease that verifies: it looks at the site, then resolves or just leaves. */
     :: atomic { at == looking && GATE_OPEN -> the_site_is_reached(); saw_order = orders > 0; at = resolving }
