@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from profilelease.core.writes import duplicates, outcomes, replays
+from profilelease.core.writes import duplicates, handoffs, outcomes, replays
 from profilelease.guard.writes.activity import Activity
 from tests.proof.generated import in_process
 from tests.proof.generated.choices import CHOICES, Case, generate
@@ -69,6 +69,7 @@ def test_the_safety_page_lists_the_judges_limits():
             {"fault": "error_after", "retry": "click"},
             Harm.TWICE,
         ),
+        ((handoffs, "refusal"), None, {"hand_off": "person_orders"}, Harm.TWICE),
         ((replays, "is_replay"), False, {"send": "outbox", "fault": "error_after"}, Harm.TWICE),
         (
             (Activity, "is_third_party"),
@@ -86,7 +87,7 @@ def test_the_judge_finds_a_protection_that_is_taken_out(protection, nothing, cho
 
 @pytest.mark.parametrize("seed", [46790, 54392])
 def test_an_outbox_sends_no_order_again_whose_redirect_a_kill_has_cut(seed):
-    case = generate(seed)
+    case = generate(seed, hand_off="none")
     assert (case.send, case.path, case.redirect, case.kill) == ("outbox", "ordinary", "after", "received")
     assert judge(case, in_process.run(case)) == Verdict()
 

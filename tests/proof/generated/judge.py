@@ -117,7 +117,12 @@ def must_go_smoothly(case):
     """The price of a lease: in these cases, nothing."""
     noise_works = case.noise_fault == "none" and not (_abandons_noise(case) and case.host == "other_site")
     noise_is_no_matter = noise_works or case.noise != "own" or case.marks == "once"
-    return case.kill == "never" and case.fault in ("none", "slow") and noise_is_no_matter
+    # Only a worker that looks can know that a person has done its work.
+    is_left_to_do = case.hand_off in ("none", "person_looks") or (case.hand_off, case.marks) == (
+        "person_orders",
+        "once",
+    )
+    return is_left_to_do and case.kill == "never" and case.fault in ("none", "slow") and noise_is_no_matter
 
 
 def judge(case, record):

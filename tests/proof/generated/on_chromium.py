@@ -14,6 +14,8 @@ import socketserver
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -22,7 +24,10 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
 import profilelease
+from profilelease.guard.addresses import view_address
+from profilelease.host.sockets import connect_locally
 from profilelease.logins.keeper import check_login
+from profilelease.services import guard_registry, questions
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
 from profilelease.services.recovery import review
@@ -30,9 +35,11 @@ from profilelease.settings import Settings
 from profilelease.store import queries
 from tests.proof.generated.site import CLOSE, HANG, LOGIN_PAGE, ORDERS_PAGE
 from tests.proof.generated.trial import Trial
-from tests.proof.generated.worker import PROFILE, BrowserFailed
+from tests.proof.generated.worker import PERSON, PROFILE, BrowserFailed
 from tests.support.needs import need
+from tests.support.waiting import until
 
+ANSWER_S = 20
 CALL_S = 30
 DELIVERY_S = 180
 
@@ -155,22 +162,50 @@ class _World:
 
     @contextlib.contextmanager
     def connect(self, lease):
-        numbers = itertools.count(1)
-
-        def call(method, params, session=None):
-            message = {"id": next(numbers), "method": method, "params": params}
-            connection.send(json.dumps(message | ({"sessionId": session} if session else {})))
-            while (reply := json.loads(connection.recv(CALL_S))).get("id") != message["id"]:
-                pass
-            if "error" in reply:
-                raise BrowserFailed(f"{method}: {reply['error']['message']}")
-            return reply["result"]
-
         try:
             with connect(lease.cdp_url, proxy=None, open_timeout=CALL_S, compression=None) as connection:
-                yield call
+                yield _calling(connection.send, partial(connection.recv, CALL_S))
         except (WebSocketException, OSError) as error:
             raise BrowserFailed(repr(error)) from None
+
+    def ask(self, lease, person):
+        """The person comes to the guard's socket, as a server would for them."""
+        with ThreadPoolExecutor(1) as thread, Fleet() as fleet:
+            asking = thread.submit(lease.ask, "Please help", within=ANSWER_S)
+            held = until(
+                lambda: (now := fleet.store.read(PROFILE).profile.lease).question and now, "the question"
+            )
+            address, secret = view_address(guard_registry.folder(fleet.home, held.id))
+            with connect_locally(address, CALL_S) as connection, connection.makefile("rw") as lines:
+                send = partial(print, file=lines, flush=True)
+                send(
+                    json.dumps(
+                        {
+                            "secret": secret,
+                            "method": "take",
+                            "params": {"question": held.question.id, "by": PERSON},
+                        }
+                    )
+                )
+                assert json.loads(lines.readline())["browser"]
+                if person(_calling(send, lines.readline)):
+                    questions.answer(fleet, held.question.id, by=PERSON)
+            asking.result()
+
+
+def _calling(send, receive):
+    numbers = itertools.count(1)
+
+    def call(method, params, session=None):
+        message = {"id": next(numbers), "method": method, "params": params}
+        send(json.dumps(message | ({"sessionId": session} if session else {})))
+        while (line := receive()) and (reply := json.loads(line)).get("id") != message["id"]:
+            pass
+        if not line or "error" in reply:
+            raise BrowserFailed(f"{method}: {reply['error']['message'] if line else 'the guard has gone'}")
+        return reply["result"]
+
+    return call
 
 
 class _Network(socketserver.ThreadingTCPServer):

@@ -1,7 +1,7 @@
 """The worker of a case. It clicks, and does not look at what came of it unless it uses `once`.
 
 Its `world` has `acquire`, `connect`, which gives a function that makes CDP calls, and `reach`, by which it tells the
-runner where it is and learns the site's `Progress`.
+runner where it is and learns the site's `Progress`. Its `ask` plays a person's part while the lease waits for them.
 """
 
 import contextlib
@@ -14,6 +14,7 @@ PROFILE, TASK = "shop-1", "order-1"
 VERIFY_AFTER_S = 2 * LATE_S
 CHECK_S = 3
 PAUSE_S = 0.3
+PERSON = "the owner"
 READY = """new Promise(go => document.readyState == "loading" ? addEventListener("DOMContentLoaded", go) : go())
     .then(() => window.ready)"""
 
@@ -23,10 +24,10 @@ class BrowserFailed(Exception):
 
 
 class Tab:
-    def __init__(self, call):
+    def __init__(self, call, target=None):
         self._call = call
-        target = call("Target.createTarget", {"url": "about:blank"})
-        self._session = call("Target.attachToTarget", target | {"flatten": True})["sessionId"]
+        self.target = target or call("Target.createTarget", {"url": "about:blank"})
+        self._session = call("Target.attachToTarget", self.target | {"flatten": True})["sessionId"]
         self.send("Page.enable")  # as every tool does
 
     def send(self, method, **params):
@@ -49,9 +50,10 @@ class Tab:
 class Job:
     def __init__(self, case, world, call):
         self._case, self._world, self._call = case, world, call
-        self._tab = self._other_tab = None
+        self._lease = self._tab = self._other_tab = None
 
     def run(self, lease):
+        self._lease = lease
         if self._case.marks == "none":
             self.open()
             self.order()
@@ -75,7 +77,16 @@ class Job:
     def open(self):
         self._tab = Tab(self._call)
         self._tab.open(ORDER_PAGE)
+        if self._case.hand_off != "none" and self._lease.attempt == 1:
+            self._world.ask(self._lease, self._as_the_person)
+            self._tab.open(ORDER_PAGE)
         self._world.reach("opened")
+
+    def _as_the_person(self, call):
+        """Returns whether they answer, or leave the question to run out."""
+        if self._case.person_orders:
+            self._try(Tab(call, self._tab.target), by_person=True)
+        return self._case.hand_off != "person_orders_and_goes"
 
     def is_ordered(self):
         self._other_tab = self._other_tab or Tab(self._call)
@@ -83,26 +94,28 @@ class Job:
 
     def order(self):
         retry = self._case.retry
-        tries = self._try()
+        tries = self._try(self._tab)
         if retry not in ("nobody", "page") and self._sees_failure(tries):
             if retry == "reload":
                 self._tab.send("Page.reload")
             elif retry == "reopen":
                 self._tab.open(ORDER_PAGE)
             if self._sees_failure(tries):  # loading the page may have sent the order
-                self._try()
+                self._try(self._tab)
         self._world.reach("acted")
 
-    def _try(self):
+    def _try(self, tab, *, by_person=False):
         """Returns how often the site had been tried before."""
         case, tries = self._case, self._world.reach("clicking").tries
         if case.is_typed:
-            self._tab.send("Input.insertText", text="7")
+            tab.send("Input.insertText", text="7")
         else:
-            self._tab.click()
+            tab.click()
         self._world.reach("clicked")
-        if case.send == "leaving" and case.marks != "none":  # or the step would not hold its write
-            self._tab.send("Page.navigate", url=f"{SHOP}/elsewhere")
+        if case.send == "leaving" and (
+            by_person or case.marks != "none"
+        ):  # or the step would not hold its write
+            tab.send("Page.navigate", url=f"{SHOP}/elsewhere")
         if case.after_click == "waits":
             self._wait_for_try(tries)
         return tries

@@ -28,7 +28,8 @@ from profilelease.guard.control.worker import Worker
 from profilelease.guard.life.supervisor import Supervisor
 from profilelease.guard.writes import recorder
 from profilelease.protocol import wire
-from profilelease.protocol.options import LeaseOptions
+from profilelease.protocol.options import LeaseOptions, TakeTab
+from profilelease.services import questions
 from profilelease.services.context import new_id
 from profilelease.services.holder import Holder
 from profilelease.services.recovery import lapsed_leases
@@ -38,7 +39,7 @@ from tests.proof.generated.in_process.guard import NOWHERE, MemoryFleet, new_pro
 from tests.proof.generated.in_process.loop import Loop, Process, Stuck
 from tests.proof.generated.site import LOGIN_PAGE
 from tests.proof.generated.trial import Trial
-from tests.proof.generated.worker import PROFILE, BrowserFailed
+from tests.proof.generated.worker import PERSON, PROFILE, BrowserFailed
 
 MAX_WAIT_S = 120
 _ADDRESSES = SimpleNamespace(cdp_url="", debugger_address="", shim=NOWHERE, proxy_url="", control_address="")
@@ -167,6 +168,17 @@ class _InProcess(Trial):
     def connect(self, lease):
         return self.lease.connect()
 
+    def ask(self, lease, person):
+        def attend():
+            while not (question := self.update(Change).profile.lease.question):
+                self.sleep(0.5)
+            with self.lease.connect(TakeTab(question.id, PERSON)) as call:
+                if person(call):
+                    questions.answer(self.fleet, question.id, by=PERSON)
+
+        self.lease.while_asking = attend
+        lease.ask("Please help", within=30)
+
 
 class _Lease(Transport):
     """What joins a worker to its guard: the parent's socket, the control socket and the relay's endpoint."""
@@ -177,6 +189,7 @@ class _Lease(Transport):
         super().__init__(LeaseOptions(verify_after=holder.lease.terms.verify_after_s), "worker")
         self._trial, self._holder, self._guard = trial, holder, Process()
         self._supervisor = self._browser = self._client = self._result = None
+        self.while_asking = None
         self._life = self._in_guard(self._live())
 
     def _in_guard(self, work):
@@ -213,10 +226,13 @@ class _Lease(Transport):
                 return wire.failure(error)
 
         self._trial.sleep(self._trial.loop.about(0.001))
-        return wire.raise_if_failed(self._trial.wait(self._in_guard(answer())))
+        answering = self._in_guard(answer())
+        if method == "ask":
+            self.while_asking()
+        return wire.raise_if_failed(self._trial.wait(answering))
 
     @contextlib.contextmanager
-    def connect(self):
+    def connect(self, as_person=None):
         trial, guard, numbers, replies = self._trial, self._supervisor, itertools.count(1), {}
 
         def hear(data):
@@ -228,6 +244,8 @@ class _Lease(Transport):
                 replies.popitem()[1].set_result({"error": {"message": "The browser has gone."}})
 
         async def admit():
+            if as_person:
+                return await guard._questions.admit(as_person, hear, lambda: None)
             return await guard._relay.admit(await guard._browser.start(), hear, hang_up)
 
         def call(method, params, session=None):

@@ -27,6 +27,7 @@ from profilelease.services.holder import Heartbeat, Holder
 from profilelease.services.recovery import gather_evidence
 from profilelease.settings import Settings
 from profilelease.storage.crypto import Key
+from profilelease.store import queries
 from tests.proof.generated.in_process.network import PlayedGate
 
 NOWHERE = Path("/dev/null/nowhere")  # nothing can be made there
@@ -43,7 +44,7 @@ class MemoryStore:
 
     def __init__(self, profile, on_event):
         self._profile, self._on_event = profile, on_event
-        self._tasks, self._incidents = {}, {}
+        self._tasks, self._incidents, self._asked = {}, {}, {}
 
     def read(self, name):
         profile = self._profile
@@ -52,6 +53,12 @@ class MemoryStore:
     def task(self, task_id):
         return self._tasks.get(task_id)
 
+    def now(self):
+        return time.time()
+
+    def asked(self, kind, ids):
+        return [self._asked[each] for each in ids]
+
     def update(self, name, rule, patience_s=0):
         change = rule(self.read(name))
         if not change.empty:
@@ -59,6 +66,7 @@ class MemoryStore:
             self._tasks |= {task.id: task for task in (change.ended_task, change.task) if task}
             if change.incident:
                 self._incidents[change.incident.id] = change.incident
+            self._asked |= {each.id: each for each in [*(change.asked or ())[:1], *change.closed]}
             for event in change.events:
                 self._on_event(event)
         if change.refusal:
@@ -117,6 +125,7 @@ _STAND_INS = [
     (guard_registry, "folder", lambda *_: NOWHERE),
     (guard_registry, "forget", _nothing),
     (guard_registry, "forget_the_dead", _nothing),
+    (queries, "asked", MemoryStore.asked),
     (process, "wake", _nothing),
     (gather_evidence, "stop_processes", lambda *_: True),
     (shutdown.Shutdown, "_take_snapshot", _nothing),
