@@ -160,6 +160,15 @@ def test_a_refused_click_is_an_error(shop):
     assert writes(shop) == []
 
 
+def test_an_agent_is_told_which_flag_would_allow_a_site(shop):
+    elsewhere = f"http://localhost:{shop.port}/orders"
+    with agent("shop-1", "--site", shop.host, *SMALL_TOOLS) as me:
+        page = shop.serve("/away", f"""<button onclick="location = '{elsewhere}'">Go</button>""")
+        hear(me, f'refused: "GET {elsewhere}".*--site localhost', buy(me, page))
+    assert "/orders" not in [request.path for request in shop.requests]
+    assert decided()["state"] == "available"
+
+
 def test_an_agent_changes_profile_keeps_to_its_member_of_a_pool_and_reports_a_logout(shop):
     for name in ("pool-1", "pool-2", "private"):
         stores.add(name, tags=("pool",) * (name != "private"))
