@@ -13,7 +13,7 @@ from profilelease.agents import own_tools, results
 from profilelease.agents.browser_tools import BrowserTools, GivenUp
 from profilelease.agents.endpoint import Endpoint
 from profilelease.agents.references import References
-from profilelease.agents.turn import Turn, holds_up_page
+from profilelease.agents.turn import Turn
 from profilelease.client import threads
 from profilelease.client.lease import log
 from profilelease.protocol import calls, wire
@@ -65,11 +65,9 @@ class Chat:
         for call in self._calls:
             call.cancel()
         async with self._one_at_a_time:
-            self._notes.clear()
-            if self._turn:
-                await self._end_turn("its agent stopped during a call" if self._turn.in_call else "")
-        for note in self._notes:
-            log().warning("%s", note)
+            if turn := self._turn:
+                for note in await self._end_turn("its agent stopped during a call" if turn.in_call else ""):
+                    log().warning("%s", note)
         await self._browser_tools.close()
 
     async def tools(self) -> list[types.Tool]:
@@ -125,15 +123,13 @@ class Chat:
         arguments.pop("_meta", None)  # Playwright MCP would take a working folder from it
         arguments = self._references.for_tools(arguments)
         turn = self._turn or await self._take_turn()
-        if holds_up_page(turn.told):
-            await self._wait_while(turn, lambda: holds_up_page(turn.latest))
-            if holds_up_page(turn.told):
-                raise ProfileLeaseError(
-                    "This call was not run, as the page waits for that answer. Call again to wait."
-                )
+        if turn.was_blocked:
+            await self._wait_while(turn, lambda: turn.is_blocked)
+            if turn.was_blocked:
+                raise ProfileLeaseError("This call was not run, as the page waits for that answer.")
             if not (tool.annotations and tool.annotations.read_only_hint):
                 raise ProfileLeaseError(
-                    "This call was not run, as you made it before you knew that. Look first."
+                    "This call was not run, as you made it before the answer came. Look first."
                 )
         return await self._pass_on(turn, name, arguments)
 
@@ -161,6 +157,8 @@ class Chat:
                 self._notes += self._profiles()
             case own_tools.UseProfile(name):
                 await self._use_profile(name)
+            case own_tools.AskPerson(message, reply):
+                await self._ask_person(message, reply=reply)
             case own_tools.LoggedOut(reason):
                 await self._logged_out(reason)
 
@@ -184,6 +182,15 @@ class Chat:
         if name:
             self._wanted = name if name in known else None
             self._notes.append(f"Your browser calls now use '{name}'.")
+
+    async def _ask_person(self, message: str, *, reply: bool) -> None:
+        turn = self._turn or await self._take_turn()
+        turn.ask(message, reply=reply)
+        try:
+            await self._wait_while(turn, lambda: turn.is_asking)
+        except asyncio.CancelledError:
+            turn.stop_asking()
+            raise
 
     async def _logged_out(self, reason: str) -> None:
         if (turn := self._turn) is None:
@@ -225,7 +232,7 @@ class Chat:
         await self._wait_while(turn, lambda: turn.waits)
         if turn.waits:
             raise ProfileLeaseError(
-                "The browser stays open, as a write waits for its answer. Call again to wait."
+                "The browser stays open, as an answer is still to come. Call again to wait."
             )
         self._notes.append(
             f"You have given '{turn.lease.profile}' back. Your next browser call takes it again."
@@ -273,12 +280,12 @@ class Chat:
         else:
             self._notes.append("The lease was lost as it began. Call again.")
 
-    async def _end_turn(self, failure: str = "") -> None:
+    async def _end_turn(self, failure: str = "") -> list[str]:
         turn, self._turn = self._turn, None
         assert turn
         self._endpoint.lead_to(None)
         self._references.expire()
-        await turn.end(failure)
+        return await turn.end(failure)
 
 
 def _where(turn: Turn) -> str:

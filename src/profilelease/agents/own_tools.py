@@ -20,13 +20,30 @@ class UseProfile(NamedTuple):
     )
 
 
+class AskPerson(NamedTuple):
+    """Asks the account's keeper for what only a person can do, such as a one-time code or a robot test.
+
+    If the result says that the question still waits, call it again to wait longer. That asks nothing new.
+    """
+
+    message: Annotated[str, "What the person is to do, and why."]
+    reply: Annotated[
+        bool, "True for a line of text. Otherwise the person gets your tab, so open the page first."
+    ] = False
+
+
 class LoggedOut(NamedTuple):
     """Reports that the site has logged this profile out. Nobody can use it until it is logged in again."""
 
     reason: Annotated[str, "What the page showed."]
 
 
-OWN: dict[str, Any] = {"profiles": Profiles, "use_profile": UseProfile, "logged_out": LoggedOut}
+OWN: dict[str, Any] = {
+    "profiles": Profiles,
+    "use_profile": UseProfile,
+    "ask_person": AskPerson,
+    "logged_out": LoggedOut,
+}
 _JSON_TYPES = {str: "string", bool: "boolean", float: "number"}
 
 

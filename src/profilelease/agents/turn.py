@@ -1,15 +1,18 @@
 """One of a chat's leases, from its first browser call until the profile is given back."""
 
+import asyncio
+import contextlib
 import selectors
 from typing import Self
 
 from profilelease.agents import results
 from profilelease.client import threads
 from profilelease.client.api import start
+from profilelease.client.lease import AsyncLease
 from profilelease.client.transport import Transport
 from profilelease.core.states import Outcome
 from profilelease.protocol import calls
-from profilelease.protocol.errors import NeedsReview
+from profilelease.protocol.errors import NeedsReview, ProfileLeaseError
 from profilelease.protocol.options import LeaseOptions
 from profilelease.protocol.results import Report
 
@@ -21,6 +24,9 @@ class Turn:
         self._transport, self.lease, self._notes = transport, transport.lease, notes
         self.told = self.latest = Report((), 0, False, ())
         self.in_call = False  # the browser has had a call, and nobody has been told what that sent
+        self.was_blocked = False  # for all that the agent knows
+        self._asking: asyncio.Task[None] | None = None
+        self._outcome = ""  # of its latest question
 
     @classmethod
     async def take(cls, options: LeaseOptions, chat: calls.BeginChat, notes: list[str]) -> Self:
@@ -43,34 +49,72 @@ class Turn:
             return bool(selector.select(0))
 
     @property
+    def is_asking(self) -> bool:
+        return bool(self._asking and not self._asking.done())
+
+    @property
+    def is_blocked(self) -> bool:
+        """While a form is held its page answers nothing, and a second click would fire when the first is denied."""
+        return self.is_asking or any(each.weighty and each.outcome == "held" for each in self.latest.writes)
+
+    @property
     def waits(self) -> bool:
         """For a person or for a site, as last seen."""
-        return self.latest.awaits_answer or any(each.outcome == "held" for each in self.latest.writes)
+        held = any(each.outcome == "held" for each in self.latest.writes)
+        return self.is_asking or held or self.latest.awaits_answer
+
+    def ask(self, message: str, *, reply: bool) -> None:
+        """A person may take longer than a host waits for one call. Until that is told, it asks nothing new."""
+
+        async def ask() -> None:
+            try:
+                answer = await AsyncLease(self.lease).ask(message, reply=reply)
+                said = (
+                    f": {answer.text}" if reply else ". The page may have changed, so look before you go on."
+                )
+                self._outcome = f"{answer.by} has answered{said}"
+            except ProfileLeaseError as error:
+                self._outcome = str(error)
+            self._notes.append(self._outcome)
+
+        if not (self.is_asking or self._outcome in self._notes):
+            self._asking, self.was_blocked = asyncio.create_task(ask()), True
+
+    def stop_asking(self) -> None:
+        if self._asking:
+            self._asking.cancel()
 
     async def report(self) -> None:
         def take() -> None:
             self.told = self.latest = self.lease._call(calls.GetReport())
             self._notes += results.of_report(self.told)
 
+        if self.is_asking:  # nobody can vouch for what a person is still doing
+            self._notes.append("Your question still waits for a person. Call again to go on waiting.")
+            return
         await threads.call(take)
-        self.in_call = False
+        self.in_call, self.was_blocked = False, self.is_blocked
 
     async def peek(self) -> None:
         self.latest = await threads.call(lambda: self.lease._call(calls.GetReport(peek=True)))
 
-    async def end(self, failure: str = "") -> None:
-        """With a `failure` it ends as a crash does, and so goes to review if a write is in doubt."""
+    async def end(self, failure: str = "") -> list[str]:
+        """With a `failure` it ends as a crash does, and so goes to review if a write is in doubt.
+
+        Returns the notes that it has added.
+        """
+        notes = []
 
         def end() -> None:
             result = self._transport.end("task_failed" if failure else None, failure)
             if result.outcome == Outcome.MANUAL_REVIEW:
-                self._notes.append(results.of_error(NeedsReview(str(result.summary))))
+                notes.append(results.of_error(NeedsReview(str(result.summary))))
             elif failure or not (result.done or result.outcome):
-                self._notes.append(self._transport.explain(result))
+                notes.append(self._transport.explain(result))
+            self._notes += notes
 
+        if self._asking and self._asking.cancel():
+            with contextlib.suppress(asyncio.CancelledError):  # the lease must end all the same
+                await asyncio.wait([self._asking])
         await threads.call(end)
-
-
-def holds_up_page(report: Report) -> bool:
-    """While a form is held its page answers nothing, and a second click would fire when the first is denied."""
-    return any(each.weighty and each.outcome == "held" for each in report.writes)
+        return notes

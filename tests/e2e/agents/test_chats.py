@@ -11,7 +11,7 @@ import profilelease
 from examples.shop import Response
 from tests.support.clients.agents import SMALL_TOOLS, agent
 from tests.support.clients.tools import decided, is_running
-from tests.support.product import stores
+from tests.support.product import questions, stores
 from tests.support.product.approvals import approve, asked, deny, waiting, writes
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
@@ -35,7 +35,7 @@ def hear(me, words, said):
         until(lambda: re.search(words, me.call("evaluate", script="0", fails=None).notes), words)
 
 
-def questions():
+def approvals():
     return sum(event.kind == "approval_asked" for event in stores.trail("shop-1"))
 
 
@@ -56,7 +56,7 @@ def test_a_chat_holds_nothing_at_first_waits_its_turn_and_is_told_what_it_sent(s
         first.call("browser_close")
         assert "Logged in as ann" in second.call("go", url=f"{shop.url}/account").page
         hear(second, "accepted", buy(second, f"{shop.url}/checkout?ref=1"))  # another chat's is no repeat
-    assert ([order.account for order in shop.orders()], questions()) == (["ann", "ann"], 0)
+    assert ([order.account for order in shop.orders()], approvals()) == (["ann", "ann"], 0)
     assert decided()["incident"] is None
 
 
@@ -123,7 +123,7 @@ def test_an_agent_that_is_shown_an_error_and_buys_again_makes_one_order_and_one_
         question = asked()
         deny(question, "it went through")
         assert "it went through" in me.call("click", fails=True).notes
-    assert (len(shop.orders()), questions()) == (1, 1)
+    assert (len(shop.orders()), approvals()) == (1, 1)
     assert decided()["state"] == ("manual_review" if status == 502 else "available")
 
 
@@ -141,7 +141,7 @@ def test_an_order_that_was_rejected_may_be_sent_again_and_an_approved_repeat_lea
         approve(question)
         until(lambda: stores.profile("shop-1").state == "available", "the profile to be given back")
         assert re.search(r'(?s)accepted: "POST \S+/checkout".*given back', me.call("profiles").notes)
-    assert (len(shop.orders()), questions()) == (2, 1)
+    assert (len(shop.orders()), approvals()) == (2, 1)
 
 
 def test_an_order_that_a_dialog_let_go_is_not_repeated_by_a_script(shop):
@@ -191,6 +191,28 @@ def test_an_agent_changes_profile_keeps_to_its_member_of_a_pool_and_reports_a_lo
         me.call("use_profile")
         me.call("go", url=f"{shop.url}/")
         assert held() == member
+
+
+def test_a_question_outlasts_a_call_keeps_the_profile_and_is_asked_once(shop, capfd):
+    with agent("shop-1", "--wait", 0, *SMALL_TOOLS) as me:
+        me.call("go", url=f"{shop.url}/checkout")
+        for _ in range(2):
+            assert "still waits" in me.call("ask_person", message="The code?", reply=True).notes
+        question = questions.asked()
+        assert "not run" in me.call("click", fails=True).notes
+        assert "stays open" in me.call("browser_close", fails=True).notes
+        questions.answer(question, text="code-493817")
+        until(
+            lambda: (
+                "ann has answered: code-493817"
+                in me.call("ask_person", message="The code?", reply=True).notes
+            )
+        )
+
+        me.call("ask_person", message="Please pass the robot test")
+        assert (last := questions.asked()).message == "Please pass the robot test"
+    assert (decided()["incident"], questions.find(last).status, shop.orders()) == (None, "withdrawn", [])
+    assert "493817" not in capfd.readouterr().err + str(stores.trail("shop-1"))
 
 
 def test_the_agent_is_told_when_its_lease_has_ended_by_itself(shop, fleet):
