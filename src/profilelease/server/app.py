@@ -129,7 +129,8 @@ def create_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.fleet, app.state.visits, app.state.url = fleet, Visits(allow_private), urls[0]
-    app.state.leases, app.state.urls, app.state.results = leases or RemoteLeases(fleet), urls, Results()
+    app.state.leases, app.state.urls = leases or RemoteLeases(fleet), urls
+    app.state.results = Results(fleet, [visits.Learned, links.NewLoginLink])
     app.state.viewers = viewers or Viewers()
     for each in (*ROUTERS, links.router, routes.router, cdp.router):
         app.include_router(each)

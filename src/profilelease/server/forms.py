@@ -1,24 +1,35 @@
 """Forms: their fields, and what became of one. Each is answered by a redirect, so that no reload sends it again."""
 
+import asyncio
+import contextlib
 import re
 import secrets
 import threading
 import time
 from collections import defaultdict
-from typing import Annotated, Literal
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, urlencode
 
 from fastapi import Form
-from msgspec import Struct, field
+from msgspec import Struct, convert, field, json
+from msgspec.structs import asdict
 from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
+from starlette.types import Receive, Scope, Send
 
+from profilelease.host.clock import uptime_s
+from profilelease.protocol.errors import ProfileLeaseError
 from profilelease.protocol.names import printable
 from profilelease.services.context import Fleet
+from profilelease.store import form_results
 
 MAX_RESULTS = 100  # for each access token, and for all who have none together
 LIFE_S = 3600
+STORE_WAIT_S = 5.0
+STRANGERS_EVERY_S = 0.25
 MARK_LIFE_S = 30 * 86400
 
 # A form is sent to its page's path, or to one below it. This says how many segments that page's path has.
@@ -62,19 +73,45 @@ class Result(Struct, frozen=True):
     at: float = field(default_factory=time.time)
 
 
+class _Stored(Struct):
+    person: str | None
+    page: str
+    result: dict[str, Any]
+    shape: str  # the name of its data's class
+
+
 class Results:
-    def __init__(self) -> None:
+    """They are in the store, since the next request may reach another server, and here, since the store may be down."""
+
+    def __init__(self, fleet: Fleet, shapes: Iterable[type[Struct]]) -> None:
+        """A result's `data` has one of those `shapes`, or is plain JSON."""
+        self._fleet, self._shapes = fleet, {shape.__name__: shape for shape in shapes}
         self._by_person: dict[str | None, dict[tuple[str, str], Result]] = defaultdict(dict)
         self._lock = threading.Lock()
+        self._stranger_due_s = 0.0
 
-    def keep(self, person: str | None, page: str, result: Result) -> str:
-        key = secrets.token_urlsafe(16)
+    def keep(self, person: str | None, page: str, key: str, result: Result) -> None:
         with self._lock:
             kept = self._by_person[person]
             kept[page, key] = result
             if len(kept) > MAX_RESULTS:
                 del kept[next(iter(kept))]
-        return key
+
+    def share(self, person: str | None, page: str, key: str, result: Result) -> None:
+        if person is None:  # anyone can send such forms, and must not keep the store busy
+            if uptime_s() < self._stranger_due_s:
+                return
+            self._stranger_due_s = uptime_s() + STRANGERS_EVERY_S
+        told = asdict(result) | {"fields": result.fields.multi_items()}
+        sealed = self._fleet.key.seal(json.encode(_Stored(person, page, told, type(result.data).__name__)))
+        names = self._digest(key), self._digest(person), self._digest(page) if result.data else ""
+        form_results.put(self._fleet.store, *names, sealed, life_s=LIFE_S, most=MAX_RESULTS)
+
+    def fetch(self, key: str) -> None:
+        """Before `find`, which does not wait for the store."""
+        if sealed := form_results.get(self._fleet.store, self._digest(key)):
+            stored, result = self._opened(sealed)
+            self.keep(stored.person, stored.page, key, result)
 
     def find(self, person: str | None, page: str, key: str) -> Result | None:
         """Or one that was kept while nobody was signed in."""
@@ -83,9 +120,42 @@ class Results:
         return result if result and time.time() < result.at + LIFE_S else None
 
     def latest_with_data(self, person: str | None, page: str) -> Result | None:
-        with self._lock:
-            kept = [each for (path, _), each in self._by_person[person].items() if path == page and each.data]
-        return kept[-1] if kept and time.time() < kept[-1].at + LIFE_S else None
+        sealed = form_results.latest_with_data(self._fleet.store, self._digest(person), self._digest(page))
+        result = self._opened(sealed)[1] if sealed else None
+        return result if result and time.time() < result.at + LIFE_S else None
+
+    def _opened(self, sealed: bytes) -> tuple[_Stored, Result]:
+        stored = json.decode(self._fleet.key.open(sealed), type=_Stored)
+        told = stored.result
+        data = convert(told["data"], self._shapes.get(stored.shape, Any))
+        return stored, Result(**told | {"data": data, "fields": Fields(list(map(tuple, told["fields"])))})
+
+    def _digest(self, text: str | None) -> str:
+        return self._fleet.key.digest(b"form " + json.encode(text))
+
+
+async def _if_store_answers(work: Callable[[], None]) -> None:
+    """The page matters more, and may be about to say that the store is down."""
+    with contextlib.suppress(TimeoutError, ProfileLeaseError):
+        await asyncio.wait_for(asyncio.to_thread(work), STORE_WAIT_S)
+
+
+class _Redirect(RedirectResponse):
+    def __init__(self, url: str, share: Callable[[], None]) -> None:
+        super().__init__(url, 303)
+        self._share = share
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await _if_store_answers(self._share)
+        await super().__call__(scope, receive, send)
+
+
+async def fetch_result(connection: HTTPConnection) -> None:
+    """The one that this page's address names, if another server has made it."""
+    results: Results = connection.app.state.results
+    key = connection.query_params.get("result")
+    if key and not results.find(_person(connection), connection.scope["path"], key):
+        await _if_store_answers(partial(results.fetch, key))
 
 
 def mark_cookie(fleet: Fleet) -> str:
@@ -129,9 +199,13 @@ def redirect(request: Request, result: Result | None = None, query: str | None =
     path = "/".join(segments[: 1 + _PAGE_DEPTH.get(segments[1], 0)]) or "/"
     pairs = parse_qsl(request.scope["query_string"].decode("latin-1") if query is None else query)
     pairs = [(name, value) for name, value in pairs if name != "result"]
-    if result:
-        pairs.append(("result", request.app.state.results.keep(_person(request), path, result)))
-    return RedirectResponse(f"{path}?{urlencode(pairs)}".removesuffix("?"), 303)
+    if result is None:
+        return RedirectResponse(f"{path}?{urlencode(pairs)}".removesuffix("?"), 303)
+    results: Results = request.app.state.results
+    person, key = _person(request), secrets.token_urlsafe(16)
+    results.keep(person, path, key, result)
+    url = f"{path}?{urlencode([*pairs, ('result', key)])}"
+    return _Redirect(url, partial(results.share, person, path, key, result))
 
 
 async def refuse(request: Request, status: int, message: str) -> Response:

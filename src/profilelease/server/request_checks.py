@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from profilelease.core.access import Role, Token
 from profilelease.protocol.errors import StoreUnavailable
-from profilelease.server import rendering
+from profilelease.server import forms, rendering
 from profilelease.services import access_tokens
 from profilelease.services.context import Fleet
 
@@ -94,7 +94,10 @@ class RequestChecks:
                 _check_workers_stay_apart(connection)
                 if scope["type"] == "http":
                     receive = await with_bounded_body(receive)
+                    await forms.fetch_result(connection)
         except HTTPException as refusal:
+            if refusal.status_code == 401:  # the sign-in page says what became of a form
+                await forms.fetch_result(connection)
             if scope["type"] == "http" or _FOR_WORKERS.fullmatch(scope["path"]):
                 response = await rendering.refusal(connection, refusal)
                 await response(scope, receive, send_with_headers)

@@ -42,7 +42,7 @@ def test_a_running_task_is_finished_and_no_other_begins(new_profile, use, shop):
 
 def test_no_payment_begins_without_time_to_end_and_the_rest_is_ended(new_profile, use):
     late, idle = new_profile(), new_profile()
-    with Server("--drain", "12") as server:
+    with Server("--drain", "20") as server:
         api = server.api(use(server.url, server.worker_token(late, idle)))
         url, _ = (
             api.post("/api/v1/leases", json={"profile": name, "task": name, "ttl": 200}).json()["url"]

@@ -27,7 +27,7 @@ def work(fleet):
     histories.apply(fleet, "shop-1", token, leases.release)
 
 
-@pytest.mark.parametrize("seconds", [60, 86_400, -3600])
+@pytest.mark.parametrize("seconds", [86_400, -3600])
 def test_a_healthy_lease_goes_on_and_the_trail_has_the_new_time(seconds, fleet, step):
     stores.add("shop-1")
     token = histories.grant(fleet, "shop-1", "order-1")

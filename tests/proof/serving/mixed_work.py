@@ -43,6 +43,10 @@ class MixedWork:
         with self._answering("approvals", "approve"):
             self.order(name, task, approve="sensitive")
 
+    def question(self, name, task):
+        with self._answering("questions", "answer", text="123456"), self._page(name, task) as (lease, _):
+            assert lease.ask("Type the code", reply=True).text == "123456"
+
     def check(self, name, _):
         before = stored(name).login.checked_at
         self._person.post(f"/profiles/{name}/check", data={"": ""}, follow_redirects=True).raise_for_status()
@@ -90,4 +94,4 @@ class MixedWork:
             yield
             answering.result()
 
-    KINDS = (order, approval, check, upload, killed_worker, killed_guard, console)
+    KINDS = (order, approval, question, check, upload, killed_worker, killed_guard, console)

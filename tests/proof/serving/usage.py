@@ -9,8 +9,8 @@ from profilelease.services.context import Fleet
 
 # The tasks and the trail, with the incidents and the answers that belong to it, and what indexes those.
 GROWING = {"tasks", "events", "incidents", "reviews", "approvals", "search_terms"}
-# Retention and the metrics' fixed sets of labels bound these, which fill up slowly.
-MOST_ROWS = {"snapshots": 60, "tallies": 100}
+# These fill up slowly, to the bounds that three profiles and one person have.
+MOST_ROWS = {"snapshots": 60, "screenshots": 90, "form_results": 100, "tallies": 100}
 # A thread pool and the connections that are kept alive breathe. A leak of one in each round soon passes these.
 SLACK = {"memory_mb": 8, "descriptors": 4, "threads": 4, "processes": 0, "temporary_files": 0}
 
@@ -46,7 +46,7 @@ def measure(server_pid, home, temporary):
         tables = store.column("SELECT name FROM sqlite_master WHERE type = 'table'")
         rows = {table: store.value(f"SELECT count(*) FROM {table}") for table in tables}
         store_kb = store.value("PRAGMA page_count") * store.value("PRAGMA page_size") >> 10
-    files = [*temporary.rglob("*"), *home.glob("run/*"), *home.glob("screenshots/*/*"), *home.rglob("*.new")]
+    files = [*temporary.rglob("*"), *home.glob("run/*"), *home.glob("screenshots/*"), *home.rglob("*.new")]
     return Usage(
         memory_mb=server.memory_info().rss >> 20,
         descriptors=server.num_fds(),

@@ -15,7 +15,8 @@ from profilelease.protocol.calls import MAX_ANSWER_WITHIN_S, USED_TAB
 from profilelease.protocol.errors import Busy, ProfileLeaseError
 from profilelease.protocol.options import TakeTab
 from profilelease.server import rendering, request_checks
-from profilelease.server.context import Reviewer, TheFleet, TheViewers
+from profilelease.server.context import Reviewer, TheFleet
+from profilelease.server.live.viewer import TheViewers
 from profilelease.server.live.controls import ControlledScreen
 from profilelease.server.live.screen import Tab
 from profilelease.server.live.viewer import Viewer, first_of, running
