@@ -80,6 +80,7 @@ class Pipe(Client, asyncio.Protocol):
         self._targets: dict[bytes, str] = {}  # by the clients' sessions
         self._on_browser: set[bytes] = set()  # the clients' sessions whose target is the browser itself
         self._enabled: dict[bytes, set[str]] = {}  # the domains that the clients' sessions listen to
+        self._emulating: dict[str, bytes] = {}  # by target: the client's session that last set its viewport
         self._on_gone: dict[bytes, Callable[[], None]] = {}  # by session
         self._setting_up: dict[bytes, _SettingUp] = {}  # by session
         self._collected: dict[object, tuple[bytes, list[dict[str, Any]]]] = {}  # a session, and its events
@@ -125,6 +126,11 @@ class Pipe(Client, asyncio.Protocol):
     def target_of(self, client: Listener, call: Call) -> str:
         """Empty for the browser's own session."""
         return self._targets.get(call.sessionId.encode() if call.sessionId else client.root, "")
+
+    def emulating(self, target: str) -> str | None:
+        """The client's session by which that tab has its viewport, if there is one."""
+        session = self._emulating.get(target)
+        return session.decode() if session in self._targets and session else None
 
     async def admit_to(self, target: str, client: Listener, on_gone: Callable[[], None]) -> None:
         """As a client of that target alone."""
@@ -196,6 +202,11 @@ class Pipe(Client, asyncio.Protocol):
         self._write(msgspec.json.encode(call))
         if call.method == _RUN:
             self._set_up(session.encode())
+        elif call.method == "Emulation.setDeviceMetricsOverride" and session.encode() in self._targets:
+            self._emulating = {
+                target: each for target, each in self._emulating.items() if each in self._targets
+            }
+            self._emulating[self._targets[session.encode()]] = session.encode()
         elif call.method in _CONSOLES and session.encode() in self._targets:
             self._enabled.setdefault(session.encode(), set()).add(call.method.partition(".")[0])
 

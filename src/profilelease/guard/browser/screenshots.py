@@ -37,6 +37,8 @@ TIMINGS = {
 }
 SAME_WRITE_S = 1.0  # writes that come so soon after another, or after their step began, share its frame
 SAVE_ACTIONS_S = 0.25
+WHOLE_PAGE_S = 5.0
+MAX_WHOLE_PAGE_BYTES = 4 << 20
 MAX_TRIES = 3
 TIMEOUT_S = 1.5  # a screenshot hangs on a background tab or an open dialog
 
@@ -63,6 +65,7 @@ class Screenshots:
         self._scene = Scene(guard.holder.token)
         self._tabs: dict[str, _Tab] = {}  # by target, the latest in use last
         self._wanted: dict[Occasion, float] = {}  # from which uptime on
+        self.is_resizing = False  # a page, in which a click could miss meanwhile
         self._sooner = asyncio.Event()
         self._turn = asyncio.Lock()
         self._taken_s = self._write_shown_until_s = -math.inf
@@ -173,14 +176,29 @@ class Screenshots:
                 if self._wanted:
                     await self._take(pipe, Occasion.LAST)
 
-    async def of_frame(self, pipe: Pipe, frame: str) -> bytes | None:
+    async def of_frame(self, pipe: Pipe, frame: str, whole: bool) -> bytes | None:
         """The page that has this main frame, or else the latest in use. It is not kept."""
         target = frame if frame in self._tabs else next(reversed(self._tabs), None)
+        with contextlib.suppress(CdpError):
+            if (
+                target
+                and whole
+                and len(image := await self._whole_page(pipe, target)) <= MAX_WHOLE_PAGE_BYTES
+            ):
+                return image
         with contextlib.suppress(CdpError):
             if target:
                 async with attached(pipe, target, TIMEOUT_S) as session:
                     return await _image(pipe, session)
         return None
+
+    async def _whole_page(self, pipe: Pipe, target: str) -> bytes:
+        async with self._turn:
+            self.is_resizing = True
+            try:
+                return await _capture(pipe, target, self._tabs.get(target) or _Tab(), whole=True)
+            finally:
+                self.is_resizing = False
 
     async def _take(self, pipe: Pipe, occasion: Occasion) -> None:
         if self._guard.task.person:  # it would show what they type, so one frame follows when they have left
@@ -272,13 +290,17 @@ def _address_in(call: Call) -> str | None:
         return None
 
 
-async def _capture(pipe: Pipe, target: str, tab: _Tab) -> bytes:
+async def _capture(pipe: Pipe, target: str, tab: _Tab, *, whole: bool = False) -> bytes:
     loader = tab.loader
     async with attached(pipe, target, TIMEOUT_S) as session:
         try:
             if tab.loader == loader:
                 async with asyncio.timeout(None) as tab.capture:
-                    return await _image(pipe, session)
+                    if not whole:
+                        return await _image(pipe, session)
+                    # Chromium resizes the page for it, and then gives it the viewport of the session that asked.
+                    asking = pipe.emulating(target) or session
+                    return await _image(pipe, asking, WHOLE_PAGE_S, captureBeyondViewport=True)
         except TimeoutError:
             pass
         finally:
@@ -286,7 +308,7 @@ async def _capture(pipe: Pipe, target: str, tab: _Tab) -> bytes:
     raise CdpError("The tab went on to another page.")
 
 
-async def _image(pipe: Pipe, session: str) -> bytes:
-    options = {"format": "jpeg", "quality": 70, "optimizeForSpeed": True}
-    shot = await pipe.call("Page.captureScreenshot", options, session=session, timeout_s=TIMEOUT_S)
+async def _image(pipe: Pipe, session: str, timeout_s: float = TIMEOUT_S, **more: bool) -> bytes:
+    options = {"format": "jpeg", "quality": 70, "optimizeForSpeed": True, **more}
+    shot = await pipe.call("Page.captureScreenshot", options, session=session, timeout_s=timeout_s)
     return base64.b64decode(shot["data"])

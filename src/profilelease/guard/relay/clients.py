@@ -29,6 +29,7 @@ from profilelease.protocol.wire import Message
 
 MarkCall = Callable[[str, Any, Caller], Awaitable[Message]]
 
+RESIZING_S = 0.02  # between two looks at whether a page has its size again
 MAX_SLOW_CALLS = 1024  # for each client: those that wait for the guard
 
 # Closing the last tab costs Chromium its session cookies. The jar looks before that, and mends it before the next.
@@ -183,12 +184,7 @@ class RelayClient:
 
     def _dispatch(self, call: Call) -> None:
         """In the order in which they came. Only a mark passes a person, since it may withdraw their question."""
-        if (
-            self._delayed is None
-            and self.policy.acts
-            and actions.is_input(call.method)
-            and (delay_s := self._browser.recorder.replays.input_delay_s())
-        ):
+        if self._delayed is None and self.policy.acts and (delay_s := self._delay_s(call)):
             self._delayed = deque()
             asyncio.get_running_loop().call_later(delay_s, self._dispatch_delayed)
         if self._delayed is None or (self._standby and call.method.startswith(CDP_PREFIX)):
@@ -198,8 +194,15 @@ class RelayClient:
         else:
             raise Overrun("too many calls are waiting")
 
+    def _delay_s(self, call: Call) -> float:
+        for_replays_s = self._browser.recorder.replays.input_delay_s() if actions.is_input(call.method) else 0
+        return for_replays_s or (RESIZING_S if self._browser.screenshots.is_resizing else 0)
+
     def _dispatch_delayed(self) -> None:
         if self._standby:
+            return
+        if self._browser.screenshots.is_resizing:
+            asyncio.get_running_loop().call_later(RESIZING_S, self._dispatch_delayed)
             return
         delayed, self._delayed = self._delayed, None
         try:

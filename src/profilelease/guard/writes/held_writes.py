@@ -43,7 +43,9 @@ MAX_SENT = 1000  # the latest writes that left, from which a question lists thos
 PAGE_WENT = "its page gave it up"
 _WAITS = "{} waits for a person's approval. Do not send it again, and stay on the page."
 
-TakeScreenshot = Callable[[Pipe, str], Awaitable[bytes | None]]  # of a frame's page
+TakeScreenshot = Callable[
+    [Pipe, str, bool], Awaitable[bytes | None]
+]  # of a frame's page, whole or as in view
 
 _log = logging.getLogger(__name__)
 
@@ -194,7 +196,8 @@ class HeldWrites:
     async def _ask(self, held: _Held, approval_id: str) -> None:
         fleet, within_s = self._holder.fleet, self._holder.lease.terms.approve_within_s
         try:
-            image = await self._take_screenshot(held.pipe, held.frame)
+            may_be_real = held.approval.write.weighty or held.attempt.submission.after_input
+            image = await self._take_screenshot(held.pipe, held.frame, may_be_real)
             async with self._asking:
                 repeats = held.approval.repeats
                 if held.since_s is None:  # or it would be a repeat of its own earlier question
