@@ -12,6 +12,7 @@ from profilelease.server import rendering
 from profilelease.server.forms import Result, redirect
 from profilelease.services import approvals, questions
 from profilelease.services.context import Fleet
+from profilelease.services.views import delivery_in_words
 
 Choice = Annotated[Literal["answer", "decline"], Form()]
 ApprovalChoice = Annotated[Literal["approve", "deny"], Form()]
@@ -58,5 +59,7 @@ def record(
 
 
 def record_approval(request: Request, fleet: Fleet, approval: str, by: str, choice: str) -> Response:
-    view = approvals.answer(fleet, approval, approved=choice == "approve", by=by)
-    return redirect(request, Result(f"{view.status.capitalize()}: {view.method} {view.url}"))
+    approvals.answer(fleet, approval, approved=choice == "approve", by=by)
+    view = approvals.once_delivered(fleet, approval)
+    said = f"{view.status.capitalize()}: {view.method} {view.url} {delivery_in_words(view.delivery)}"
+    return redirect(request, Result(said.rstrip()))

@@ -1,18 +1,25 @@
 """What waits for a person's approval, what they are shown of it, and their answer."""
 
+import time
+
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from profilelease.core.leasing import approving
-from profilelease.core.writes.approvals import Approval
+from profilelease.core.writes import deliveries
+from profilelease.core.writes.approvals import Approval, ApprovalStatus, Delivery, Repeat
 from profilelease.core.writes.fields import Field
+from profilelease.host.clock import uptime_s
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import clip, printable
 from profilelease.services.context import Fleet
 from profilelease.services.views import ApprovalView, approval_view
-from profilelease.store import queries
+from profilelease.store import console_queries, queries
 
 MAX_LISTED = 1000
+DELIVERY_WAIT_S = 5.0
+_LOOK_EVERY_S = 0.1
 
 
 class UnknownApproval(InvalidInput):
@@ -36,7 +43,29 @@ def waiting(fleet: Fleet, profile: str | None = None, limit: int = MAX_LISTED) -
 
 
 def find(fleet: Fleet, approval_id: str) -> ApprovalView:
-    return approval_view(_read(fleet, approval_id).as_of(fleet.store.now()))
+    approval = read(fleet, approval_id).as_of(fleet.store.now())
+    return approval_view(approval, _delivery(fleet, approval))
+
+
+def once_delivered(fleet: Fleet, approval_id: str) -> ApprovalView:
+    """Waits a little for the site's answer, if the write is approved."""
+    end_s = uptime_s() + DELIVERY_WAIT_S
+    while (view := find(fleet, approval_id)).delivery and not view.delivery.outcome and uptime_s() < end_s:
+        time.sleep(_LOOK_EVERY_S)
+    return view
+
+
+def repeat_of(fleet: Fleet, digest: str) -> Repeat | None:
+    repeat = queries.approval_repeat(fleet.store, digest)
+    return repeat and replace(repeat, delivery=_delivery(fleet, read(fleet, repeat.id)))
+
+
+def _delivery(fleet: Fleet, approval: Approval) -> Delivery | None:
+    if approval.status is not ApprovalStatus.APPROVED or approval.answered_in is None:
+        return None
+    place = (approval.answered_in, 0)
+    events = console_queries.events_from(fleet.store, approval.profile, place, deliveries.MAX_EVENTS)
+    return deliveries.in_trail(approval.id, events)
 
 
 def contents(fleet: Fleet, approval_id: str) -> Contents | None:
@@ -48,15 +77,15 @@ def contents(fleet: Fleet, approval_id: str) -> Contents | None:
 def answer(fleet: Fleet, approval_id: str, *, approved: bool, by: str, note: str = "") -> ApprovalView:
     """Only the first answer counts. Any other raises, and says what became of the write."""
     change = fleet.store.update(
-        _read(fleet, approval_id).profile,
-        lambda s: approving.answer(s, _read(fleet, approval_id), approved, clip(by), clip(note)),
+        read(fleet, approval_id).profile,
+        lambda s: approving.answer(s, read(fleet, approval_id), approved, clip(by), clip(note)),
     )
     (closed,) = change.closed
     assert isinstance(closed, Approval)
     return approval_view(closed)
 
 
-def _read(fleet: Fleet, approval_id: str) -> Approval:
+def read(fleet: Fleet, approval_id: str) -> Approval:
     approval_id = printable(approval_id[:100])
     if found := queries.asked(fleet.store, Approval, [approval_id]):
         return found[0]

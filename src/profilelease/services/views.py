@@ -28,7 +28,8 @@ from profilelease.core.records import (
 from profilelease.core.recovery import timeline
 from profilelease.core.states import Cause, Outcome, State, Verdict
 from profilelease.core.terms import Approve
-from profilelease.core.writes.approvals import Approval, ApprovalStatus, Repeat
+from profilelease.core.writes import deliveries
+from profilelease.core.writes.approvals import Approval, ApprovalStatus, Delivery, Repeat
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.services.context import Fleet
 from profilelease.store import queries
@@ -373,6 +374,7 @@ class RepeatView(Struct, frozen=True):
     by: str | None
     times_approved: int
     closed_at: datetime | None
+    delivery: Delivery | None
 
 
 class ApprovalView(Struct, frozen=True, kw_only=True):
@@ -397,9 +399,10 @@ class ApprovalView(Struct, frozen=True, kw_only=True):
     by: str | None
     note: str
     closed_at: datetime | None
+    delivery: Delivery | None  # of one that is approved, while the trail tells
 
 
-def approval_view(approval: Approval) -> ApprovalView:
+def approval_view(approval: Approval, delivery: Delivery | None = None) -> ApprovalView:
     write = approval.write
     return ApprovalView(
         id=approval.id,
@@ -421,6 +424,7 @@ def approval_view(approval: Approval) -> ApprovalView:
         by=approval.by,
         note=approval.note,
         closed_at=moment(approval.closed_at) if approval.closed_at else None,
+        delivery=delivery,
     )
 
 
@@ -460,12 +464,16 @@ def question_view(question: Question) -> QuestionView:
 
 def _repeat_view(r: Repeat) -> RepeatView:
     closed_at = moment(r.closed_at) if r.closed_at else None
-    return RepeatView(r.id, r.status, moment(r.asked_at), r.by, r.times_approved, closed_at)
+    return RepeatView(r.id, r.status, moment(r.asked_at), r.by, r.times_approved, closed_at, r.delivery)
 
 
 def in_utc(at: datetime) -> str:
     """A time inside a sentence. The console finds this form, and shows it in the reader's zone."""
     return f"{at:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def delivery_in_words(delivery: Delivery | None, subject: str = "It") -> str:
+    return f"{subject} {deliveries.in_words(delivery)}." if delivery else ""
 
 
 def repeat_warning(view: ApprovalView, when: Callable[[datetime], str] = in_utc) -> str | None:
@@ -475,7 +483,8 @@ def repeat_warning(view: ApprovalView, when: Callable[[datetime], str] = in_utc)
     if r.times_approved:
         times = "once" if r.times_approved == 1 else f"{r.times_approved} times"
         at = f" at {when(r.closed_at)}" if r.closed_at else ""  # earlier releases did not keep it
-        return f"This is a repeat: the same was approved {times} before, last by {r.by}{at}."
+        then = delivery_in_words(r.delivery, "That one")
+        return f"This is a repeat: the same was approved {times} before, last by {r.by}{at}. {then}".rstrip()
     if r.status is ApprovalStatus.WAITING:
         return f"This is a repeat: the same was still waiting as approval {r.id}. Approve at most one."
     earlier = f"denied by {r.by}" if r.status is ApprovalStatus.DENIED else "never sent"

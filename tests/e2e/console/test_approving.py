@@ -41,6 +41,7 @@ def test_the_shop_gets_one_order_for_the_one_approval(begin, worker, shop, new_p
     expect(phone.locator("#answer")).to_contain_text("Approved by on-call")
     expect(phone.locator(".fields")).to_have_count(0)
     until(lambda: shop.orders(), "the order")
+    expect(phone.locator("#delivery")).to_have_text("It left, and was accepted (answered 303).")
     phone.reload()
     press(late, "Approve")
     expect(late.get_by_role("alert")).to_contain_text("Nothing was recorded")
@@ -56,6 +57,48 @@ def test_the_shop_gets_one_order_for_the_one_approval(begin, worker, shop, new_p
     expect(phone.locator("#answer")).to_contain_text("Once is enough.")
     worker.fail()
     assert (writes(shop), [order.ref for order in shop.orders()]) == (["/checkout"], ["order-1"])
+
+
+def test_a_long_page_is_read_on_a_phone_and_its_noise_called_harmless(begin, worker, shop, new_page, console):
+    send = "fetch('/echo', {method: 'POST', body: new URLSearchParams({action: 'track'})})"
+    shop.serve("/long", f"""<button onclick="{send}">Go</button>{"<p>A line of the small print" * 90}""")
+    begin("/long", approve="all")
+    worker.do("page.click('button')")
+    sign_in(phone := new_page(viewport=PHONE), console, f"/approvals/{asked().id}")
+    picture = phone.get_by_alt_text("screenshot")
+    assert until(lambda: picture.evaluate("image => image.naturalHeight")) > 2000
+    phone.screenshot(path="/tmp/sites_p3/a.png", full_page=True)
+    phone.get_by_label("Actual size").check()
+    assert picture.evaluate("image => [image.width, document.documentElement.scrollWidth]") == [
+        1280,
+        PHONE["width"],
+    ]
+
+    phone.get_by_text("Harmless, do not ask again").click()
+    expect(phone.locator("#harmless")).to_contain_text("with the operation track")
+    phone.screenshot(path="/tmp/sites_p3/b.png", full_page=True)
+    press(phone, "Send it, and add the rule")
+    expect(phone.locator("#delivery")).to_contain_text("It left, and was accepted")
+    expect(phone.locator("#harmless")).to_have_count(0)
+    worker.do("page.click('button')")
+    until(lambda: writes(shop) == ["/echo"] * 2, "a second, about which nobody is asked")
+
+
+def test_the_api_adds_the_rule_for_noise_that_has_gone_and_a_viewer_cannot(begin, worker, shop, console):
+    begin("/", approve="all")
+    worker.evaluate("void fetch('/echo', {method: 'POST'})")
+    path = f"/api/v1/approvals/{asked().id}"
+    worker.do("page.reload()")
+    until(
+        lambda: console.client("viewer").get(path).json()["status"] == "withdrawn", "the page to give it up"
+    )
+    replies = [
+        console.client(role).post(f"{path}/approve", json={"harmless": True})
+        for role in ("viewer", "reviewer")
+    ]
+    assert ([each.status_code for each in replies], writes(shop)) == ([403, 200], [])
+    assert worker.evaluate("fetch('/echo', {method: 'POST'}).then(answer => answer.ok)")
+    worker.finish()  # the one that was withdrawn has turned out to be no work
 
 
 @BASIC

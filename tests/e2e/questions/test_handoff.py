@@ -8,6 +8,7 @@ from websockets.sync.client import connect
 from examples.shop import Response
 from profilelease.services.context import Fleet
 from profilelease.services.recovery import lapsed_leases
+from tests.support.network.site import Site
 from tests.support.product import approvals, stores
 from tests.support.product.questions import Person, answer, ask, asked, find, owner_of_link
 from tests.support.product.workers import Raised, kill, stored
@@ -366,3 +367,21 @@ def test_the_servers_death_leaves_the_question_to_another(at_checkout, worker, s
         ann.done()
     worker.reply()
     assert worker.do("answer.by, page.title()") == ["ann", "Checkout"]
+
+
+def test_the_lists_of_hosts_do_not_bind_the_person_and_hold_again_afterwards(begin, worker, shop, server):
+    with Site(host="127.0.0.2") as bank:
+        bank.serve("/challenge", "<p>Is this payment yours?")
+        shop.serve("/pay", f"<form action={bank.url}/challenge><input autofocus></form>")
+        begin(sites=["127.0.0.1"], load_from=["127.0.0.1"])
+        worker.do("page.goto(url); page.click('input')", url=f"{shop.url}/pay")
+        with Person(server, ask(worker)).sees("/pay") as ann:
+            ann.enter()
+            ann.sees("/challenge")
+            until(lambda: any(request.path == "/challenge" for request in bank.requests), "the bank's page")
+            ann.done()
+        worker.reply()
+        until(lambda: worker.do("page.wait_for_timeout(1) or page.url") == "about:blank", "a blank tab")
+        until(lambda: not bank._server.sockets, "the gate to drop the bank's connections")
+        with pytest.raises(Raised, match="the lease needs --site"):
+            worker.do("page.goto(url)", url=bank.url)

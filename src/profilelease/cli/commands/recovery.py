@@ -199,7 +199,8 @@ def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
 
     from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.services import approvals
-    from profilelease.services.views import repeat_warning
+    from profilelease.services.rules import held
+    from profilelease.services.views import delivery_in_words, repeat_warning
 
     fleet = open_fleet()
     contents, view = approvals.contents(fleet, approval_id), approvals.find(fleet, approval_id)
@@ -219,6 +220,7 @@ def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
         "Asked": local_time(view.asked_at),
         "Status": f"waiting until {local_time(view.expires_at)}" if contents else status,
         "Note": view.note,
+        "Then": delivery_in_words(view.delivery),
     }
     print_table((), [fact for fact in facts.items() if fact[1]], indent="  ")
     if contents is None:
@@ -235,6 +237,9 @@ def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
         print_line("This is incomplete: the request holds more than is shown here.", bold=True)
     if warning := repeat_warning(view, local_time):
         print_line(warning, bold=True)
+    if (mark := held.marking(fleet, view.id)) and mark.rules:
+        print_line(" ".join(["If it is only the page's noise:", *mark.warnings, *mark.exceptions]))
+        print_line(f"  profilelease approve {view.id} --harmless")
     return print_line(f"Next: profilelease approve {view.id}, or profilelease deny {view.id} --note WHY")
 
 
@@ -245,9 +250,12 @@ def _answer_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @cli.command()
 @_answer_options
-def approve(approval_id: str, note: str, as_json: bool) -> None:
-    """Let a write that waits for approval leave, once."""
-    _answer(approval_id, True, note, as_json)
+@click.option(
+    "--harmless", is_flag=True, help="Add the narrowest rule for its profile too, and do not ask again."
+)
+def approve(approval_id: str, note: str, as_json: bool, harmless: bool) -> None:
+    """Let a write that waits for approval leave, once, and say what became of it."""
+    _answer(approval_id, True, note, as_json, harmless=harmless)
 
 
 @cli.command()
@@ -257,12 +265,27 @@ def deny(approval_id: str, note: str, as_json: bool) -> None:
     _answer(approval_id, False, note, as_json)
 
 
-def _answer(approval_id: str, approved: bool, note: str, as_json: bool) -> None:
+def _answer(approval_id: str, approved: bool, note: str, as_json: bool, *, harmless: bool = False) -> None:
     from profilelease.cli.output import print_json, print_line
-    from profilelease.services import approvals
+    from profilelease.core.writes.offers import as_typed
+    from profilelease.services import approvals, views
+    from profilelease.services.rules import held
 
-    view = approvals.answer(open_fleet(), approval_id, approved=approved, by=user_name(), note=note)
+    fleet = open_fleet()
+    added = held.call_harmless(fleet, approval_id, user_name(), note) if harmless else []
+    if not harmless:
+        approvals.answer(fleet, approval_id, approved=approved, by=user_name(), note=note)
+    view = approvals.once_delivered(fleet, approval_id)
     if as_json:
-        print_json(view)
-    else:
-        print_line(f"{view.status.capitalize()}: {_label(view)}")
+        return print_json(view)
+    print_line(f"{view.status.capitalize()}: {_label(view)}")
+    if view.status == "withdrawn":
+        print_line(f"It never left: {view.note}.")
+    elif view.delivery:
+        later = "" if view.delivery.outcome else f" Next: profilelease approvals {view.id}"
+        print_line(views.delivery_in_words(view.delivery) + later)
+    for rule in added:
+        print_line(
+            f"It will not be asked about again. To undo that: profilelease rules remove {as_typed(rule)}"
+        )
+    return None

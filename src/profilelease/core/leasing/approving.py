@@ -1,5 +1,7 @@
 """Asking a person about a held write, and their answer."""
 
+from msgspec.structs import replace
+
 from profilelease.core.change import Change, Situation
 from profilelease.core.leasing import asking
 from profilelease.core.leasing.leases import fenced
@@ -27,8 +29,19 @@ def answer(s: Situation, known: Approval, approved: bool, by: str, note: str) ->
             profile=known.profile,
             task=known.task,
         )
+    known = replace(known, answered_in=s.profile.version)
     change.close(known, ApprovalStatus.APPROVED if approved else ApprovalStatus.DENIED, note, by)
     return change
+
+
+@fenced
+def let_pass(change: Change, approval_id: str, by: str) -> None:
+    """`by` has called such writes harmless. An answer that came first stands."""
+    assert change.profile.lease
+    for waiting in change.profile.lease.approvals:
+        if waiting.id == approval_id:
+            answered = replace(waiting, answered_in=change.profile.version)
+            change.close(answered, ApprovalStatus.APPROVED, "a harmless rule now covers it", by)
 
 
 @fenced

@@ -10,7 +10,7 @@ from profilelease.core.questions import Asked
 from profilelease.core.terms import Approve
 from profilelease.core.writes import refusals
 from profilelease.core.writes.classes import Circumstances, classify
-from profilelease.core.writes.ledger import Excuse, Risk, Write
+from profilelease.core.writes.ledger import Excuse, Risk, Write, WriteOutcome
 from profilelease.core.writes.requests import Request
 
 MAX_WAITING = 20  # of one lease, at once
@@ -27,6 +27,14 @@ class ApprovalStatus(StrEnum):
     WITHDRAWN = "withdrawn"  # its page, its step or its lease ended before it could leave
 
 
+class Delivery(Struct, frozen=True):
+    """What has become of a write that was let go. This shape is public."""
+
+    left: bool = False
+    outcome: WriteOutcome | None = None  # None while that is open
+    status: int | None = None  # the site's answer
+
+
 class Repeat(Struct, frozen=True):
     """The same task has asked for the same thing before."""
 
@@ -36,6 +44,7 @@ class Repeat(Struct, frozen=True):
     by: str | None
     times_approved: int
     closed_at: float | None = None
+    delivery: Delivery | None = None  # as it was when the repeat came
 
 
 class Approval(Asked, frozen=True, kw_only=True, omit_defaults=True):
@@ -49,6 +58,7 @@ class Approval(Asked, frozen=True, kw_only=True, omit_defaults=True):
     repeats: Repeat | None = None
     sent_before: tuple[str, ...] = ()  # by the worker, to the same site, since this write's page was loaded
     status: ApprovalStatus = ApprovalStatus.WAITING
+    answered_in: int | None = None  # the profile's version, which is a place in its trail
 
     @property
     def subject(self) -> dict[str, str]:

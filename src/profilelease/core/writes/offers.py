@@ -185,6 +185,15 @@ def beaten_by(write: Write, known: Sequence[Rule]) -> list[Rule]:
     return matching(Risk.SENSITIVE, known, _request(write))
 
 
+def exactly_excusing(write: Write, known: Sequence[Rule]) -> list[Rule]:
+    """Those like `narrowest`'s that excuse an ordinary write. Only they may let one go that is held already."""
+    exact = [
+        rule for rule in known if rule.method and rule.operation and "*" not in rule.pattern + rule.operation
+    ]
+    may_pass = is_ordinary(write) and not beaten_by(write, known)
+    return matching(Risk.HARMLESS, exact, _request(write)) if may_pass else []
+
+
 def missing(write: Write, known: Sequence[Rule], open_ids: Varying) -> list[Rule] | None:
     """The rules that it still needs to be excused. None if no rule would do that."""
     rules = narrowest(write, open_ids)

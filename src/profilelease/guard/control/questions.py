@@ -184,4 +184,5 @@ class Questions:
         guard = self._guard
         if guard.task.person:
             guard.task.person, guard.gate.terms = None, self._holder.lease.terms
+            self._browser.recorder.off_list.hold_again(self._browser.running and self._browser.running.pipe)
             self._relay.take_back()

@@ -25,9 +25,12 @@ MAX_NOTED = 1000
 class Classifier:
     def __init__(self, guard: Guard, rules: Sequence[Rule], activity: Activity) -> None:
         self.link_rules = [rule for rule in rules if rule.method in READS]
-        self._guard, self._holder, self._rules, self._activity = guard, guard.holder, rules, activity
+        self._guard, self._holder, self._rules, self._activity = guard, guard.holder, list(rules), activity
         self._approve = guard.holder.lease.terms.approve
         self._leaving = False
+
+    def adopt(self, rules: Sequence[Rule]) -> None:
+        self._rules += [rule for rule in rules if rule not in self._rules]
 
     @contextlib.contextmanager
     def pages_leaving(self) -> Iterator[None]:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from profilelease.core.leasing import approving, asking, progress
 from profilelease.core.sites import same_site
-from profilelease.core.writes import fields
+from profilelease.core.writes import fields, offers
 from profilelease.core.writes.approvals import (
     MAX_UNANSWERED_IN_A_ROW,
     MAX_WAITING,
@@ -26,16 +26,18 @@ from profilelease.core.writes.duplicates import Attempt, Moment
 from profilelease.core.writes.fields import Field
 from profilelease.core.writes.ledger import Excuse, Write
 from profilelease.core.writes.refusals import Refusal
+from profilelease.core.writes.rules import Rule
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site
+from profilelease.guard.task_state import MAX_SHORTFALLS
 from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
 from profilelease.guard.writes.paused_request import Paused, is_abandoned, refuse
 from profilelease.host.clock import uptime_s
 from profilelease.protocol.errors import ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.results import Denial
 from profilelease.services import approvals
-from profilelease.store import queries
+from profilelease.store import queries, rules
 
 LOOK_EVERY_S = 0.4
 LOOKS_PER_PROBE = 3
@@ -72,7 +74,15 @@ class _Held:
 
 
 class HeldWrites:
-    def __init__(self, guard: Guard, open_writes: OpenWrites, take_screenshot: TakeScreenshot) -> None:
+    def __init__(
+        self,
+        guard: Guard,
+        open_writes: OpenWrites,
+        take_screenshot: TakeScreenshot,
+        adopt: Callable[[list[Rule]], None],
+    ) -> None:
+        self._adopt = adopt
+        self._unsent: deque[Approval] = deque(maxlen=MAX_SHORTFALLS)  # the work that was refused
         self._guard, self._holder, self._store_writer = guard, guard.holder, guard.store_writer
         self._spawn = guard.lifetime.spawn
         self._open_writes, self._take_screenshot = open_writes, take_screenshot
@@ -196,14 +206,17 @@ class HeldWrites:
     async def _ask(self, held: _Held, approval_id: str) -> None:
         fleet, within_s = self._holder.fleet, self._holder.lease.terms.approve_within_s
         try:
+            if (
+                await self._adopt_rules([held]) and approval_id in self._held
+            ):  # they came since its lease began
+                self._act_on(replace(held.approval, status=ApprovalStatus.APPROVED, by="a harmless rule"))
+                return
             may_be_real = held.approval.write.weighty or held.attempt.submission.after_input
             image = await self._take_screenshot(held.pipe, held.frame, may_be_real)
             async with self._asking:
                 repeats = held.approval.repeats
                 if held.since_s is None:  # or it would be a repeat of its own earlier question
-                    repeats = await asyncio.to_thread(
-                        queries.approval_repeat, fleet.store, held.approval.digest
-                    )
+                    repeats = await asyncio.to_thread(approvals.repeat_of, fleet, held.approval.digest)
                 if approval_id not in self._held:
                     return
                 held.approval = replace(
@@ -231,7 +244,12 @@ class HeldWrites:
                 if not self._held:
                     return
                 with contextlib.suppress(StoreUnavailable):
-                    for approval in await self._read(*self._held):
+                    # In this order, so that the rule that came with an answer holds before its write leaves.
+                    known = await self._read(*self._held)
+                    for held, by in await self._adopt_rules(list(self._held.values())):
+                        if held.asked:
+                            await self._store_writer.commit(approving.let_pass, held.approval.id, by)
+                    for approval in known:
                         if approval.status is not ApprovalStatus.WAITING:
                             self._act_on(approval)
                 for held in self._held.values() if look % LOOKS_PER_PROBE == 0 else ():
@@ -242,6 +260,21 @@ class HeldWrites:
 
     async def _read(self, *ids: str) -> list[Approval]:
         return await asyncio.to_thread(queries.asked, self._holder.fleet.store, Approval, ids)
+
+    async def _adopt_rules(self, candidates: list[_Held]) -> list[tuple[_Held, str]]:
+        """Those that somebody has called harmless, and who. The lease does not ask about their like again."""
+        if not (ordinary := [held for held in candidates if offers.is_ordinary(held.approval.write)]):
+            return []
+        stored = await asyncio.to_thread(rules.read_stored, self._holder.fleet.store, self._holder.name)
+        authors, found = {each.rule: each.author for each in stored}, []
+        for held in ordinary:
+            if excusing := offers.exactly_excusing(held.approval.write, list(authors)):
+                self._adopt(excusing)
+                found.append((held, authors[excusing[0]] or "a harmless rule"))
+                for unsent in self._unsent:  # it has turned out to be no work
+                    if offers.exactly_excusing(unsent.write, excusing):
+                        self._guard.task.shortfalls.make_up_for(unsent.digest)
+        return found
 
     def _act_on(self, approval: Approval) -> None:
         if (held := self._held.get(approval.id)) is None:
@@ -304,6 +337,7 @@ class HeldWrites:
         self._guard.tell_tab(held.frame, message)
         if held.is_work:
             self._guard.task.shortfalls.add(message, closed.digest)
+            self._unsent.append(closed)
             if self._guard.chat:
                 self._guard.chat.not_sent(write, "denied", message)
 

@@ -75,11 +75,12 @@ class OffList:
             self._leaving.add(tab)
             spawn(self._leave(pipe, tab))
 
-    def hold_again(self, pipe: Pipe) -> None:
-        """After a time in which the lists did not."""
+    def hold_again(self, pipe: Pipe | None) -> None:
+        """After a person has had the tab, whom the lists did not bind."""
         self._guard.gate.drop_unadmitted()
         for tab in self._activity.web_tabs:
-            self.leave_if_refused(pipe, tab)
+            if pipe:
+                self.leave_if_refused(pipe, tab)
 
     def _is_refused(self, host: str | None, need: Need) -> bool:
         if host:

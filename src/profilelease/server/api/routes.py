@@ -25,7 +25,7 @@ from profilelease.services import approvals, console_views, history, stored_repl
 from profilelease.services.context import Fleet
 from profilelease.services.profiles import registration
 from profilelease.services.recovery import review
-from profilelease.services.rules import editing, learning, offers
+from profilelease.services.rules import editing, held, learning, offers
 from profilelease.services.views import ApprovalView
 from profilelease.store import queries
 
@@ -308,6 +308,10 @@ class NewAnswer(Struct, frozen=True, forbid_unknown_fields=True):
     note: Annotated[str, Meta(max_length=MAX_TEXT_CHARS, description="The worker can read it.")] = ""
 
 
+class NewApproval(NewAnswer, frozen=True, forbid_unknown_fields=True):
+    harmless: Annotated[bool, Meta(description="Add the narrowest rule too, and do not ask again.")] = False
+
+
 Answer = Annotated[NewAnswer, Depends(body_of(NewAnswer))]
 
 
@@ -347,10 +351,19 @@ def get_approval_screenshot(_: Reviewer, fleet: TheFleet, approval: str) -> Resp
     raise HTTPException(404, "That approval has no screenshot.")
 
 
-@router.post("/approvals/{approval}/approve", **described(ApprovalView, NewAnswer))
-def approve(me: Reviewer, fleet: TheFleet, approval: str, body: Answer) -> Response:
-    """Role: reviewer. Lets that one request leave, once. A late or second answer is refused with 409."""
-    return as_json(approvals.answer(fleet, approval, approved=True, by=me.name, note=body.note))
+@router.post("/approvals/{approval}/approve", **described(ApprovalView, NewApproval))
+def approve(
+    me: Reviewer, fleet: TheFleet, approval: str, body: Annotated[NewApproval, Depends(body_of(NewApproval))]
+) -> Response:
+    """Role: reviewer. Lets that one request leave, once, and waits up to 5 s to say what became of it.
+
+    A late or second answer is refused with 409. With `harmless`, a late one still adds its rule.
+    """
+    if body.harmless:
+        held.call_harmless(fleet, approval, me.name, body.note)
+    else:
+        approvals.answer(fleet, approval, approved=True, by=me.name, note=body.note)
+    return as_json(approvals.once_delivered(fleet, approval))
 
 
 @router.post("/approvals/{approval}/deny", **described(ApprovalView, NewAnswer))

@@ -21,7 +21,7 @@ from profilelease.server.forms import FEW, ROWS, Fields, Flag, Result, Text, Tic
 from profilelease.server.rendering import page
 from profilelease.services import approvals, console_views, questions, views
 from profilelease.services.context import Fleet
-from profilelease.services.rules import offers
+from profilelease.services.rules import held, offers
 from profilelease.store import console_queries
 
 VerdictField = Annotated[Verdict, Form()]
@@ -179,6 +179,8 @@ def approval_page(request: Request, fleet: TheFleet, approval: str) -> Response:
         twin=both_waited and found.repeats and approvals.find(fleet, found.repeats.id),
         approval=found,
         contents=contents,
+        delivery=views.delivery_in_words(found.delivery),
+        mark=held.marking(fleet, approval),
         repeat_warning=views.repeat_warning(found),
         incident=console_views.incident_after(fleet, found),
         next_approval=next(iter(approvals.waiting(fleet, limit=1)), None),
@@ -192,8 +194,11 @@ def give_answer(
     me: Reviewer,
     fleet: TheFleet,
     approval: str,
-    answer: Annotated[Literal["approve", "deny"], Form()],
+    answer: Annotated[Literal["approve", "deny", "harmless"], Form()],
     note: Text = "",
 ) -> Response:
+    if answer == "harmless":
+        held.call_harmless(fleet, approval, me.name, note)
+        return redirect(request, Result("Marked harmless. This profile will not ask about it again.", "good"))
     approvals.answer(fleet, approval, approved=answer == "approve", by=me.name, note=note)
     return redirect(request)

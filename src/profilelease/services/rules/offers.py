@@ -145,6 +145,18 @@ def call_harmless(
     return AddedRules(**msgspec.structs.asdict(made[0]), rules=made, warnings=warnings, notices=notices)
 
 
+def for_held_write(fleet: Fleet, write: Write, profile: str) -> Marking | None:
+    """What "Harmless, do not ask again" would do. None for a write that takes more than a reviewer's word."""
+    known = rules.read(fleet.store, profile)
+    if not offers.is_ordinary(write) or offers.beaten_by(write, known):
+        return None
+    made = [replace(rule, profile=profile) for rule in offers.narrowest(write)]
+    if offers.exactly_excusing(write, known):
+        return Marking([], [], [], [], on_every_profile=False)
+    exceptions = [text for rule in made for text in overlap_notices(rule, known)]
+    return Marking(made, offers.warnings([write]), [], exceptions, on_every_profile=False) if made else None
+
+
 def of_lease(fleet: Fleet, name: str, token: int) -> list[Offer]:
     """For a lease that only opened pages, so that each of its writes came by itself."""
     seen = []
