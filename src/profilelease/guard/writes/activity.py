@@ -175,8 +175,9 @@ class Activity:
         used, self._used = self._used, set()
         return used
 
-    def has_unsaved_typing(self, frame: str) -> bool:
-        return any(page.typed_s > -math.inf for page in self._pages_of(frame))
+    @property
+    def with_unsaved_typing(self) -> set[str]:
+        return {tab for tab, page in self._tabs.items() if page.typed_s > -math.inf}
 
     def wrote(self, frame: str, *, weighty: bool) -> None:
         """A write that follows mere typing may only say that someone is typing, with the save still to come."""

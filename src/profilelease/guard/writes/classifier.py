@@ -27,11 +27,14 @@ class Classifier:
         self._guard, self._holder, self._rules, self._activity = guard, guard.holder, rules, activity
         self._approve = guard.holder.lease.terms.approve
         self._leaving = False
+        self._unsaved: set[str] = (
+            set()
+        )  # tabs, as the leaving began: a page may write after the next has come
 
     @contextlib.contextmanager
     def pages_leaving(self) -> Iterator[None]:
         """What pages send meanwhile is recorded. It needs no answer, and nobody is asked about it."""
-        self._leaving = True
+        self._leaving, self._unsaved = True, self._activity.with_unsaved_typing
         try:
             yield
         finally:
@@ -96,7 +99,7 @@ class Classifier:
         elsewhere = activity.is_third_party(seen.request.url, seen.frame, origin)
         return circumstances._replace(
             third_party=elsewhere and "authorization" not in seen.headers,
-            leaving=self._leaving and (elsewhere or not activity.has_unsaved_typing(seen.frame)),
+            leaving=self._leaving and (elsewhere or self._unsaved.isdisjoint(activity.tab_of(seen.frame))),
             touched=seen.request.beacon and activity.is_touched(seen.frame, referer),
         )
 

@@ -297,3 +297,14 @@ async def test_a_windows_first_read_is_followed_to_its_answer(rig):
 
     assert rig.recorder.open_reads.any_awaited
     assert sent[0].get("interceptResponse")  # or Ctrl-C would wait for an answer that is never shown
+
+
+@in_a_lease()
+async def test_a_page_that_saves_its_typing_after_the_next_has_come_is_not_excused(rig):
+    activity = rig.recorder.activity
+    activity.target_seen({"type": "page", "targetId": "tab", "url": "https://shop.example/notes"})
+    activity.command("Input.insertText", "tab")
+    with rig.recorder.classifier.pages_leaving():
+        activity.navigated({"id": "tab", "loaderId": "next", "url": "about:blank"})
+        await rig.send("/save")
+    assert [write["url"] for write in rig.events("write")] == ["https://shop.example/save"]
