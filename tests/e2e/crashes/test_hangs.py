@@ -22,7 +22,9 @@ def freeze_storage(tmp_path, monkeypatch):
     real, mounted, hooks = (tmp_path / name for name in ("real", "mounted", "hooks"))
     for folder in (real, mounted, hooks):
         folder.mkdir()
-    (hooks / "sitecustomize.py").write_text("from profilelease.core import phases\nphases.STALL_S = 4\n")
+    (hooks / "sitecustomize.py").write_text(
+        "from profilelease.core.leasing import phases\nphases.STALL_S = 4\n"
+    )
     monkeypatch.setenv("PYTHONPATH", str(hooks), prepend=os.pathsep)
     monkeypatch.setenv("PROFILELEASE_SNAPSHOTS", str(mounted))
     with subprocess.Popen([need("bindfs"), "-f", real, mounted]) as server:

@@ -55,7 +55,7 @@ def test_an_escape_under_tls_is_not_taken_for_an_untouched_account(worker, quick
     with CookieSites(tmp_path) as sites:
         stores.add("shop-1", proxy=sites.proxy)
         sites.launch(worker.acquire("shop-1", task="order-1"))
-        tls = ssl.create_default_context(cafile=tmp_path / "certificate.pem")
+        tls = ssl.create_default_context(cafile=sites.certificate)
         tunnel = tls.wrap_socket(tunnel_to(worker, ("shop.test", 443)), server_hostname="shop.test")
         escape(tunnel, "GET /buy?place=top")
         worker.fail()

@@ -18,6 +18,7 @@ async function sendOrKeep(request) {
   const answer = await fetch(request.clone()).catch(() => null)
   if (answer?.status < 500) return answer
   await queue.pushRequest({request})
+  await fetch("/kept").catch(() => null)
   return new Response("Kept for later", {status: 202})
 }
 
@@ -42,7 +43,10 @@ def play(request):
     def play(**choices):
         case = Case(send="outbox", after_click="waits", **choices)
         record = on_chromium.run(
-            case, outbox=outbox, browser="chromium-headless-shell" if at_startup else "chromium"
+            case,
+            outbox=outbox,
+            browser="chromium-headless-shell" if at_startup else "chromium",
+            kill_after="site: GET /kept",  # any sooner, and Workbox would have nothing to send
         )
         log = [text for _, text in record.log]
         assert "site: GET /replaying" in log, "Workbox never tried to send the order again"

@@ -95,7 +95,7 @@ def test_every_wait_on_a_frozen_peer_ends(url, server, pool, frozen, monkeypatch
 
 def test_a_frozen_client_blocks_nobody(url):
     script = """
-from profilelease.core import registry
+from profilelease.core.profiles import registry
 from profilelease.services.context import Fleet
 store = Fleet().store
 while True:

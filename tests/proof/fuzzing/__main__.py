@@ -23,9 +23,9 @@ PARSERS = [
             "cdp.frames",
             "guard.relay.clients",
             "browsers.leveldb",
-            "backups.manifest",
+            "storage.manifest",
         ),
-        *("core.parsers.cookie_files", "core.parsers.profile_csv", "core.parsers.proxy", "core.names"),
+        *("core.parsers.cookie_files", "core.parsers.profile_csv", "core.parsers.proxy", "protocol.names"),
         *("core.writes.operations", "core.writes.rules"),
     )
 ]

@@ -142,7 +142,11 @@ async def _relay(messages):
         unwatched=SimpleNamespace(cookies_asked_for=_nothing),
     )
     around = SimpleNamespace(
-        close=_nothing, save_cookies_of=_nothing, note_command=lambda *_: None, recorder=recorder
+        close=_nothing,
+        leave_tab=_nothing,
+        save_cookies_of=_nothing,
+        note_command=lambda *_: None,
+        recorder=recorder,
     )
     relayed, heard, overheard = Relay(around, _nothing, GATE, SimpleNamespace(give=_nothing)), [], []
     client = await relayed.admit(child, heard.append, lambda: None)

@@ -32,6 +32,7 @@ from tests.proof.generated.site import CLOSE, HANG, LOGIN_PAGE, ORDERS_PAGE
 from tests.proof.generated.trial import Trial
 from tests.proof.generated.worker import PROFILE, BrowserFailed
 from tests.support.needs import need
+from tests.support.waiting import until
 
 CALL_S = 30
 DELIVERY_S = 180
@@ -40,10 +41,10 @@ _processes = multiprocessing.get_context("forkserver")  # a fork costs no import
 _processes.set_forkserver_preload([__name__, "__main__"])
 
 
-def run(case, *, outbox=None, browser="chromium-headless-shell"):
-    """`outbox` is the source of another service worker than outbox.js."""
+def run(case, *, outbox=None, browser="chromium-headless-shell", kill_after=None):
+    """`outbox` is the source of another service worker than outbox.js. The kill awaits `kill_after` in the log."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        trial = _OnChromium(case, home, need(browser))
+        trial = _OnChromium(case, home, need(browser), kill_after)
         if outbox:
             trial.site.scripts["/outbox.js"] = outbox
         with trial.set_up():
@@ -52,9 +53,9 @@ def run(case, *, outbox=None, browser="chromium-headless-shell"):
 
 
 class _OnChromium(Trial):
-    def __init__(self, case, home, browser):
+    def __init__(self, case, home, browser, kill_after):
         super().__init__(case)
-        self._home, self._browser = Path(home), browser
+        self._home, self._browser, self._kill_after = Path(home), browser, kill_after
         self._network = _Network(self.site, reuses=case.connections == "reused")
         self._worker, self._began_at = None, time.time()
 
@@ -110,6 +111,8 @@ class _OnChromium(Trial):
                     victim.kill()
                 self.site.note("the kill")
 
+        if self._kill_after:
+            until(lambda: any(text == self._kill_after for _, text in self.site.log), self._kill_after)
         if self._worker and after_s:
             threading.Timer(after_s, strike, [self._worker]).start()
         elif self._worker:

@@ -33,7 +33,7 @@ class CookieSites(HttpServer):
         self.proxy = f"http://127.0.0.1:{self.server_port}"
         self.url = SHOP
         self.lines, self.seen = [], {}
-        _, self.tls = make_certificate(folder)
+        self.certificate, self.tls = make_certificate(folder)
 
     def launch(self, worker, *arguments):
         return worker.launch(self, args=["--ignore-certificate-errors", *arguments])

@@ -32,7 +32,7 @@ def make_certificate(folder):
     """A self-signed certificate for loopback, and a server context that presents it."""
     cert, key = Path(folder, "cert.pem"), Path(folder, "key.pem")
     command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=test"
-    names = "subjectAltName=DNS:localhost,IP:127.0.0.1"
+    names = "subjectAltName=DNS:localhost,DNS:shop.test,IP:127.0.0.1"
     subprocess.run(
         [need("openssl"), *command.split(), "-addext", names, "-out", cert, "-keyout", key],
         check=True,
