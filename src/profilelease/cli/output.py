@@ -5,12 +5,14 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
 from profilelease.protocol.names import printable
+
+if TYPE_CHECKING:
+    from datetime import datetime
 
 STATE_COLOURS = {
     "available": "green",
@@ -23,9 +25,11 @@ STATE_COLOURS = {
 }
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, indent: int | None = 2) -> None:
+    import msgspec
+
     # ASCII only, so that no control character passes.
-    click.echo(json.dumps(json.loads(msgspec.json.encode(value)), indent=2))
+    click.echo(json.dumps(json.loads(msgspec.json.encode(value)), indent=indent))
 
 
 def print_line(text: str = "", *, bold: bool = False) -> None:
@@ -50,7 +54,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], indent:
         click.echo(indent + "  ".join(cells).rstrip())
 
 
-def local_time(at: datetime) -> str:
+def local_time(at: "datetime") -> str:
     return at.astimezone().strftime("%Y-%m-%d %H:%M:%S")
 
 

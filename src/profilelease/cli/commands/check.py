@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from profilelease.cli.group import PROFILE, WithOptionalProgram, cli, json_option, open_fleet, tell
+from profilelease.cli.output import print_line
 from profilelease.protocol.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -71,8 +72,6 @@ class _Report:
 
     def add(self, result: "Result") -> None:
         import msgspec
-
-        from profilelease.cli.output import print_line
 
         if result.status != "ok" and not result.repaired:
             self.code = max(self.code, EXIT_LOGGED_OUT if result.status == "logged_out" else EXIT_UNTOLD)

@@ -3,6 +3,7 @@
 import click
 
 from profilelease.cli.group import cli, json_option
+from profilelease.cli.output import print_json, print_line, print_table, progress
 from profilelease.host import machine
 
 
@@ -28,7 +29,6 @@ def doctor(directory: str | None, fix: bool, as_json: bool) -> None:
 
 def _check_machine(as_json: bool) -> bool:
     from profilelease.cli import machine_checks
-    from profilelease.cli.output import print_json, print_line
 
     checks = []
     for check in machine_checks.each():  # printed one by one, as a service that is down takes its time
@@ -46,7 +46,6 @@ def _check_directory(directory: str, fix: bool, as_json: bool) -> bool:
 
     from pathlib import Path
 
-    from profilelease.cli.output import print_json, print_line, print_table, progress
     from profilelease.services.profiles.doctor import check
 
     with progress("Inspecting"):

@@ -3,6 +3,7 @@
 import click
 
 from profilelease.cli.group import PROFILE, cli, json_option, open_fleet, tell
+from profilelease.cli.output import local_time, print_json, print_line, print_table, progress
 from profilelease.core import hints
 from profilelease.host.machine import user_name
 
@@ -14,7 +15,6 @@ def snapshots(name: str, as_json: bool) -> None:
     """List a profile's snapshots, newest first."""
     from rich.filesize import decimal
 
-    from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.services.snapshotting import left_out
     from profilelease.services.views import list_snapshots
 
@@ -54,7 +54,6 @@ def restore(name: str, snapshot_id: str, as_json: bool) -> None:
 
     The files that it replaces are kept as a snapshot too. A review stays open.
     """
-    from profilelease.cli.output import print_json, print_line, progress
     from profilelease.services import history
 
     with progress("Restoring") as advance:
@@ -86,7 +85,6 @@ def prune(name: str | None, days: int | None, as_json: bool) -> None:
     """
     from rich.filesize import decimal
 
-    from profilelease.cli.output import print_json, print_line, progress
     from profilelease.core.profiles.retention import HISTORY_DAYS
     from profilelease.services import history
 
@@ -111,7 +109,6 @@ def migrate(url: str, snapshots: str | None, as_json: bool) -> None:
 
     Stop the workers first. The old store is kept, but refuses every change. If interrupted, run it again.
     """
-    from profilelease.cli.output import print_json, print_line, progress
     from profilelease.services import uploads
 
     fleet = open_fleet()
@@ -139,7 +136,6 @@ def catch_up(names: tuple[str, ...], note: str, as_json: bool) -> None:
     Tasks that finished in the lost commits will run again if they are delivered again: check the accounts
     first. Run this on the host that used the profile last, so that its files are the ones to go on with.
     """
-    from profilelease.cli.output import print_json, print_line
     from profilelease.services import local_copies, rounds
 
     fleet, results = open_fleet(), []
@@ -171,7 +167,6 @@ def give_up_host(name: str, note: str, as_json: bool) -> None:
 
     It goes on with its last snapshot, if it has one, and its newest cookies.
     """
-    from profilelease.cli.output import print_json, print_line
     from profilelease.services import uploads, views
 
     uploads.give_up_host(fleet := open_fleet(), name, user_name(), note)

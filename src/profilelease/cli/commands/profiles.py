@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import click
 
 from profilelease.cli.group import PROFILE, cli, json_option, open_fleet, tell
+from profilelease.cli.output import print_json, print_line, print_table, progress
 from profilelease.core import hints
 from profilelease.host.machine import user_name
 
@@ -57,7 +58,6 @@ def _typed(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _report(fleet: Any, name: str, as_json: bool, text: str) -> None:
-    from profilelease.cli.output import print_json, print_line
     from profilelease.services import views
 
     if as_json:
@@ -78,7 +78,6 @@ def _report(fleet: Any, name: str, as_json: bool, text: str) -> None:
 @_options
 def add(name: str, cookies: BinaryIO | None, as_json: bool, **options: Any) -> None:
     """Register a profile."""
-    from profilelease.cli.output import progress
     from profilelease.services.profiles import registration
 
     fleet = open_fleet()
@@ -138,7 +137,6 @@ def import_profiles(file: BinaryIO, dry_run: bool, as_json: bool) -> None:
     """
     import os
 
-    from profilelease.cli.output import print_json, print_line, print_table, progress
     from profilelease.core.parsers import profile_csv
     from profilelease.services.profiles import csv_import
 
@@ -218,7 +216,6 @@ def enable(name: str, as_json: bool) -> None:
 @json_option
 def remove(name: str, as_json: bool) -> None:
     """Unregister a profile. Its files are kept."""
-    from profilelease.cli.output import print_json, print_line
     from profilelease.services.profiles import registration
 
     directory = registration.remove(open_fleet(), name)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from profilelease.cli.group import PROFILE, UNDER_A_LEASE, cli, json_option, open_fleet, tell
+from profilelease.cli.output import local_time, print_json, print_line, print_table
 from profilelease.client.lease import current
 from profilelease.host.machine import check_supported, user_name
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, UnknownProfile
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 @json_option
 def recover(name: str | None, watch: bool, as_json: bool) -> None:
     """Drive lapsed leases to their decisions."""
-    from profilelease.cli.output import print_json, print_line
     from profilelease.core.recovery import incidents
     from profilelease.services import rounds, views
 
@@ -45,19 +45,16 @@ def recover(name: str | None, watch: bool, as_json: bool) -> None:
 
 
 def _watch(name: str | None, as_json: bool) -> None:
-    import json
-
-    import msgspec
-
-    from profilelease.cli.output import print_line
     from profilelease.core.recovery import incidents
     from profilelease.services import rounds, views, webhooks
 
     fleet = open_fleet()
     with webhooks.sending(fleet, tell):
         for incident in rounds.decisions(fleet, name, tell):
-            record = msgspec.to_builtins(views.incident_view(incident))
-            print_line(json.dumps(record) if as_json else incidents.summary(incident))
+            if as_json:
+                print_json(views.incident_view(incident), indent=None)
+            else:
+                print_line(incidents.summary(incident))
 
 
 @cli.command()
@@ -96,7 +93,6 @@ def resolve(
         raise click.UsageError("Give a profile's name and a verdict: resolve NAME --as VERDICT")
     check_supported()
 
-    from profilelease.cli.output import print_json, print_line
     from profilelease.core.records import Ruling
     from profilelease.core.states import Verdict
     from profilelease.services import views
@@ -133,7 +129,6 @@ def reopen(task: str, note: str, as_json: bool) -> None:
     The task starts over at its next delivery, so a payment that it has finished is made again. At a terminal you are
     asked first.
     """
-    from profilelease.cli.output import print_json, print_line
     from profilelease.services.recovery import review
 
     fleet = open_fleet()
@@ -157,7 +152,6 @@ def reopen(task: str, note: str, as_json: bool) -> None:
 @json_option
 def list_approvals(approval_id: str | None, screenshot: str | None, as_json: bool) -> None:
     """List the writes that wait for approval, or show one with its fields."""
-    from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.services import approvals
 
     if approval_id is not None:
@@ -194,7 +188,6 @@ def _show(approval_id: str, screenshot: str | None, as_json: bool) -> None:
 
     import msgspec
 
-    from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.services import approvals
     from profilelease.services.views import repeat_warning
 
@@ -255,7 +248,6 @@ def deny(approval_id: str, note: str, as_json: bool) -> None:
 
 
 def _answer(approval_id: str, approved: bool, note: str, as_json: bool) -> None:
-    from profilelease.cli.output import print_json, print_line
     from profilelease.services import approvals
 
     view = approvals.answer(open_fleet(), approval_id, approved=approved, by=user_name(), note=note)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from profilelease.cli.group import PROFILE, cli, json_option, open_fleet, tell
+from profilelease.cli.output import local_time, print_json, print_line, print_table
 from profilelease.host.machine import user_name
 
 if TYPE_CHECKING:
@@ -65,7 +66,6 @@ def remove(**fields: Any) -> None:
 @json_option
 def list_all(as_json: bool) -> None:
     """List the rules, and when each last matched."""
-    from profilelease.cli.output import local_time, print_json, print_table
     from profilelease.services.rules.editing import list_rules
 
     found = list_rules(open_fleet())
@@ -98,7 +98,6 @@ def list_all(as_json: bool) -> None:
 @json_option
 def test(url: str, method: str | None, names: tuple[str, ...], profile: str | None, as_json: bool) -> None:
     """Say which class such a write gets, and why. Nothing is sent."""
-    from profilelease.cli.output import print_json, print_line, print_table
     from profilelease.core.writes.offers import as_typed
     from profilelease.services.rules.editing import try_rules
 
@@ -121,7 +120,6 @@ def test(url: str, method: str | None, names: tuple[str, ...], profile: str | No
 @json_option
 def suggest(name: str | None, as_json: bool) -> None:
     """List the writes behind the most reviews, each with the command that would excuse it."""
-    from profilelease.cli.output import print_json, print_line
     from profilelease.cli.report import print_offer
     from profilelease.services.rules import offers
 
@@ -154,7 +152,6 @@ def learn(name: str, urls: tuple[str, ...], seconds: float, yes: bool, as_json: 
     """
     from msgspec.structs import replace
 
-    from profilelease.cli.output import print_json, print_line
     from profilelease.cli.report import print_offer
     from profilelease.services.rules import offers
     from profilelease.services.rules.editing import add_rule

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import click
 
 from profilelease.cli.group import cli, json_option, open_fleet, tell
+from profilelease.cli.output import local_time, print_json, print_line, print_table
 from profilelease.host import machine
 from profilelease.protocol.errors import ProfileLeaseError
 
@@ -92,7 +93,6 @@ def create(name: str, role: str, profiles: tuple[str, ...], tags: tuple[str, ...
 @json_option
 def list_tokens(as_json: bool) -> None:
     """List the tokens, without their secrets."""
-    from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.services import access_tokens
 
     found = access_tokens.list_tokens(open_fleet())
@@ -117,7 +117,6 @@ def list_tokens(as_json: bool) -> None:
 @click.argument("name")
 def revoke(name: str) -> None:
     """End a token and its leases, and sign out every browser that used it."""
-    from profilelease.cli.output import print_line
     from profilelease.services import access_tokens
 
     access_tokens.revoke(open_fleet(), name)

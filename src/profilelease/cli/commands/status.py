@@ -6,6 +6,7 @@ from functools import partial
 import click
 
 from profilelease.cli.group import PROFILE, cli, json_option, open_fleet
+from profilelease.cli.output import local_time, print_json, print_line, print_table
 from profilelease.core import hints
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import check_name
@@ -16,7 +17,6 @@ from profilelease.protocol.names import check_name
 @json_option
 def list_profiles(tag: str | None, as_json: bool) -> None:
     """List the profiles."""
-    from profilelease.cli.output import print_json, print_line, print_table
     from profilelease.cli.report import remarks
     from profilelease.services import views
     from profilelease.store import queries
@@ -55,7 +55,6 @@ def list_profiles(tag: str | None, as_json: bool) -> None:
 @json_option
 def show(name: str, screenshot: str | None, as_json: bool) -> None:
     """Show a profile, its latest incident and what to do next."""
-    from profilelease.cli.output import print_json
     from profilelease.cli.report import is_damaged, print_report
     from profilelease.services import trail_retention, views
     from profilelease.services.rules import offers
@@ -83,7 +82,6 @@ def show(name: str, screenshot: str | None, as_json: bool) -> None:
 @json_option
 def log(name: str, last: int | None, as_json: bool) -> None:
     """Print a profile's trail, oldest first."""
-    from profilelease.cli.output import local_time, print_json, print_table
     from profilelease.core.recovery import timeline
     from profilelease.services import views
     from profilelease.store import queries
@@ -109,7 +107,6 @@ def review(as_json: bool) -> None:
 
     With --json, only the reviews. `list --json` has each profile's login.
     """
-    from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.cli.report import SHOWN_LOGOUTS, awaited, print_logouts
     from profilelease.core.states import State
     from profilelease.services import console_views, trail_retention, views
