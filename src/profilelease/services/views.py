@@ -2,10 +2,11 @@
 
 from collections import Counter
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from msgspec import Struct
+from msgspec import Struct, convert
+from msgspec.structs import replace
 
 from profilelease.core.change import Situation
 from profilelease.core.kinds import Purpose
@@ -26,9 +27,11 @@ from profilelease.core.records import (
 from profilelease.core.states import Cause, Outcome, State, Verdict
 from profilelease.core.terms import Approve
 from profilelease.core.writes.approvals import Approval, ApprovalStatus
-from profilelease.core.writes.ledger import Risk, Write
+from profilelease.core.writes.ledger import Risk
 from profilelease.services.context import Fleet
 from profilelease.store import queries
+
+V = TypeVar("V")
 
 # Clients resolve these two as folders, even when they are encoded.
 _DOT_SEGMENTS = {".": ".;", "..": "..;"}
@@ -49,7 +52,7 @@ class EvidenceView(Struct, frozen=True, kw_only=True):
     last_url: str | None
     last_step: str | None
     step_was_sensitive: bool
-    screenshot: str | None
+    screenshot: str | None = None
     screenshot_age_s: float | None
     proxy_id: str | None
     browser_was_running: bool | None
@@ -84,7 +87,7 @@ class IncidentView(Struct, frozen=True, kw_only=True):
     reason: str | None
     decided_at: datetime | None
     evidence: EvidenceView
-    verdict: VerdictView | None
+    verdict: VerdictView | None = None
     awaited_until: datetime | None  # its task may still come back and settle it
 
 
@@ -159,6 +162,11 @@ def moment(at: float) -> datetime:
     return datetime.fromtimestamp(at, UTC)
 
 
+def _view(record: object, kind: type[V]) -> V:
+    """From the record's fields of the same names, with its times as moments."""
+    return convert(record, kind, from_attributes=True, strict=False)
+
+
 def profile_view(fleet: Fleet, s: Situation, screenshot: str | None = None) -> ProfileView:
     """`screenshot` says where the reader can find the incident's."""
     profile, options, copy = s.profile, s.profile.options, s.profile.copy
@@ -230,39 +238,8 @@ def task_view(task: Task) -> TaskView:
 
 
 def incident_view(incident: Incident, screenshot: str | None = None) -> IncidentView:
-    e, r = incident.evidence, incident.ruling
-    return IncidentView(
-        id=incident.id,
-        profile=incident.profile,
-        task=incident.task,
-        token=incident.token,
-        cause=incident.cause,
-        detail=incident.detail,
-        opened_at=moment(incident.opened_at),
-        outcome=incident.outcome,
-        reason=incident.reason,
-        decided_at=moment(incident.decided_at) if incident.decided_at else None,
-        verdict=VerdictView(r.verdict, r.by, moment(r.at), r.note, r.step_done) if r else None,
-        awaited_until=moment(incident.awaited_until) if incident.awaited_until else None,
-        evidence=EvidenceView(
-            last_url=e.last_url,
-            last_step=e.last_step,
-            step_was_sensitive=e.step_was_sensitive,
-            screenshot=screenshot,
-            screenshot_age_s=e.screenshot_age_s,
-            proxy_id=e.proxy_id,
-            browser_was_running=e.browser_was_running,
-            stop=e.stop,
-            directory=e.directory,
-            findings=e.findings,
-            native_locks=e.native_locks,
-            checkpoint=e.checkpoint,
-            unfinished_steps=e.unfinished_steps,
-            writes=[_write_view(write) for write in e.writes],
-            flags=e.flags,
-            storage_went_back_s=e.storage_went_back_s,
-        ),
-    )
+    view, verdict = _view(incident, IncidentView), incident.ruling and _view(incident.ruling, VerdictView)
+    return replace(view, verdict=verdict, evidence=replace(view.evidence, screenshot=screenshot))
 
 
 def is_awaited(incident: IncidentView) -> bool:
@@ -271,14 +248,8 @@ def is_awaited(incident: IncidentView) -> bool:
     return bool(until and not incident.verdict and until > datetime.now(UTC))
 
 
-def _write_view(write: Write) -> WriteView:
-    return WriteView(
-        moment(write.at), write.method, write.url, write.risk, write.status, write.operation, write.why
-    )
-
-
 def event_view(e: Event) -> EventView:
-    return EventView(moment(e.at), e.kind, e.token, e.state, e.task, e.incident, e.detail)
+    return _view(e, EventView)
 
 
 def screenshot(fleet: Fleet, incident: Incident) -> bytes | None:
