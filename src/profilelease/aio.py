@@ -27,9 +27,7 @@ async def acquire(options: LeaseOptions) -> AsyncIterator[Lease]:
             lambda: start(options._replace(wait=wait_s)), undo=lambda started, _: started.close()
         )
         return transport, await threads.call(
-            transport.begin,
-            interrupt=transport.hang_up,
-            undo=lambda _, error: transport.leave(error),
+            transport.begin, interrupt=transport.hang_up, undo=lambda _, error: transport.leave(error)
         )
 
     transport, lease = await threads.in_turn(ask, options)

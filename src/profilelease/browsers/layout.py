@@ -118,12 +118,8 @@ def is_folder_name(name: str) -> bool:
 
 def cookies_path(folder: Path) -> Path:
     """Builds differ on where it is. With both present, the one in use is the one written last."""
-    present = [path for path in cookie_paths(folder) if os.path.exists(path)]
+    present = [path for path in (folder / "Network" / "Cookies", folder / "Cookies") if os.path.exists(path)]
     return max(present, key=os.path.getmtime, default=folder / "Cookies")
-
-
-def cookie_paths(folder: Path) -> tuple[Path, Path]:
-    return folder / "Network" / "Cookies", folder / "Cookies"
 
 
 def open_regular(path: Path) -> BinaryIO:

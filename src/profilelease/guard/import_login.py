@@ -27,7 +27,6 @@ from profilelease.core.records import Identity, Profile
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, attach
 from profilelease.guard.login.cookie_saver import set_cookies
-from profilelease.host import process
 from profilelease.host.files import make_private_dir
 from profilelease.host.locks import FileLock
 from profilelease.protocol.errors import BrowserUnavailable, Busy, InvalidInput
@@ -132,8 +131,8 @@ def add_with_login(fleet: Fleet, name: str, fields: dict[str, object], login: Co
             f"--cookies needs a Chromium. Leave it out, and log in: {hints.command('open', name)}"
         )
     make_private_dir(directory)
-    lock, draft = FileLock(lock_path(directory)), directory / OWN_FOLDER / "import"
-    try:
+    draft = directory / OWN_FOLDER / "import"
+    with FileLock(lock_path(directory)) as lock:
         if not lock.acquire(LOCK_WAIT_S):
             raise Busy(f"Another process is using {directory}. Try again when it has ended.")
         _check_empty(profile, directory)
@@ -151,8 +150,6 @@ def add_with_login(fleet: Fleet, name: str, fields: dict[str, object], login: Co
         change.set(identity=Identity())  # not that of a removed profile, whose login this is not
         registration.files_are_here(fleet, change)
         registration.register(fleet, [change])
-    finally:
-        lock.close()
     return imported
 
 
@@ -214,11 +211,7 @@ async def _run_browser(
         except CdpError as error:
             raise BrowserUnavailable(f"Nothing was imported. {running.explain(error)}") from None
         finally:
-            running.pipe.notify("Browser.close")
-            if not await running.ended_within(CLOSE_S):
-                process.kill(running.id)
-                await running.ended_within(CLOSE_S)
-            running.pipe.close()
+            await running.end(CLOSE_S)
     if not running.exited.done() or running.exited.result():  # only a clean close writes localStorage
         raise BrowserUnavailable("Nothing was imported: the browser did not close cleanly. Try again.")
     return result
@@ -298,13 +291,8 @@ def _answer_with_a_blank_page(pipe: Pipe, method: str, params: dict[str, Any]) -
             {"name": "Content-Type", "value": "text/html"},
             {"name": "Cache-Control", "value": "no-store"},
         ]
-        answer = {
-            "requestId": params["requestId"],
-            "responseCode": 200,
-            "responseHeaders": headers,
-            "body": "",
-        }
-        pipe.notify("Fetch.fulfillRequest", answer)
+        answer = {"responseCode": 200, "responseHeaders": headers, "body": ""}
+        pipe.notify("Fetch.fulfillRequest", {"requestId": params["requestId"], **answer})
 
 
 async def _write_stored(pipe: Pipe, session: str, origin: str, stored: Stored) -> bool:

@@ -130,14 +130,12 @@ class FairLock:
     def acquire(self, timeout_s: float) -> bool:
         with self._state:
             if not self._in_line:
-                try:
-                    fcntl.flock(self._fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if _try_flock(self._fd, fcntl.LOCK_EX):
                     _name_holder(self._fd, os.getpid())
                     return True
-                except BlockingIOError:
-                    # flock() has no timeout, and polling starves. So a thread stands in line for us.
-                    self._in_line = True
-                    threading.Thread(target=self._stand_in_line, args=[os.dup(self._fd)], daemon=True).start()
+                # flock() has no timeout, and polling starves. So a thread stands in line for us.
+                self._in_line = True
+                threading.Thread(target=self._stand_in_line, args=[os.dup(self._fd)], daemon=True).start()
             self._wanted = True
             try:
                 return self._state.wait_for(lambda: not self._in_line, timeout_s)

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from profilelease.core.records import Incident
-from profilelease.host import clock
-from profilelease.host.clock import uptime_s
+from profilelease.host.clock import uptime_s, wait_until
 from profilelease.protocol.errors import StoreUnavailable
 from profilelease.services import trail_retention, uploads
 from profilelease.services.context import Fleet
@@ -38,7 +37,7 @@ def make_round(fleet: Fleet, name: str | None = None, *, watching: bool = False)
         reports.update(latest | decided)
         return watching or not any(report.imminent for report in latest.values())
 
-    clock.wait_until(nothing_imminent, IMMINENT_S)
+    wait_until(nothing_imminent, IMMINENT_S)
     trail_retention.remove_closed_screenshots(fleet, name)
     if fleet.shared:
         for each, why in uploads.upload_all(fleet, name, watching=watching).items():

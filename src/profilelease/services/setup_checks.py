@@ -12,7 +12,6 @@ from profilelease.core.checks import Check, Result, run
 from profilelease.host import filesystems, machine, process
 from profilelease.protocol.errors import InvalidInput
 from profilelease.services import context, local_copies, webhooks
-from profilelease.services.context import open_blobs
 from profilelease.settings import Settings
 from profilelease.storage.crypto import Key
 from profilelease.store.database import pending_migrations
@@ -85,7 +84,7 @@ class SetupChecks:
 
     def _snapshots(self) -> Result:
         settings, name = self._settings, context.new_id()
-        blobs, path = open_blobs(settings), f"probe/{name}"
+        blobs, path = context.open_blobs(settings), f"probe/{name}"
         blobs.put(path, name.encode())
         try:
             kept = blobs.get(path) == name.encode() and any(blob.name == name for blob in blobs.list("probe"))

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections import deque
-from typing import TYPE_CHECKING
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
 
@@ -22,9 +22,6 @@ if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
 
 UPLOADS = 3  # packs in flight, which bounds memory
 
@@ -88,8 +85,15 @@ class Packer:
         self.added_bytes = 0
         self._objects, self._generation = objects, generation
         self._name, self._buffer = new_name(generation, "pack"), bytearray()
-        self._pool: ThreadPoolExecutor | None = None
+        self._pool = ThreadPoolExecutor(UPLOADS)
         self._uploads: deque[Future[int]] = deque()
+
+    def __enter__(self) -> "Packer":
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if failure:
+            self.discard()  # gives a full disk its space back
 
     def add(self, chunk: Chunk, data: bytes) -> None:
         if chunk in self.places:
@@ -105,22 +109,17 @@ class Packer:
         if self._buffer:
             self.added_bytes += self._objects.write(self._name, self._buffer)
         self._wait_for(0)
-        if self._pool:
-            self._pool.shutdown()
+        self._pool.shutdown()
 
     def discard(self) -> None:
         """Take back what was stored. A later collection gets whatever this misses."""
-        if self._pool:
-            self._pool.shutdown()
+        self._pool.shutdown()
         if self.added_bytes or any(not upload.exception() for upload in self._uploads):
             with contextlib.suppress(StoreUnavailable):
                 self._objects.delete(list(self.packs))
         self.added_bytes = 0
 
     def _send_in_background(self) -> None:
-        from concurrent.futures import ThreadPoolExecutor  # a small profile never gets here
-
-        self._pool = self._pool or ThreadPoolExecutor(UPLOADS)
         self._wait_for(UPLOADS - 1)
         self._uploads.append(self._pool.submit(self._objects.write, self._name, self._buffer))
         self._name, self._buffer = new_name(self._generation, "pack"), bytearray()

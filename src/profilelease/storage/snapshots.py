@@ -4,7 +4,6 @@ An id can have several manifests: a state that comes back is written anew, becau
 have condemned the old one, and a fenced owner can add one whose packs are gone.
 """
 
-import contextlib
 import os
 import time
 from collections import Counter, defaultdict
@@ -48,10 +47,6 @@ class Taken(msgspec.Struct, frozen=True):
     skipped: tuple[str, ...] = ()  # links and special files, which no snapshot holds
 
 
-class Restored(msgspec.Struct, frozen=True):
-    fetched_bytes: int
-
-
 class Snapshots:
     def __init__(self, blobs: Blobs, key: Key, space: str) -> None:
         self._key = key
@@ -65,7 +60,7 @@ class Snapshots:
         base, parent_is_whole = self._base(parent, listing)
         try:
             tree = Tree(directory)
-            with self._packing(generation) as packer:
+            with Packer(self._objects, generation) as packer:
                 entries = list(_read_changes(tree, base, packer, Meter(progress, tree.size_bytes)))
                 snapshot = self._id(entries)
                 unchanged = snapshot == parent and parent_is_whole
@@ -94,10 +89,11 @@ class Snapshots:
         *,
         reread: bool = False,
         finish: Callable[[Path], object] | None = None,
-    ) -> Restored:
+    ) -> int:
         """The caller holds the directory lock. `reread` distrusts the stat cache, to find decay on the disk.
 
         `finish` is given the new state before it takes effect. It may replace the jar, or raise to stop.
+        Returns how many bytes were fetched.
         """
         directory = Path(os.path.realpath(directory))
         fetched_before = self._objects.fetched_bytes
@@ -119,7 +115,7 @@ class Snapshots:
             raise StoreUnavailable(
                 f"Cannot restore snapshot {snapshot} to {directory}: {error}. Fix that, then try again."
             ) from error
-        return Restored(self._objects.fetched_bytes - fetched_before)
+        return self._objects.fetched_bytes - fetched_before
 
     def verify(self, snapshot: str, progress: Progress | None = None) -> None:
         """Read every byte. Raises `InvalidInput` unless the snapshot could be restored."""
@@ -224,15 +220,6 @@ class Snapshots:
         }
         places = {chunk: place for chunk, place in manifests[0].places.items() if place.pack in packs}
         return Manifest([], places, packs), any(each.packs.keys() <= listing.keys() for each in manifests)
-
-    @contextlib.contextmanager
-    def _packing(self, generation: int) -> Iterator[Packer]:
-        packer = Packer(self._objects, generation)
-        try:
-            yield packer
-        except BaseException:
-            packer.discard()  # gives a full disk its space back
-            raise
 
     def _replace(
         self,

@@ -139,8 +139,7 @@ def could_have_granted(store: Store, name: str, version: int, at: float) -> bool
 def written_off(store: Store, name: str) -> int:
     """The token up to which a person has accepted that leases are forgotten."""
     sql = "SELECT body FROM events WHERE profile = ? AND kind = 'caught_up' ORDER BY version DESC LIMIT 1"
-    found = store.database.query(sql, (name,))
-    return msgspec.json.decode(found[0][0], type=Event).token if found else 0
+    return _decode_event(body).token if (body := store.value(sql, name)) else 0
 
 
 def approvals_by_ids(store: Store, ids: Sequence[str]) -> list[Approval]:

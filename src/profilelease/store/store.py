@@ -148,9 +148,8 @@ class Store:
         return _patiently(again, max(deadline_s, uptime_s() + FIND_OUT_S * self.database.shared))
 
     def task(self, task_id: str) -> Task | None:
-        found = self.database.query(
-            "SELECT body, (SELECT data FROM checkpoints WHERE task = id) FROM tasks WHERE id = ?", (task_id,)
-        )
+        sql = "SELECT body, (SELECT data FROM checkpoints WHERE task = id) FROM tasks WHERE id = ?"
+        found = self.database.query(sql, (task_id,))
         return self._whole_task(decode_task(found[0][0]), found[0][1]) if found else None
 
     def _whole_task(self, task: Task, data: str | None) -> Task:

@@ -70,7 +70,7 @@ def test_a_profile_migrates_and_roams(s3, snapshots, key, profile, tmp_path):
     assert fleet.collect({second.id}, older_than_s=0) > 0
     fleet.restore(second.id, profile)
     assert read(profile) == read(host_b)
-    assert fleet.restore(second.id, profile).fetched_bytes == 0
+    assert fleet.restore(second.id, profile) == 0
 
 
 @pytest.mark.parametrize("variable", ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"])

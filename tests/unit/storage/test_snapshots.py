@@ -39,7 +39,7 @@ def test_a_profile_arrives_whole_in_an_empty_place(snapshots, profile, tmp_path)
     assert seen[-1] == (taken.size_bytes, taken.size_bytes)
 
     there = tmp_path / "other/host"
-    assert snapshots.restore(taken.id, there).fetched_bytes == taken.added_bytes
+    assert snapshots.restore(taken.id, there) == taken.added_bytes
     assert read(there) == expected
     assert (there / "Default/empty").is_dir()
     assert (there / "Local State").stat().st_mode & 0o777 == 0o750
@@ -76,9 +76,9 @@ def test_only_what_changed_is_read_stored_and_fetched(snapshots, profile, tmp_pa
     second = snapshots.take(profile, parent=first.id)
     assert bytes_read() - before < 5 * MB
     assert 0 < second.added_bytes < 0.3 * MB
-    assert 0 < snapshots.restore(second.id, tmp_path / "b").fetched_bytes < 0.3 * MB
+    assert 0 < snapshots.restore(second.id, tmp_path / "b") < 0.3 * MB
     assert read(tmp_path / "b") == read(profile)
-    assert snapshots.restore(second.id, tmp_path / "b").fetched_bytes == 0
+    assert snapshots.restore(second.id, tmp_path / "b") == 0
 
 
 def test_a_change_that_keeps_size_and_mtime_is_seen(snapshots, profile):

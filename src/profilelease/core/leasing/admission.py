@@ -12,11 +12,7 @@ from profilelease.core.access import Scope
 from profilelease.core.change import Change, Situation
 from profilelease.core.kinds import LeaseKind
 from profilelease.core.logins import login_status
-from profilelease.core.records import (
-    Owner,
-    Status,
-    Task,
-)
+from profilelease.core.records import Owner, Status, Task
 from profilelease.core.states import State
 from profilelease.core.terms import Terms
 from profilelease.protocol.errors import AlreadyDone, Busy, InvalidInput, NeedsReview, UnknownProfile

@@ -13,16 +13,7 @@ from profilelease.core.logins import login_status
 from profilelease.core.logins.login_check import Finding
 from profilelease.core.processes import ProcessId
 from profilelease.core.profiles.retention import BEFORE_RESTORE
-from profilelease.core.records import (
-    Copy,
-    DirectoryLock,
-    Lease,
-    Login,
-    LoginStatus,
-    Snapshot,
-    Status,
-    Task,
-)
+from profilelease.core.records import Copy, DirectoryLock, Lease, Login, LoginStatus, Snapshot, Status, Task
 from profilelease.core.states import State
 from profilelease.core.terms import Terms, stricter
 from profilelease.protocol.errors import LeaseLost

@@ -115,10 +115,7 @@ def checkpoint(change: Change, mark: StoredCheckpoint) -> None:
         )
     same = task.checkpoint is not None and replace(task.checkpoint, digest="") == mark
     excused = _give_word(change, ledger.checkpoint(task.ledger))
-    change.set_task(
-        checkpoint=mark,
-        attempts_since_checkpoint=task.attempts_since_checkpoint if same else 0,
-    )
+    change.set_task(checkpoint=mark, attempts_since_checkpoint=task.attempts_since_checkpoint if same else 0)
     change.note("checkpoint", name=mark.name, **excused)
 
 

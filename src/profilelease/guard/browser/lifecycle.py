@@ -175,7 +175,7 @@ class Browser:
                 self._forget()
                 # The snapshot's libraries load while the browser takes its time to exit.
                 spawn(asyncio.to_thread(self._guard.holder.fleet.snapshots, self._guard.holder.name))
-                await _end(running)
+                await running.end(CLOSE_S)
 
     async def _wait_for_writes(self) -> None:
         open_writes, used, rounds = self.recorder.open_writes, self.recorder.activity.take_used(), 0
@@ -263,7 +263,7 @@ class Browser:
                 gate.watching = True
         except BaseException as error:
             gate.drop_watched()
-            await _end(running)
+            await running.end(CLOSE_S)
             if isinstance(error, CdpError):
                 why = f"The browser did not start. {running.explain(error)}"
                 failure = BrowserUnavailable(why)
@@ -329,12 +329,3 @@ class Browser:
             follower.cancel()
         self.recorder.browser_gone()
         self.screenshots.browser_gone()
-
-
-async def _end(running: BrowserProcess) -> None:
-    running.pipe.notify("Browser.close")
-    process.wake(running.id)
-    if not await running.ended_within(CLOSE_S):
-        process.kill(running.id)
-        await running.ended_within(CLOSE_S)
-    running.pipe.close()

@@ -141,6 +141,15 @@ class BrowserProcess:
     async def connect(self) -> None:
         await self._loop.create_unix_connection(lambda: self.pipe, sock=self._socket)
 
+    async def end(self, patience_s: float) -> None:
+        """By the gentlest means that works."""
+        self.pipe.notify("Browser.close")
+        process.wake(self.id)
+        if not await self.ended_within(patience_s):
+            process.kill(self.id)
+            await self.ended_within(patience_s)
+        self.pipe.close()
+
     async def ended_within(self, timeout_s: float) -> bool:
         await asyncio.wait([self.exited], timeout=timeout_s)
         return self.exited.done()

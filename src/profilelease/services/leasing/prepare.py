@@ -157,7 +157,7 @@ def _fetch(fleet: Fleet, holder: Holder, marker: Marker | None) -> None:
     ):
         keep_aside(fleet, holder)
     if snapshot:
-        restored = holder.snapshots.restore(snapshot.id, holder.directory, holder.reporting())
-        holder.commit(leases.record_event, "fetched", {"id": snapshot.id, "bytes": restored.fetched_bytes})
+        fetched_bytes = holder.snapshots.restore(snapshot.id, holder.directory, holder.reporting())
+        holder.commit(leases.record_event, "fetched", {"id": snapshot.id, "bytes": fetched_bytes})
     sealed_files = holder.sealed_files
     sealed_files.adopt(copies.newest_jar(snapshot, sealed_files.jar(), holder.shared_jars()))
