@@ -128,7 +128,8 @@ class Results:
         stored = json.decode(self._fleet.key.open(sealed), type=_Stored)
         told = stored.result
         data = convert(told["data"], self._shapes.get(stored.shape, Any))
-        return stored, Result(**told | {"data": data, "fields": Fields(list(map(tuple, told["fields"])))})
+        told |= {"data": data, "fields": Fields(list(map(tuple, told["fields"])))}
+        return stored, Result(**told)
 
     def _digest(self, text: str | None) -> str:
         return self._fleet.key.digest(b"form " + json.encode(text))

@@ -6,8 +6,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from profilelease.core.leasing import approving
-from profilelease.core.writes import deliveries
+from profilelease.core.leasing import approving, deliveries
 from profilelease.core.writes.approvals import Approval, ApprovalStatus, Delivery, Repeat
 from profilelease.core.writes.fields import Field
 from profilelease.host.clock import uptime_s

@@ -53,7 +53,13 @@ def test_a_link_works_once_and_opens_nothing_else(database):
             for headers in (cookies, {"Authorization": f"Bearer {secret}"}):
                 for route in routes:
                     path = route.path.format(
-                        question="1", name="shop-1", incident="a", approval="a", task="a", number="1", script="live.js"
+                        question="1",
+                        name="shop-1",
+                        incident="a",
+                        approval="a",
+                        task="a",
+                        number="1",
+                        script="live.js",
                     )
                     for method in getattr(route, "methods", ()):
                         assert stranger.request(method, path, headers=headers).status_code == 401, path

@@ -3,6 +3,7 @@
 import click
 
 from profilelease.cli.group import cli, json_option, open_fleet
+from profilelease.cli.output import local_time, print_json, print_line, print_table
 from profilelease.host.machine import user_name
 
 
@@ -10,7 +11,6 @@ from profilelease.host.machine import user_name
 @json_option
 def list_questions(as_json: bool) -> None:
     """List the questions that tasks wait on."""
-    from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.services import questions
 
     waiting = questions.waiting(open_fleet())
@@ -44,7 +44,6 @@ def list_questions(as_json: bool) -> None:
 @json_option
 def answer(question_id: str, text: str | None, decline: bool, note: str, as_json: bool) -> None:
     """Answer a task's question, so that it goes on."""
-    from profilelease.cli.output import print_json, print_line
     from profilelease.core.leasing import asking
     from profilelease.services import questions
 

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 import click
 
 from profilelease.cli.group import cli, json_option, load_from_option, open_fleet, site_option, tell
+from profilelease.cli.output import local_time, print_json, print_line, print_table
 from profilelease.host import machine
 from profilelease.protocol.errors import ProfileLeaseError
 
@@ -113,7 +114,6 @@ def create(name: str, role: str, **scope: tuple[str, ...]) -> None:
 @json_option
 def list_tokens(as_json: bool) -> None:
     """List the tokens, without their secrets."""
-    from profilelease.cli.output import local_time, print_json, print_line, print_table
     from profilelease.services import access_tokens
 
     found = access_tokens.list_tokens(open_fleet())
@@ -139,7 +139,6 @@ def list_tokens(as_json: bool) -> None:
 @click.argument("name")
 def revoke(name: str) -> None:
     """End a token and its leases, and sign out every browser that used it."""
-    from profilelease.cli.output import print_line
     from profilelease.services import access_tokens
 
     access_tokens.revoke(open_fleet(), name)

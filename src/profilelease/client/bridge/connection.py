@@ -6,7 +6,6 @@ import json
 import logging
 import re
 from pathlib import Path
-from typing import Self
 
 from websockets.asyncio.connection import Connection
 from websockets.exceptions import ConnectionClosed
@@ -53,7 +52,11 @@ class BridgedConnection:
     """While no tool has said what is to become of downloads, they go to the user's folder, as a local browser's do."""
 
     def __init__(
-        self, tool: Connection | Launcher, server: ResumingConnection, files: Files, peers: list[Self]
+        self,
+        tool: Connection | Launcher,
+        server: ResumingConnection,
+        files: Files,
+        peers: "list[BridgedConnection]",
     ) -> None:
         """`peers` are the lease's connections, oldest first. This one is among them while it runs."""
         self._tool, self._server, self._files, self._peers = tool, server, files, peers

@@ -184,5 +184,6 @@ class Questions:
         guard = self._guard
         if guard.task.person:
             guard.task.person, guard.gate.terms = None, self._holder.lease.terms
-            self._browser.recorder.off_list.hold_again(self._browser.running and self._browser.running.pipe)
+            running = self._browser.running
+            self._browser.recorder.off_list.hold_again(running.pipe if running else None)
             self._relay.take_back()

@@ -16,10 +16,9 @@ from profilelease.protocol.errors import Busy, ProfileLeaseError
 from profilelease.protocol.options import TakeTab
 from profilelease.server import rendering, request_checks
 from profilelease.server.context import Reviewer, TheFleet
-from profilelease.server.live.viewer import TheViewers
 from profilelease.server.live.controls import ControlledScreen
 from profilelease.server.live.screen import Tab
-from profilelease.server.live.viewer import Viewer, first_of, running
+from profilelease.server.live.viewer import TheViewers, Viewer, first_of, running
 from profilelease.server.live.visiting import Guest
 from profilelease.server.live.watching import GUARD_TIMEOUT_S, reach_guard
 from profilelease.services import questions

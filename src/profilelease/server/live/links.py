@@ -20,9 +20,9 @@ from profilelease.protocol.errors import ProfileLeaseError
 from profilelease.protocol.options import TakeTab
 from profilelease.server import question_page, rendering
 from profilelease.server.context import TheFleet, TheVisits
-from profilelease.server.live.viewer import TheViewers
 from profilelease.server.forms import Text, redirect
 from profilelease.server.live import handoff, visiting
+from profilelease.server.live.viewer import TheViewers
 from profilelease.server.question_page import ApprovalChoice, Choice
 from profilelease.server.request_checks import LINK_PREFIX, is_secure
 from profilelease.services import access_tokens, questions

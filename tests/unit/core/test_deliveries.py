@@ -1,8 +1,8 @@
 import pytest
 
+from profilelease.core.leasing import deliveries
 from profilelease.core.records import Event
 from profilelease.core.states import State
-from profilelease.core.writes import deliveries
 
 APPROVED, LEFT = ("approval", {"id": "a"}), ("write", {"id": "a"})
 CRASHED, RELEASED = ("quarantined", {}), ("released", {})
