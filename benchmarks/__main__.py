@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+import time
 
 from benchmarks.measuring import BROWSER, ROUNDS, TINY
 
@@ -34,11 +35,16 @@ PARTS = {  # each can be run without the rest of its benchmark
     **dict.fromkeys(["memory-sqlite", "memory-postgres"], "memory"),
     **dict.fromkeys(["remote-run", "remote-capacity"], "remote"),
 }
+COST = (  # what a lease adds to its worker's time
+    "run",
+    "tasks",
+    "browsing",
+)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join([*ALL, *PARTS]))
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(["cost", *ALL, *PARTS]))
     parser.add_argument("--rounds", type=int, metavar="N", help="instead of each benchmark's own number")
     parser.add_argument("--browser", help="instead of the first Chromium that is found")
     parser.add_argument("--tiny", action="store_true", help="one small round, only to see that it works")
@@ -47,7 +53,8 @@ def main():
         os.environ[TINY] = "1"
     if options.browser:
         os.environ[BROWSER] = options.browser
-    if unknown := [name for name in options.names if name not in (*ALL, *PARTS)]:
+    names = [name for given in options.names or ALL for name in (COST if given == "cost" else [given])]
+    if unknown := [name for name in names if name not in (*ALL, *PARTS)]:
         parser.error(f"there is no benchmark {unknown[0]!r}. See --help.")
     if options.rounds is not None:
         os.environ[ROUNDS] = (
@@ -55,11 +62,13 @@ def main():
         )
 
     failed = []
-    for name in options.names or ALL:
+    for name in names:
         print(f"\n== {name}", flush=True)
         command = [sys.executable, "-m", f"benchmarks.{PARTS.get(name, name)}", *[name] * (name in PARTS)]
+        began = time.monotonic()
         if subprocess.run(command).returncode:
             failed.append(name)
+        print(f"({time.monotonic() - began:.0f} s)", flush=True)
     sys.exit(f"\nThese failed or missed a target: {', '.join(failed)}" if failed else 0)
 
 

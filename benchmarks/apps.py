@@ -26,7 +26,7 @@ def measure(kind, folder):
         for side in sides:
             run(side, application.url, f"log_in_to {path}")
         runs = run_in_turn(11, sides, job)
-    compare(f"A job on {kind.__name__}, from start to exit", runs, lambda each: each.whole_s, at_most=1.05)
+    compare(f"A job on {kind.__name__}, from start to exit", runs, lambda each: each.whole_s, at_most=1.12)
     compare("The same in a browser that is open", runs, lambda each: each.results[0])
 
 

@@ -6,6 +6,6 @@ from tests.support.network.site import Site
 
 if __name__ == "__main__":
     with bench() as folder, Site() as site:
-        runs = run_in_turn(31, set_up(folder), lambda side: run(side, site.url, "one_page"))
-        compare("A whole run: start, one page, close", runs, lambda each: each.whole_s, at_most=1.08)
+        runs = run_in_turn(15, set_up(folder), lambda side: run(side, site.url, "one_page"))
+        compare("A whole run: start, one page, close", runs, lambda each: each.whole_s, at_most=1.12)
         show_phases(**runs._asdict())

@@ -1,4 +1,4 @@
-"""The workers that are compared: leased, minimal, tuned and plain. Each run is a new process."""
+"""The workers that are compared: leased, minimal and plain. Each run is a new process."""
 
 import json
 import os
@@ -17,6 +17,7 @@ from profilelease.browsers.chromium import ADDRESS_BAR_FEATURES
 from tests.support.product import stores
 
 PHASES = ("imports", "acquire", "Playwright starts", "launch", "the work", "close", "release", "exit")
+OVER_THE_FLOOR = 1.1  # what the lease may take, against the minimal guard, where that has no other target
 
 
 class Run(NamedTuple):
@@ -33,8 +34,7 @@ class Sides(NamedTuple):
 
     leased: object
     minimal: object  # with the least that a guard could do
-    tuned: object  # with no guard, but without the popups that a guard switches off
-    plain: object
+    plain: object  # with no guard, but tuned: without the popups that a guard switches off
 
 
 def set_up(folder):
@@ -46,8 +46,7 @@ def set_up(folder):
     return Sides(
         {"profile": "bench"},
         {"user_data_dir": str(folder / "minimal"), "executable_path": relayed, "journal": journal},
-        {"user_data_dir": str(folder / "tuned"), "executable_path": tuned},
-        {"user_data_dir": str(folder / "plain"), "executable_path": browser},
+        {"user_data_dir": str(folder / "plain"), "executable_path": tuned},
     )
 
 
@@ -84,11 +83,13 @@ def run_in_turn(rounds, sides, measure):
     return Sides(*interleave(rounds, *(lambda side=side: measure(side) for side in sides)))
 
 
-def compare(title, runs, seconds_of, at_most=None):
-    leased, minimal, tuned, plain = ([*map(seconds_of, side)] for side in runs)
+def compare(title, runs, seconds_of, at_most=None, *, by_floor=False):
+    """`by_floor` is for work that even the minimal guard slows down. The lease is then judged against that."""
+    leased, minimal, plain = ([*map(seconds_of, side)] for side in runs)
     show_ratio(title, leased, plain, at_most=at_most)
-    show_ratio("  the minimal guard against plain", minimal, plain)
-    show_ratio("  the lease against tuned", leased, tuned)
+    show_ratio("  the floor: the minimal guard against plain", minimal, plain)
+    if by_floor:
+        show_ratio("  the lease against the floor", leased, minimal, at_most=OVER_THE_FLOOR)
 
 
 def show_phases(**runs):
