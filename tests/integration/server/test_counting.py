@@ -77,6 +77,16 @@ def test_a_plain_lease_touches_no_tally(postgres):
         assert fleet.store.database.query("SELECT * FROM tally_changes") == []
 
 
+def test_changes_do_not_pile_up_where_nobody_reads_them(postgres):
+    with Fleet() as fleet:
+        database = fleet.store.database
+        database.commit(
+            [("INSERT INTO tally_changes SELECT 'refused', '', 1 FROM generate_series(1, 40000)", ())]
+        )
+        assert database.query("SELECT count(*) FROM tally_changes") == [(0,)]
+        assert tallies.read(fleet.store)["refused"] == {"": 40_000}
+
+
 def test_many_writers_and_readers_lose_no_count(fleet):
     fill(fleet, 4, 4)
 
