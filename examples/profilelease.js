@@ -6,11 +6,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 /**
  * @typedef {"Busy" | "LeaseLost" | "StoreUnavailable" | "BrowserUnavailable" | "NeedsReview" | "NeedsLogin"
- *   | "AlreadyDone" | "StepAlreadyDone" | "UnknownProfile" | "InvalidInput" | "ProfileLeaseError"} Kind
+ *   | "AlreadyDone" | "StepAlreadyDone" | "NoAnswer" | "UnknownProfile" | "InvalidInput" | "ProfileLeaseError"} Kind
  * @typedef {(method: string, params?: object) => Promise<any>} Mark
  * @typedef {() => unknown} Work
  * @typedef {{profile: string, task: string | null, attempt: number, resume: {name: string, data: any} | null,
- *   finished: string[], doubt: {step: string} | null}} Summary
+ *   finished: string[], doubt: {step: string} | null, hand_offs: number}} Summary
  */
 
 const FINAL = ["NeedsReview", "AlreadyDone", "StepAlreadyDone", "UnknownProfile", "InvalidInput"];
@@ -64,16 +64,23 @@ export class Lease {
     };
     await this.#counted(async () => {
       /** @type {Summary} */
-      const { finished, doubt, attempt } = await this.mark("getLease");
+      const { finished, doubt, attempt, hand_offs } = await this.mark("getLease");
       if (finished.includes(name.normalize())) return;
       if (doubt?.step === name.normalize()) {
         const found = await look(within);
         await this.mark("resolve", { went_through: found, note: `The check of '${name}' said ${found}.` });
         if (found) return;
-      } else if (attempt > 1 && !doubt && (await look())) {
+      } else if ((attempt > 1 || hand_offs) && !doubt && (await look())) {
         return this.#step(name, true, () => true);
       }
-      if (prepare) await this.#step(`${[...name].slice(0, 190).join("")} (prepare)`, false, prepare);
+      if (prepare) {
+        const prepared = () => this.#step(`${[...name].slice(0, 190).join("")} (prepare)`, false, prepare);
+        await prepared();
+        if ((await this.mark("getLease")).hand_offs > hand_offs) {
+          if (await look()) return this.#step(name, true, () => true); // the person has done it
+          await prepared(); // the look may have left its page
+        }
+      }
       await this.#step(name, true, async () => {
         await action();
         await this.mark("waitForWrites"); // a look that navigates would cancel them

@@ -16,7 +16,7 @@ from tests.support.product.workers import decided
 pytestmark = pytest.mark.timeout(400)
 
 START = """
-import { acquire, current, LeaseError } from "./profilelease.js";
+import { acquire, current, Lease, LeaseError } from "./profilelease.js";
 const [site, task] = process.argv.slice(1);
 const kindOf = (promise) => promise.then(() => "done", (why) => why instanceof LeaseError ? why.kind : why.name);
 const say = (...said) => console.log(`said ${JSON.stringify(said)}`);
@@ -126,3 +126,17 @@ def test_a_request_is_sent_again_with_its_key_until_the_server_itself_answers(sh
     ran = subprocess.run(command, env=os.environ | settings, cwd=EXAMPLES, capture_output=True, timeout=150)
     assert ran.stdout == b'said ["AlreadyDone"]\n', ran.stderr
     assert (answers, len({request.headers["Idempotency-Key"] for request in shop.requests})) == ([], 1)
+
+
+@pytest.mark.parametrize(("before", "in_prepare", "acts"), [(0, 0, True), (1, 0, False), (0, 1, False)])
+def test_once_looks_first_when_a_person_has_had_the_tab(before, in_prepare, acts):
+    script = f"""
+        const summary = {{ finished: [], doubt: null, attempt: 1, hand_offs: {before} }};
+        let acted = false;
+        await new Lease(summary, "", async () => summary).once("pay", () => (acted = true), {{
+          prepare: () => (summary.hand_offs += {in_prepare}),
+          check: () => true,
+        }});
+        say(acted);
+    """
+    assert said(*node(script)) == [acts]
