@@ -98,7 +98,7 @@ OLD = "old,old/dir,h.example:1:u:secret,ann,a;b,sh\n"
         ("x,new", "dir", "Row 2 has a directory inside this one"),
         ("x,new/dir/a/b", "dir", "Row 2 has a directory around this one"),
         ("x,file/dir", "dir", "is not a directory"),
-        (f"x,{'long' * 100}", "dir", "name too long"),
+        (f"x,{'long' * 100}", "dir", "path is too long"),
         (r"x,C:\Users\ann", "dir", "Windows path"),
         ("x,,,," + ";".join(map(str, range(33))), "tags", "32 tags"),
         ("x,,,,,bin/missing", "browser", "not an executable"),

@@ -6,9 +6,9 @@ import socket
 
 import pytest
 import socks as pysocks
-from websockets.exceptions import ConnectionClosed
 
 from examples.shop import Response
+from profilelease.cdp import frames
 from tests.support.clients.tools import cdp
 from tests.support.needs import need
 from tests.support.network.site import Site
@@ -276,8 +276,8 @@ def test_a_client_has_only_its_own_sessions(lease, browser, site):
 def test_a_call_cannot_carry_another_inside_a_string(lease):
     with cdp(lease) as browser:
         browser.socket.send('{"id":1,"method":"Browser.getVersion","params":{"a":"\0"}}')
-        with pytest.raises(ConnectionClosed):
-            browser.socket.recv(timeout=60)
+        reply = json.loads(browser.socket.recv(timeout=60))
+        assert (reply["id"], reply["error"]["code"]) == (1, frames.MALFORMED)
 
 
 def test_the_browsers_own_pages_and_extensions_are_out_of_sight_and_reach(tmp_path, site):

@@ -101,7 +101,7 @@ def test_a_message_of_the_browser_that_cannot_be_handled_ends_the_lease(monkeypa
 
 @in_a_lease()
 async def test_a_mark_that_meets_a_fault_is_answered_and_ends_the_lease(rig):
-    marks = Calls(rig.guard, None, Mock(), Mock(), None)
+    marks = Calls(rig.guard, None, Mock(), Mock(), None, Mock())
     with patch.object(progress, "flag", fault), pytest.raises(LeaseLost):
         await marks.mark("flag", {"reason": "The total is odd."}, lambda: True)
 

@@ -11,6 +11,7 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from profilelease.core.kinds import LeaseKind
 from profilelease.core.leasing import leases
 from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.records import StoredCheckpoint
@@ -37,8 +38,9 @@ LEFT, REFUSED = "Fetch.continueRequest", "Fetch.failRequest"
 class Rig:
     """Also the transport of the browser's pipe."""
 
-    def __init__(self, fleet, terms):
-        request = LeaseRequest(id=new_id(), owner=fleet.owner(), task="order-1", terms=Terms(**terms))
+    def __init__(self, fleet, kind, terms):
+        task = "order-1" if kind is LeaseKind.TASK else None
+        request = LeaseRequest(id=new_id(), owner=fleet.owner(), kind=kind, task=task, terms=Terms(**terms))
         self.store = fleet.store
         self.holder = Holder(
             fleet, fleet.store.update("p", lambda s: leases.grant(s, request, None)), uptime_s()
@@ -115,10 +117,10 @@ class Rig:
             await asyncio.sleep(0.005)
 
 
-def in_a_lease(**terms):
+def in_a_lease(kind=LeaseKind.TASK, **terms):
     def decorate(test):
         async def run(fleet):
-            rig = Rig(fleet, terms)
+            rig = Rig(fleet, kind, terms)
             with rig.holder:
                 await test(rig)
 
@@ -287,15 +289,13 @@ async def test_a_write_that_waited_to_be_judged_is_refused_if_that_fails(rig):
     assert "failed to read" in rig.guard.task.why_unfinished()
 
 
-@in_a_lease()
+@in_a_lease(LeaseKind.WINDOW)
 async def test_a_windows_first_read_is_followed_to_its_answer(rig):
     sent, write = [], rig.write
     rig.write = lambda data: sent.append(json.loads(data[:-1])["params"]) or write(data)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Recorder, "_in_window", True)
-        await rig.send("/me", method="GET")
+    await rig.send("/me", method="GET")
 
-    assert rig.recorder.open_reads.any_awaited
+    assert rig.recorder.open_reads.awaited
     assert sent[0].get("interceptResponse")  # or Ctrl-C would wait for an answer that is never shown
 
 
