@@ -71,7 +71,8 @@ class Rig:
 
     @property
     def doubted(self):
-        return self.store.read("p").task.ledger.writes
+        task = self.store.read("p").task
+        return task.ledger.writes if task else ()
 
     def events(self, kind):
         return [event.detail for event in queries.events(self.store, "p") if event.kind == kind]
