@@ -14,6 +14,7 @@ from urllib.parse import quote, urlencode
 import google_crc32c
 
 from profilelease.browsers import leveldb as leveldbs
+from profilelease.cdp import frames
 from profilelease.cdp.frames import Framer
 from profilelease.core.parsers.cookie_files import parse_cookie_file
 from profilelease.core.parsers.profile_csv import parse_profiles
@@ -162,7 +163,10 @@ async def _relay(messages):
         if client not in relayed.clients:
             break
         (reply,) = heard
-        assert json.loads(reply)["id"] == json.loads(message.decode(errors="replace"))["id"]
+        if json.loads(reply).get("error", {}).get("code") == frames.MALFORMED:
+            assert not browser.calls, "a malformed message reached the browser"
+        else:
+            assert json.loads(reply)["id"] == json.loads(message.decode(errors="replace"))["id"]
         for call in browser.calls:
             assert call["sessionId"], "a client reached the guard's own session"
             assert call["method"] != "Browser.close"
