@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
-from profilelease.core.records import Profile, WallClock
+from profilelease.core.records import Lease, Profile, WallClock
 
 LEAST_STEP_S = 1.0
+_TIMES = ("resume_by", "rested_at", "ready_at", "decided_at")
 
 
 def follow(profile: Profile, clock: WallClock) -> Profile:
@@ -18,17 +19,18 @@ def follow(profile: Profile, clock: WallClock) -> Profile:
     return replace(
         profile,
         clock=clock,
-        lease=lease
-        and replace(
-            lease,
-            renewed_at=lease.renewed_at + step_s,
-            approvals=tuple(replace(each, expires_at=each.expires_at + step_s) for each in lease.approvals),
-        ),
+        lease=lease and _moved(lease, step_s),
         recoverer=recoverer and replace(recoverer, expires_at=recoverer.expires_at + step_s),
         login=replace(login, tried_at=login.tried_at and login.tried_at + step_s),
         replayable=tuple(replace(each, until=each.until + step_s) for each in profile.replayable),
+        sent_by_chats=tuple(replace(each, at=each.at + step_s) for each in profile.sent_by_chats),
         **{name: at + step_s for name in _TIMES if (at := getattr(profile, name))},
     )
 
 
-_TIMES = ("resume_by", "rested_at", "ready_at", "decided_at")
+def _moved(lease: Lease, step_s: float) -> Lease:
+    waiting = [
+        replace(each, asked_at=each.asked_at + step_s, expires_at=each.expires_at + step_s)
+        for each in lease.waiting
+    ]
+    return replace(lease.with_waiting(waiting), renewed_at=lease.renewed_at + step_s)

@@ -9,7 +9,7 @@ from msgspec.json import Decoder, encode
 from profilelease.core.change import Situation
 from profilelease.core.records import Event, Incident, Task
 from profilelease.core.states import State
-from profilelease.store.store import Store, decode_incident, decode_profile, decode_task
+from profilelease.store.store import Store, decode_incident, decode_task
 
 END_OF_TRAIL = (2**62, 0)
 
@@ -33,9 +33,7 @@ def situations(store: Store, names: list[str]) -> list[Situation]:
     )
     now = store.now()
     found = {
-        name: Situation(
-            decode_profile(profile), task and decode_task(task), incident and decode_incident(incident), now
-        )
+        name: store.situation(profile, task and decode_task(task), incident, now)
         for name, profile, task, incident in rows
     }
     return [found[name] for name in names]

@@ -14,7 +14,7 @@ from profilelease.core.records import Event, Incident, Snapshot
 from profilelease.core.states import State
 from profilelease.core.writes.approvals import Approval, ApprovalStatus, Repeat
 from profilelease.store.rows import as_json
-from profilelease.store.store import Store, decode_incident, decode_profile, decode_task
+from profilelease.store.store import Store, decode_incident, decode_task
 
 A = TypeVar("A", bound=Asked)
 
@@ -52,9 +52,7 @@ def page_of_profiles(
     )
     now = store.now()
     return [
-        Situation(
-            decode_profile(profile), task and decode_task(task), incident and decode_incident(incident), now
-        )
+        store.situation(profile, task and decode_task(task), incident, now)
         for profile, task, incident in found
     ]
 

@@ -185,6 +185,9 @@ def _asked(change: Change) -> list[Statement]:
             ("INSERT INTO approvals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values),
             ("INSERT INTO outbox (incident, due_at) VALUES (?, 0)", (f"{a.kind}:{a.id}",)),
         ]
+    if change.profile.clock and (lease := change.profile.lease):  # a step of the clock may have moved them
+        move = "UPDATE approvals SET expires_at = ?, body = ? WHERE id = ? AND expires_at <> ?"
+        result += [(move, (a.expires_at, as_json(a), a.id, a.expires_at)) for a in lease.waiting]
     for a in change.closed:
         close = "UPDATE approvals SET status = ?, body = ?, sealed = NULL WHERE id = ?"
         result += [

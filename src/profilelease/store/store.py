@@ -103,12 +103,16 @@ class Store:
             digest, data = self._last_checkpoint
             if digest != task.checkpoint.digest:  # all again, since the task may have moved on
                 return self._read(name, _WITH_CHECKPOINT)
-        profile = decode_profile(profile)
+        return self.situation(profile, task and self._whole_task(task, data), incident, now)
+
+    def situation(self, profile_body: str, task: Task | None, incident: str | None, now: float) -> Situation:
+        """From a profile's row and its incident's, which were read at `now`."""
+        profile = decode_profile(profile_body)
         if host_time := self.host_time():
             now, profile = host_time[0], clock_steps.follow(profile, host_time[1])
         return Situation(
             profile,
-            self._whole_task(task, data) if task else None,
+            task,
             decode_incident(incident) if incident else None,
             self._clock() if self._clock else now,
         )

@@ -7,6 +7,7 @@ import pytest
 from profilelease.core import decision
 from profilelease.core.leasing import leases, progress
 from profilelease.host import process
+from profilelease.services import approvals, questions
 from profilelease.services.recovery import lapsed_leases
 from profilelease.store import queries
 from tests.support.product import histories, stores
@@ -46,7 +47,20 @@ def test_a_short_rest_does_not_last_an_hour(fleet, step):
     step(-3600)
     time.sleep(0.02)  # the rest
     assert queries.free_in_pool(fleet.store, "pool", 1) == ["shop-1"]
+    assert [s.profile.ready_at < s.now for s in queries.all_profiles(fleet.store)] == [True]
     assert histories.grant(fleet, "shop-1", "order-2")
+
+
+def test_what_waits_for_a_person_can_still_be_answered(fleet, step):
+    stores.add("shop-1")
+    token = histories.grant(fleet, "shop-1", "order-1")
+    write, question = histories.ask(fleet, "shop-1", token), histories.question(fleet, "shop-1", token)
+    step(86_400)
+    histories.apply(fleet, "shop-1", token, leases.heartbeat)
+    assert queries.count_waiting(fleet.store) == {"approval": 1, "question": 1}
+    assert approvals.contents(fleet, write)
+    assert approvals.answer(fleet, write, approved=False, by="ann").status == "denied"
+    assert questions.answer(fleet, question, by="ann", text="123456").status == "answered"
 
 
 def test_a_long_rest_is_not_cut_short_but_by_a_restart(fleet, step, monkeypatch):
