@@ -21,9 +21,7 @@ from profilelease.protocol import calls, transfers
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
 
 MAX_NAME_BYTES = 255
-RESERVE_BYTES = (
-    512 << 20
-)  # that workers' files leave free for the store and the profiles, or a fifth of a small disk
+RESERVE_BYTES = 512 << 20  # left free for the store and the profiles, or a fifth of a small disk
 
 Listener = Callable[[str, dict[str, Any]], None]
 
@@ -38,9 +36,9 @@ class _File:
 class Transfers:
     """The client knows each file by a name that says nothing of this host. All go with the guard's folder."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, warn: Callable[[str], None]) -> None:
         self.downloads = folder / "downloads"
-        self._folder = folder
+        self._folder, self._warn = folder, warn
         self._uploaded: dict[str, _File] = {}
         self._downloaded: dict[str, _File] = {}  # by the browser's guid
 
@@ -63,10 +61,7 @@ class Transfers:
         except ValueError:
             raise InvalidInput("An upload's `data` must be text in base64.") from None
         if not self._has_room(len(data)):
-            raise InvalidInput(
-                f"A lease keeps at most {transfers.MAX_FILES} files and {transfers.MAX_BYTES >> 20} MB on the "
-                "server. Free some with ProfileLease.removeFile, or take a new lease."
-            )
+            raise InvalidInput(_over_the_bounds())
         with _blaming_the_disk(), path.open("ab") as file:
             if not self._leaves_reserve(len(data)):
                 raise OSError(errno.ENOSPC, "its disk is too full")
@@ -106,7 +101,14 @@ class Transfers:
     def admits_download(self, guid: str, size_bytes: int, *, complete: bool) -> bool:
         """Count what the browser has written of it. False if the lease is now over its bounds."""
         self._downloaded[guid] = _File(self.downloads / guid, size_bytes, complete)
-        return self._has_room(0) and self._leaves_reserve(0)
+        if not self._has_room(0):
+            why = _over_the_bounds()
+        elif not self._leaves_reserve(0):
+            why = "The server's disk is too full. Tell its operator."
+        else:
+            return True
+        self._warn(f"A download was cancelled. {why}")  # CDP has no word for the reason
+        return False
 
     def drop_download(self, guid: str) -> None:
         if file := self._downloaded.pop(guid, None):
@@ -132,6 +134,13 @@ class Transfers:
         path.parent.mkdir(parents=True)
         self._uploaded[given] = _File(path)
         return given
+
+
+def _over_the_bounds() -> str:
+    return (
+        f"A lease keeps at most {transfers.MAX_FILES} files and {transfers.MAX_BYTES >> 20} MB on the "
+        "server. Free some with ProfileLease.removeFile, or take a new lease."
+    )
 
 
 @contextlib.contextmanager

@@ -49,7 +49,8 @@ def a_full_disk_under_the_storage():
 
 def an_upload_that_does_not_fit():
     mount_tmpfs(root / "server", "20m")
-    files = Transfers(root / "server")
+    told = []
+    files = Transfers(root / "server", told.append)
     client = Files(lambda call: asyncio.run(files.upload(call)))
     write(root, {"large": bytes(18 << 20), "small": bytes(4 << 20)})
     with pytest.raises(StoreUnavailable) as refusal:
@@ -59,6 +60,7 @@ def an_upload_that_does_not_fit():
     assert client.upload([str(root / "small")])
     write(root / "server", {"a download": bytes(13 << 20)})
     assert not files.admits_download("guid", 13 << 20, complete=False)
+    assert "disk is too full" in told[0]
 
 
 def a_mount_inside_the_profile():

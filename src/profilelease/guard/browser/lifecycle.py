@@ -56,7 +56,8 @@ class Browser:
     ) -> None:
         self._guard, self._launch, self._cookies, self._escapes = guard, launch, cookies, escapes
         self.build, self.recorder, self.screenshots = launch.build, recorder, screenshots
-        self.transfers = Transfers(guard_registry.folder(guard.holder.fleet.home, guard.holder.lease.id))
+        folder = guard_registry.folder(guard.holder.fleet.home, guard.holder.lease.id)
+        self.transfers = Transfers(folder, guard.warnings.tell_worker)
         self.used = False
         self._consoles = Consoles(recorder.activity)
         self._turn = asyncio.Lock()

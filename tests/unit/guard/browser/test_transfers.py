@@ -22,7 +22,7 @@ def server(tmp_path, monkeypatch):
         (client_files, "_KEPT_FILES", 3),
     ]:
         monkeypatch.setattr(module, name, value)
-    server = Transfers(tmp_path / "server")
+    server = Transfers(tmp_path / "server", print)
     server.downloads.mkdir(parents=True)
     return server
 
