@@ -108,17 +108,20 @@ class Queue:
 _queues: WeakValueDictionary[Hashable, Queue] = WeakValueDictionary()
 
 
-async def in_turn(ask: Ask[T], options: LeaseOptions) -> T:
-    """Among this event loop's requests for the same profile or tag."""
+async def in_turn(ask: Ask[T], options: LeaseOptions, until_free: UntilTry | None = None) -> T:
+    """Among this event loop's requests for the same profile or tag. `until_free` is for one who can see the store."""
     wait_s, wanted = options.wait, (asyncio.get_running_loop(), repr((options.profile, options.tag)))
     if wait_s is not None and not (type(wait_s) in (int, float) and 0 <= wait_s < math.inf):
         return await ask(wait_s)  # the guard says what is wrong with it
 
     async def until_try(tries: int) -> None:
         """A task may not need the line: it may be done, or its profile may be reserved for it."""
-        if options.task is None:
-            await asyncio.Future()
-        await asyncio.sleep(TRY_EVERY_S if tries else 0)
+        if options.task and not tries:
+            return
+        if until_free:  # those in the line may all wait for a member of the pool that rests
+            await until_free(tries + 1)
+        else:
+            await (asyncio.sleep(TRY_EVERY_S) if options.task else asyncio.Future())
 
     queue = _queues.setdefault(wanted, Queue(MAX_WAITING_GUARDS, MAX_SINGLE_TRIES))
     return await queue.in_turn(ask, wait_s, until_try)

@@ -21,9 +21,11 @@ from profilelease.services.context import new_id
 from profilelease.store.queries import approval_repeat
 
 
-def grant(fleet, name, task=None, kind=LeaseKind.TASK):
+def grant(fleet, name, task=None, kind=LeaseKind.TASK, **terms):
     """Lease the profile to this process, and return the token."""
-    wanted = LeaseRequest(id=new_id(), owner=fleet.owner(), kind=kind, task=task, terms=Terms(ttl_s=3600))
+    wanted = LeaseRequest(
+        id=new_id(), owner=fleet.owner(), kind=kind, task=task, terms=Terms(ttl_s=3600, **terms)
+    )
     known = task and fleet.store.task(task)
     return fleet.store.update(name, lambda s: leases.grant(s, wanted, known)).profile.token
 

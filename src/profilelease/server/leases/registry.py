@@ -134,7 +134,9 @@ class RemoteLeases:
             raise Busy(f"{waiting} requests wait at this server already. Try again later.")
         options = asked.options._replace(wait=0) if waiting >= MAX_REQUESTS else asked.options
         ask, until_try = partial(self._ask, owner, asked), partial(self._until_try, options)
-        asking = threads.in_turn(lambda wait_s: self._queue.in_turn(ask, wait_s, until_try), options)
+        asking = threads.in_turn(
+            lambda wait_s: self._queue.in_turn(ask, wait_s, until_try), options, until_try
+        )
         request = _Request(owner, asked, key, asyncio.create_task(asking))
         self._requests.add(request)
         request.asking.add_done_callback(lambda _: self._answered(request))
