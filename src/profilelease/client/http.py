@@ -33,7 +33,8 @@ _callers: dict[tuple[str, int], str] = {}  # by lease and process
 class Unreachable(StoreUnavailable):
     """The request may or may not have arrived."""
 
-    asked_pause_s = 0.0  # by a proxy's `Retry-After`
+    by_proxy = False  # something has answered in the server's place
+    asked_pause_s = 0.0  # by its `Retry-After`
 
 
 class NoServer(InvalidInput):
@@ -174,6 +175,7 @@ class Requester:
         try:
             return _reply(server, status, text)
         except Unreachable as error:
+            error.by_proxy = True
             error.asked_pause_s = int(retry_after) if re.fullmatch("[0-9]{1,9}", retry_after) else 0
             raise
 

@@ -20,7 +20,7 @@ from profilelease.protocol.results import Grant, Result
 from profilelease.protocol.wire import Message
 
 FIRST_TRIES_S = 2.0  # even `wait=0` outlasts a lost connection
-TURNED_AWAY_S = 15.0  # for a balancer to choose another server, or for the same one to come back
+TURNED_AWAY_S = 15.0  # for a proxy to recover or choose another server, or for the same one to come back
 _LAST_TRIES_S = 2.0
 _UNKNOWN_END = "How the lease ended is not known here. Delivering the task again is safe."
 
@@ -113,15 +113,15 @@ class RemoteTransport(Transport):
         wait_s, began_s = math.inf if self.options.wait is None else self.options.wait, time.monotonic()
         if not (type(wait_s) in (int, float) and wait_s >= 0):  # the server says what is wrong with it
             return self._requester.send_once(f"{self._server}/api/v1/leases", body, self._headers)
-        until_s: dict[type[Exception], float] = {}  # from the first failure of each kind
+        until_s: dict[float, float] = {}  # from the first failure of each kind
         while True:
             try:
                 reply = self._requester.send_once(f"{self._server}/api/v1/leases", body, self._headers)
                 return wire.raise_if_failed(reply) if reply.get("stopping") else reply
             except (Unreachable, Busy) as error:
                 now_s = time.monotonic()
-                tries_s = TURNED_AWAY_S if isinstance(error, Busy) else FIRST_TRIES_S
-                until_s.setdefault(type(error), now_s + tries_s)
+                tries_s = TURNED_AWAY_S if isinstance(error, Busy) or error.by_proxy else FIRST_TRIES_S
+                until_s.setdefault(tries_s, now_s + tries_s)
                 left_s = max(began_s + wait_s, *until_s.values()) - now_s
                 if left_s <= 0 or self._requester.hung_up.wait(pause_after(error, at_most_s=left_s / 2)):
                     raise

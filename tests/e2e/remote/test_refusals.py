@@ -10,6 +10,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 import profilelease
+from profilelease.client import remote
 from profilelease.core.leasing import leases, progress
 from profilelease.core.records import StoredCheckpoint
 from profilelease.protocol import calls
@@ -90,6 +91,7 @@ def test_nothing_is_told_of_a_profile_or_a_task_outside_the_scope(server, new_pr
             "profile": None,
             "task": "TASK",
             "checkpoint": None,
+            "declined": None,
         }
     ]
     assert "secret" not in answer(profile=other, task="finished elsewhere")
@@ -142,9 +144,13 @@ def test_a_wrong_token_or_address_gets_a_clear_answer(server, name, token, use, 
 
 
 @contextlib.contextmanager
-def answering(status, body):
+def answering(*answers):
+    """Each status and body in turn, and then the last again."""
+    ahead = list(answers)
+
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
+            status, body = ahead.pop(0) if len(ahead) > 1 else ahead[0]
             self.rfile.read(int(self.headers["Content-Length"]))
             self.send_response(status)
             self.end_headers()
@@ -170,10 +176,19 @@ def answering(status, body):
         (502, b"", "StoreUnavailable", "no whole answer"),
     ],
 )
-def test_an_older_or_newer_server_or_none_is_named_as_such(status, body, kind, text, use):
-    with answering(status, body) as url:
+def test_an_older_or_newer_server_or_none_is_named_as_such(status, body, kind, text, use, monkeypatch):
+    monkeypatch.setattr(remote, "TURNED_AWAY_S", 0)
+    with answering((status, body)) as url:
         use(url, "plt_any")
         assert text in refusal(getattr(profilelease, kind), "shop-1")
+
+
+def test_a_request_that_will_not_wait_still_outlasts_a_proxys_errors(use, monkeypatch):
+    monkeypatch.setattr(remote, "FIRST_TRIES_S", 0)
+    served = (409, b'{"error": "SomethingNew", "message": "The server was reached."}')
+    with answering((429, b""), (502, b"<html>"), served) as url:
+        use(url, "plt_any")
+        assert "The server was reached" in refusal(profilelease.ProfileLeaseError, "shop-1", wait=0)
 
 
 def test_a_newer_client_is_told_what_the_server_lacks(server, name, token):
