@@ -10,6 +10,7 @@ import pytest
 
 from profilelease.client import http
 from tests.proof.apps import caddy
+from tests.proof.serving import bad_input
 from tests.proof.serving.failing_proxy import FailingProxy
 from tests.proof.serving.jobs import Buyers
 from tests.support.needs import ROOT, need
@@ -96,7 +97,7 @@ def pair(postgres, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("workers", "rounds"), [(3, 1), pytest.param(8, 10, marks=LONG)])
 def test_workers_pay_back_to_back_through_rolling_restarts(workers, rounds, pair, shop):
     names = profiles(workers)
-    with Buyers(names, shop) as buyers:
+    with Buyers(names, shop, wait=120) as buyers:
         buyers.wait_for(workers)
         for name in "ab" * rounds:
             pair.stop(name, shop)
@@ -134,12 +135,34 @@ def test_no_task_fails_behind_a_proxy_that_fails_one_request_in_twenty(workers, 
     with Server() as server, FailingProxy(server.port, 0.05) as proxy:
         monkeypatch.setenv("PROFILELEASE_SERVER", proxy.url)
         monkeypatch.setenv("PROFILELEASE_ACCESS_TOKEN", server.worker_token(tags=["shops"]))
-        with Buyers(names, shop) as buyers:
+        with Buyers(names, shop, wait=0) as buyers:
             buyers.wait_for(tasks)
     buyers.assert_all_is_well()
     assert proxy.failed.keys() >= {"leases", "heartbeat", "cdp", "beginStep", "endStep", "done"}
     assert [name for name in names if stores.profile(name).incident] == []
     print(f"{len(buyers.done)} tasks; {proxy.failed.total()} of {proxy.seen.total()} requests failed")
+
+
+def test_each_refusal_is_cheap_and_disturbs_no_other_lease(shop, monkeypatch):
+    payer, sender = profiles(2)
+    with Server() as server:
+        monkeypatch.setenv("PROFILELEASE_SERVER", server.url)
+        monkeypatch.setenv("PROFILELEASE_ACCESS_TOKEN", token := server.worker_token(tags=["shops"]))
+        api = server.api(token)
+        granted = api.post(bad_input.LEASES, json={"profile": sender, "ttl": 600}).json()
+        pids = [server.process.pid, stored(sender).lease.owner.guard.pid]
+        with Buyers([payer], shop, wait=0) as buyers, Tool(granted["cdp_url"]) as tool:
+            buyers.wait_for(1)
+            refusals = bad_input.refusals(api, granted["url"], tool)
+            costs = {name: bad_input.cost(send, pids) for name, send in refusals.items()}
+            buyers.wait_for(1)
+            assert "product" in tool.call("Browser.getVersion")
+        assert api.post(f"{granted['url']}/done").json()["done"]
+    buyers.assert_all_is_well()
+    print(*(f"{name}: {cpu_s} s of CPU, {mb} MB" for name, (_, cpu_s, mb) in costs.items()), sep="\n")
+    assert [
+        name for name, (refused, cpu_s, mb) in costs.items() if not refused or cpu_s > 10 or mb > 500
+    ] == []
 
 
 def test_each_kind_of_work_leaves_nothing_behind():

@@ -165,6 +165,11 @@ def error_of(told: Failure) -> ProfileLeaseError:
     return error
 
 
+def punctuation(text: bytes) -> int:
+    """How many brackets, commas and colons that JSON has. Once parsed, each can take 80 bytes."""
+    return sum(map(text.count, b"[]{},:"))
+
+
 def code_of(name: str) -> int:
     """Of the error with that name."""
     return int(getattr(errors, name, ProfileLeaseError).code)

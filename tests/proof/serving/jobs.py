@@ -59,8 +59,8 @@ def buy(name, task, shop_url, **options):
 class Buyers:
     """While the block lasts, a thread for each profile pays back to back. No task is delivered twice."""
 
-    def __init__(self, names, shop):
-        self.done, self.errors = [], []
+    def __init__(self, names, shop, *, wait):
+        self.done, self.errors, self._wait = [], [], wait
         self._names, self._shop, self._stop = names, shop, threading.Event()
         self._threads = [threading.Thread(target=self._work, args=[name], daemon=True) for name in names]
 
@@ -85,7 +85,7 @@ class Buyers:
         try:
             log_in(name, self._shop.url)
             while not self._stop.is_set():
-                buy(name, task := f"{name}-{os.urandom(4).hex()}", self._shop.url, wait=120)
+                buy(name, task := f"{name}-{os.urandom(4).hex()}", self._shop.url, wait=self._wait)
                 self.done.append(task)
         except Exception as error:
             self.errors.append(error)

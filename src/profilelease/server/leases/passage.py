@@ -19,6 +19,7 @@ from profilelease.server.leases import answers
 from profilelease.server.leases.remote_lease import RemoteLease
 
 MAX_CDP_MESSAGE_BYTES = 100 << 20  # Playwright sends files of up to 50 MB in one message, as base64
+MAX_PUNCTUATION = 4_000_000  # or its guard could take gigabytes from the other leases
 _EXTENSION = "profilelease.socket"
 GONE = (ConnectionClosed, WebSocketDisconnect, RuntimeError)  # the last is for a send after the close
 _OWN_CALLS = [calls.CDP_PREFIX + kind.method for kind in (calls.Finish, calls.Fail, calls.GetLease)]
@@ -136,6 +137,11 @@ class Passage:
                 self._received += 1
                 if call := self._own_call(data):
                     await self._answer(tool, call)
+                elif len(data) > MAX_PUNCTUATION and wire.punctuation(data) > MAX_PUNCTUATION:
+                    why = (
+                        f"it has over {MAX_PUNCTUATION:,} brackets, commas and colons. Send the data in parts"
+                    )
+                    await self._send(tool, frames.refusal_unread(data, why))
                 else:
                     await self._relay.send(data, text=True)
             return message["code"] in resumption.BREAKS

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from profilelease.core.access import Token
+from profilelease.core.leasing.progress import MAX_CHECKPOINT_BYTES
 from profilelease.core.records import Status
 from profilelease.core.states import Outcome
 from profilelease.protocol import calls, wire
@@ -47,6 +48,7 @@ Caller = Annotated[
     ),
 ]
 
+MAX_PUNCTUATION = MAX_CHECKPOINT_BYTES + 1000  # no other mark has as much
 _MARKS = ", ".join(f"`{kind.method}`" for kind in calls.made_by(calls.By.WORKER | calls.By.OUTSIDER))
 
 router = APIRouter(prefix="/api/v1/leases", default_response_class=Response)
@@ -207,6 +209,8 @@ async def mark_of(
 
 async def _body(request: Request, max_bytes: int) -> object:
     body = (await (await with_bounded_body(request.receive, max_bytes))())["body"]
+    if wire.punctuation(body) > MAX_PUNCTUATION:
+        raise InvalidInput("The body has more values than any mark takes. Keep a checkpoint under 1 MB.")
     try:
         return json.loads(body or "{}")
     except (ValueError, RecursionError) as error:
