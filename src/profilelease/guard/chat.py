@@ -33,6 +33,7 @@ class ChatLog:
         self.left_out = 0
         self.has_recorded = False  # a write, since the last report
         self._sent = {each.id: each for each in earlier}  # ahead of the store
+        self._scripted = chats.Scripted()
         self._store_writer, self._lifetime = store_writer, lifetime
         self._followed: dict[str, _Followed] = {}  # by the write's id
         self._unsent: dict[ReportedWrite, None] = {}
@@ -46,15 +47,17 @@ class ChatLog:
         self.has_recorded |= not write.excuse
         if attempt.digest and chats.is_remembered(attempt):
             self._remember(Sent(write.id, attempt.digest))
-        # What a page sends as it loads is no news, unless it may be a purchase.
-        by_script = submission.after_action and submission.moment.loads == self.told_at.loads
+        elif attempt.digest:
+            self._remember(*self._scripted.leaves(attempt, self.told_at))
+        by_script = chats.follows_script(attempt, self.told_at)
         if write.own and (write.weighty or submission.after_input or by_script) and self._has_room(write):
             self._followed[write.id] = _Followed(write)
 
     def ended(self, write: Write) -> None:
         """It has its outcome, or a later hop has changed that."""
         if sent := self._sent.get(write.id):
-            self._remember(Sent(write.id, sent.digest, sent.at, write.outcome, write.status))
+            self._remember(sent.ended(write))
+        self._scripted.ended(write)
         never_sent = write.outcome is WriteOutcome.NEVER_SENT and not write.unprompted
         if (
             write.id not in self._followed
@@ -89,8 +92,9 @@ class ChatLog:
         open_ones = [each for each in self._followed.values() if each.is_news and not each.ended.is_set()]
         await asyncio.gather(*map(wait, open_ones))
 
-    def take(self, now: Moment) -> tuple[list[ReportedWrite], set[str]]:
+    def take(self, now: Moment, *, acted: bool) -> tuple[list[ReportedWrite], set[str]]:
         """What is news, and the ids of those in it that have their outcome."""
+        self._remember(*self._scripted.call_ended(acted=acted, loaded=now.loads > self.told_at.loads))
         news = [each.write for each in self._followed.values() if each.is_news]
         told = [*map(_reported, news), *self._unsent]
         self._followed = {
@@ -109,9 +113,10 @@ class ChatLog:
         self.left_out += full
         return not full
 
-    def _remember(self, sent: Sent) -> None:
-        self._sent = {each.id: each for each in chats.remember(list(self._sent.values()), sent)}
-        self._lifetime.spawn(self._store_writer.commit_with_others(chatting.sent, sent))
+    def _remember(self, *writes: Sent) -> None:
+        for sent in writes:
+            self._sent = {each.id: each for each in chats.remember(list(self._sent.values()), sent)}
+            self._lifetime.spawn(self._store_writer.commit_with_others(chatting.sent, sent))
 
 
 def _reported(write: Write) -> ReportedWrite:

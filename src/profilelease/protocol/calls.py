@@ -212,6 +212,7 @@ class GetReport(Call[results.Report], by=By.WORKER):
     """Says what the chat has sent since the last report, which then needs no review. `peek` says only what waits."""
 
     peek: bool = False
+    acted: bool = False  # the agent's call was meant to change something, and not only to look
 
 
 class Ask(Call[results.Answer], by=By.WORKER):

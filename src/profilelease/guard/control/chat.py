@@ -34,11 +34,11 @@ class ChatMarks:
             raise InvalidInput("This lease has no chat to report on. Call beginChat first.")
         if call.peek:
             return self._with_state([], 0, log)
-        await self._let_call_finish(log)
+        await self._let_call_finish(log, acted=call.acted)
         if not self._guard.lifetime.is_working:  # nobody is left to read it
             raise incidents.lease_lost(self._holder.name, None, None)
         guard, left_out, has_recorded = self._guard, log.left_out, log.has_recorded
-        news, ended = log.take(self._recorder.moment)
+        news, ended = log.take(self._recorder.moment, acted=call.acted)
         # As at a checkpoint: what the pages send until the agent acts again is their own.
         guard.task.checkpoint_at = log.told_at
         guard.task.restart_clock(self._holder.lease)
@@ -49,10 +49,11 @@ class ChatMarks:
             await guard.store_writer.commit(chatting.reported, ended)
         return report
 
-    async def _let_call_finish(self, log: ChatLog) -> None:
+    async def _let_call_finish(self, log: ChatLog, *, acted: bool) -> None:
         """A key press returns before its page has sent anything. A page whose form waits cannot catch up."""
-        had_input = self._recorder.moment.inputs > log.told_at.inputs
-        if had_input and not (log.awaits_answer or self._recorder.held_writes.any_is_work):
+        now, then = self._recorder.moment, log.told_at
+        may_send = now.inputs > then.inputs or (acted and now.loads == then.loads)
+        if may_send and not (log.awaits_answer or self._recorder.held_writes.any_is_work):
             await self._browser.catch_up()
         await log.wait_for_answers()
 

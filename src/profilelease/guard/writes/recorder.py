@@ -274,9 +274,9 @@ class Recorder:
             or self.classifier.repeats_a_person(attempt, seen)
         )
         attempt = self.classifier.as_persons(self.replays.marked(attempt, prompt), seen)
-        if self._guard.chat and chats.may_repeat(attempt):
+        if self._guard.chat and attempt.write.risk is Risk.SENSITIVE:
             attempt = attempt._replace(digest=self.held_writes.digest_of(seen, attempt.write))
-            if earlier := self._guard.chat.earlier(attempt.digest):
+            if chats.may_repeat(attempt) and (earlier := self._guard.chat.earlier(attempt.digest)):
                 needs_approval = True
                 if refusal is Refusal.DUPLICATE and all(each.outcome for each in earlier):
                     refusal = (
