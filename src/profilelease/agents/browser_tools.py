@@ -24,6 +24,7 @@ MAX_PAGES = 20  # of its list of tools
 _HIDDEN = re.compile(
     r"run_code|install_extension|cookie|storage_state|get_network_request|tracing|get_config"
 )
+_LOOKS = re.compile(r"snapshot|screenshot")  # Chrome DevTools MCP gives no hint, as they can save a file
 _FOR_PLAYWRIGHT = {
     "PLAYWRIGHT_MCP_FILE_PATHS": "absolute",  # the agent does not know the folder
     "PLAYWRIGHT_MCP_IDLE_TIMEOUT": "0",  # its own timer can fire while a write is held
@@ -128,7 +129,7 @@ class BrowserTools:
                 self._give_up()
             raise BrowserUnavailable(
                 f"'{self._name}', which has the browser tools, did not start: {run.failure}. Its own messages are "
-                "in this server's log. Check the command after `--`."
+                "in this server's log. Check the command after `--`, and restart this server."
             )
         return run
 
@@ -153,6 +154,10 @@ class BrowserTools:
             env=_FOR_PLAYWRIGHT | kept | ours,
             cwd=self._folder,
         )
+
+
+def only_looks(tool: types.Tool) -> bool:
+    return bool((tool.annotations and tool.annotations.read_only_hint) or _LOOKS.search(tool.name))
 
 
 def _offered(tool: types.Tool) -> types.Tool:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from mcp import types
 
 from profilelease.agents import own_tools, results
-from profilelease.agents.browser_tools import BrowserTools, GivenUp
+from profilelease.agents.browser_tools import BrowserTools, GivenUp, only_looks
 from profilelease.agents.endpoint import Endpoint
 from profilelease.agents.references import References
-from profilelease.agents.turn import Turn
+from profilelease.agents.turn import Heard, Turn
 from profilelease.client import threads
 from profilelease.client.lease import log
 from profilelease.protocol import calls, wire
@@ -41,6 +41,7 @@ class Setup(NamedTuple):
 class _Said(NamedTuple):
     content: Sequence[types.ContentBlock] = ()
     failed: bool = False
+    notes: Sequence[str] = ()
 
 
 class Chat:
@@ -54,7 +55,7 @@ class Chat:
         self._one_at_a_time = asyncio.Lock()
         self._calls: set[asyncio.Task[_Said]] = set()
         self._watcher: asyncio.Task[None] | None = None
-        self._active_s = 0.0
+        self._active_s = 0.0  # when a call last began or ended
 
     async def start(self) -> None:
         await self._endpoint.start()
@@ -62,12 +63,18 @@ class Chat:
 
     async def stop(self) -> None:
         """Between calls this is a clean end. During one, or after one that was cancelled, it is a crash."""
-        for call in self._calls:
-            call.cancel()
+        for task in filter(None, [*self._calls, self._watcher]):
+            task.cancel()
+        notes = []
+        if (
+            self._turn and self._turn.in_call
+        ):  # at once, or a report that nobody reads would excuse its writes
+            notes = await self._end_turn("its agent stopped during a call")
         async with self._one_at_a_time:
-            if turn := self._turn:
-                for note in await self._end_turn("its agent stopped during a call" if turn.in_call else ""):
-                    log().warning("%s", note)
+            if self._turn:
+                notes = await self._end_turn()
+        for note in notes:
+            log().warning("%s", note)
         await self._browser_tools.close()
 
     async def tools(self) -> list[types.Tool]:
@@ -91,26 +98,35 @@ class Chat:
         try:
             said = await asyncio.shield(call)
         except asyncio.CancelledError:
-            call.cancel()
+            if not (call.cancel() or call.cancelled()):  # it has just ended, and nobody will read its notes
+                self._notes[:0] = call.result().notes
             raise
-        notes, self._notes[:] = list(self._notes), []
-        return results.result(notes, said.content, failed=said.failed)
+        return results.result(said.notes, said.content, failed=said.failed)
 
     async def _in_turn(self, name: str, arguments: dict[str, Any]) -> _Said:
         async with self._one_at_a_time:
+            self._active_s = time.monotonic()
             try:
-                await self._notice_loss()
-                if name in own_tools.OWN:
-                    await self._own_tool(wire.load(own_tools.OWN[name], arguments, name))
-                    return _Said()
-                return await self._browser_tool(name, arguments)
-            except LeaseLost:
-                await self._end_lost_turn()
-            except ProfileLeaseError as error:
-                self._notes.append(results.of_error(error))
+                said = await self._answer(name, arguments)
             finally:
                 self._active_s = time.monotonic()
-            return _Said(failed=True)
+            notes, self._notes[:] = list(self._notes), []  # before the next call can add its own
+            return said._replace(notes=notes)
+
+    async def _answer(self, name: str, arguments: dict[str, Any]) -> _Said:
+        try:
+            await self._notice_loss()
+            if self._turn and self._turn.in_call:  # it was cancelled, and may have left a form waiting
+                await self._turn.report()
+            if name in own_tools.OWN:
+                await self._own_tool(wire.load(own_tools.OWN[name], arguments, name))
+                return _Said()
+            return await self._browser_tool(name, arguments)
+        except LeaseLost:
+            await self._end_lost_turn()
+        except ProfileLeaseError as error:
+            self._notes.append(results.of_error(error))
+        return _Said(failed=True)
 
     # The tools
 
@@ -127,19 +143,19 @@ class Chat:
             await self._wait_while(turn, lambda: turn.is_blocked)
             if turn.was_blocked:
                 raise ProfileLeaseError("This call was not run, as the page waits for that answer.")
-            if not (tool.annotations and tool.annotations.read_only_hint):
+            if not only_looks(tool):
                 raise ProfileLeaseError(
                     "This call was not run, as you made it before the answer came. Look first."
                 )
+        turn.begin_call(acts=not only_looks(tool))
         return await self._pass_on(turn, name, arguments)
 
     async def _pass_on(self, turn: Turn, name: str, arguments: dict[str, Any]) -> _Said:
-        turn.in_call = True
         try:
             result = await self._browser_tools.call(name, arguments)
         except asyncio.CancelledError:
             self._references.expire()
-            self._notes.append("Your last call was cancelled, and may have acted. The tabs are still open.")
+            self._notes.append("Your last call was cancelled, and may have acted. Look before you repeat it.")
             raise
         except GivenUp:
             self._references.expire()
@@ -184,6 +200,10 @@ class Chat:
             self._notes.append(f"Your browser calls now use '{name}'.")
 
     async def _ask_person(self, message: str, *, reply: bool) -> None:
+        if any(isinstance(note, Heard) for note in self._notes):  # the answer that it has come back for
+            if self._turn:
+                await self._turn.report()
+            return
         turn = self._turn or await self._take_turn()
         turn.ask(message, reply=reply)
         try:
@@ -216,9 +236,9 @@ class Chat:
         return turn
 
     async def _wait_while(self, turn: Turn, waits: Callable[[], bool]) -> None:
-        """For as long as one call may. The agent is then told how things stand."""
+        """For what is left of the time that one call may wait. The agent is then told how things stand."""
         wait_s = self._setup.options.wait
-        until_s = time.monotonic() + (MAX_WAIT_S if wait_s is None else min(wait_s, MAX_WAIT_S))
+        until_s = self._active_s + (MAX_WAIT_S if wait_s is None else min(wait_s, MAX_WAIT_S))
         await turn.peek()
         while waits() and time.monotonic() < until_s:
             await asyncio.sleep(LOOK_EVERY_S)

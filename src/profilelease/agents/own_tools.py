@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from mcp import types
 
-from profilelease.protocol import wire
+from profilelease.protocol import calls, wire
 
 
 class Profiles(NamedTuple):
@@ -26,7 +26,7 @@ class AskPerson(NamedTuple):
     If the result says that the question still waits, call it again to wait longer. That asks nothing new.
     """
 
-    message: Annotated[str, "What the person is to do, and why."]
+    message: Annotated[str, wire.fields(calls.Ask)["message"].check, "What the person is to do, and why."]
     reply: Annotated[
         bool, "True for a line of text. Otherwise the person gets your tab, so open the page first."
     ] = False

@@ -12,9 +12,9 @@ from profilelease.protocol.errors import InvalidInput
 
 MAX_FILE_BYTES = 20 << 20
 
-_REFERENCE = r"(?:f\d+)?e\d+|\d+_\d+"  # Playwright MCP's, and Chrome DevTools MCP's
-_SHOWN = re.compile(rf"\b(?:ref|uid)=(?:{_REFERENCE})\b")
-_GIVEN = re.compile(rf"((?:aria-ref=)?(?:{_REFERENCE}))(?:@(\d{{1,9}}))?")
+_OF_PLAYWRIGHT, _OF_DEVTOOLS = r"(?:f\d+)?e\d+", r"\d+_\d+"
+_SHOWN = re.compile(rf"\[ref={_OF_PLAYWRIGHT}(?=\])|(?<!\S)uid={_OF_DEVTOOLS}\b")  # and never in a URL
+_GIVEN = re.compile(rf"((?:aria-ref=)?{_OF_PLAYWRIGHT}|{_OF_DEVTOOLS})(?:@(\d{{1,9}}))?")
 _TAKES_ONE = re.compile(r"(?i)(target|ref|uid|^args)$")
 _SNAPSHOT_FILE = re.compile(r"(?m)^- \[Snapshot\]\((.+)\)$")
 
@@ -36,9 +36,9 @@ class References:
         if not (isinstance(value, str) and _TAKES_ONE.search(name) and (given := _GIVEN.fullmatch(value))):
             return value
         if int(given[2] or 1) != self._connection:
-            raise InvalidInput(
+            raise InvalidInput(  # without the number, which a model would only add to the old one
                 f"Nothing was done: {value} is from before the browser was last connected. Take a new snapshot, "
-                f"and give its references whole, with their @{self._connection}."
+                "and give its references exactly as it shows them."
             )
         return given[1]
 

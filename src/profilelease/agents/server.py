@@ -6,20 +6,17 @@ import json
 import os
 import re
 import sys
-import tempfile
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any, cast
 
-import platformdirs
 from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
-from profilelease.agents import results
+from profilelease.agents import folders, results
 from profilelease.agents.chat import Chat, Setup
 from profilelease.host import signals
 
@@ -31,11 +28,8 @@ _ID_FIRST, _ID_LAST = re.compile(rb"\{[^{]*?" + _ID), re.compile(_ID + rb"[^{}]*
 
 
 def serve(setup: Setup) -> None:
-    # Not in the shared temporary folder: npx would run a package that anyone has put above its working folder.
-    chats = platformdirs.user_cache_path("profilelease") / "chats"
-    chats.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=chats, prefix="", ignore_cleanup_errors=True) as folder:
-        asyncio.run(_serve(Chat(setup, Path(folder))))
+    with folders.for_chat() as folder:
+        asyncio.run(_serve(Chat(setup, folder)))
 
 
 def server_of(chat: Chat) -> Server[Any]:

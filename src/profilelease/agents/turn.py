@@ -17,6 +17,10 @@ from profilelease.protocol.options import LeaseOptions
 from profilelease.protocol.results import Report
 
 
+class Heard(str):
+    """The note that says how a question to a person has ended."""
+
+
 class Turn:
     """What the agent has to know is added to `notes` even if the call is cancelled, for the next result."""
 
@@ -24,9 +28,9 @@ class Turn:
         self._transport, self.lease, self._notes = transport, transport.lease, notes
         self.told = self.latest = Report((), 0, False, ())
         self.in_call = False  # the browser has had a call, and nobody has been told what that sent
+        self._acted = False  # by such a call
         self.was_blocked = False  # for all that the agent knows
         self._asking: asyncio.Task[None] | None = None
-        self._outcome = ""  # of its latest question
 
     @classmethod
     async def take(cls, options: LeaseOptions, chat: calls.BeginChat, notes: list[str]) -> Self:
@@ -63,8 +67,11 @@ class Turn:
         held = any(each.outcome == "held" for each in self.latest.writes)
         return self.is_asking or held or self.latest.awaits_answer
 
+    def begin_call(self, *, acts: bool) -> None:
+        self.in_call, self._acted = True, acts
+
     def ask(self, message: str, *, reply: bool) -> None:
-        """A person may take longer than a host waits for one call. Until that is told, it asks nothing new."""
+        """A person may take longer than a host waits for one call, so this asks nothing while a question waits."""
 
         async def ask() -> None:
             try:
@@ -72,12 +79,11 @@ class Turn:
                 said = (
                     f": {answer.text}" if reply else ". The page may have changed, so look before you go on."
                 )
-                self._outcome = f"{answer.by} has answered{said}"
+                self._notes.append(Heard(f"{answer.by} has answered{said}"))
             except ProfileLeaseError as error:
-                self._outcome = str(error)
-            self._notes.append(self._outcome)
+                self._notes.append(Heard(error))
 
-        if not (self.is_asking or self._outcome in self._notes):
+        if not self.is_asking:
             self._asking, self.was_blocked = asyncio.create_task(ask()), True
 
     def stop_asking(self) -> None:
@@ -85,15 +91,15 @@ class Turn:
             self._asking.cancel()
 
     async def report(self) -> None:
-        def take() -> None:
-            self.told = self.latest = self.lease._call(calls.GetReport())
+        def take() -> None:  # it runs to its end even if the call is cancelled
+            self.told = self.latest = self.lease._call(calls.GetReport(acted=self._acted))
             self._notes += results.of_report(self.told)
+            self.in_call, self._acted, self.was_blocked = False, False, self.is_blocked
 
         if self.is_asking:  # nobody can vouch for what a person is still doing
             self._notes.append("Your question still waits for a person. Call again to go on waiting.")
             return
         await threads.call(take)
-        self.in_call, self.was_blocked = False, self.is_blocked
 
     async def peek(self) -> None:
         self.latest = await threads.call(lambda: self.lease._call(calls.GetReport(peek=True)))
@@ -110,7 +116,7 @@ class Turn:
             if result.outcome == Outcome.MANUAL_REVIEW:
                 notes.append(results.of_error(NeedsReview(str(result.summary))))
             elif failure or not (result.done or result.outcome):
-                notes.append(self._transport.explain(result))
+                notes.append(f"What followed: {results.quoted(self._transport.explain(result))}")
             self._notes += notes
 
         if self._asking and self._asking.cancel():

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import os
 import re
+import signal
 import sys
 
 import pytest
@@ -16,16 +18,12 @@ from profilelease.agents.chat import Chat, Setup
 from profilelease.agents.server import MAX_MESSAGE_BYTES, server_of
 from profilelease.protocol.options import LeaseOptions
 from profilelease.store import waiters
-from tests.support.clients.agents import SMALL_TOOLS, Result, agent
+from tests.support.clients.agents import SMALL_TOOLS, Result, agent, surroundings
 from tests.support.clients.mcp import greeted, result, use
 from tests.support.clients.tools import decided, is_running
 from tests.support.product import stores
 from tests.support.product.commands import cli
 from tests.support.waiting import until
-
-
-def surroundings(me):
-    return json.loads(me.call("surroundings").page.splitlines()[1])
 
 
 @pytest.mark.parametrize(
@@ -89,8 +87,13 @@ def test_tools_that_die_or_are_cancelled_are_started_anew_and_what_they_sent_is_
         until(lambda: any(event.kind == "answer" for event in stores.trail("shop-1")), "the order's answer")
         clicking.cancel()
         until(lambda: not is_running(second["pid"]), "the cancelled call's program to end")
-        told = me.call("evaluate", script="location.pathname")
-        assert re.search(r'(?s)was cancelled.*accepted: "POST \S+/checkout"', told.notes)
+        told = me.call("click", target="e1", fails=True)  # as a model would try again
+        assert re.search(r'(?s)was cancelled.*accepted: "POST \S+/checkout".*Nothing was done', told.notes)
+
+        os.kill(third := surroundings(me)["pid"], signal.SIGKILL)  # between calls
+        until(lambda: not is_running(third), "its exit")
+        assert "has died" in me.call("evaluate", script="0", fails=True).notes
+        assert "Logged in as ann" in me.call("go", url=f"{shop.url}/account").page
     assert (len(shop.orders()), decided()["incident"]) == (1, None)
 
 

@@ -11,6 +11,7 @@ from tests.support.clients.mcp import command_in, let_npx_find
 from tests.support.clients.other_tools import need_environment
 from tests.support.clients.tools import EXAMPLES, add, decided, log_in
 from tests.support.needs import need, need_node_package
+from tests.support.product.approvals import asked, deny
 from tests.support.tiers import LONG
 
 
@@ -41,7 +42,7 @@ class ChromeDevToolsMcp:
 
 
 @pytest.mark.parametrize("kind", [PlaywrightMcp, pytest.param(ChromeDevToolsMcp, marks=LONG)])
-def test_an_agent_orders_in_two_turns_and_a_kill_while_paying_goes_to_review(
+def test_an_agent_orders_its_repeat_is_held_and_a_kill_while_paying_goes_to_review(
     kind, shop, tmp_path, monkeypatch
 ):
     need("npx")
@@ -55,6 +56,11 @@ def test_an_agent_orders_in_two_turns_and_a_kill_while_paying_goes_to_review(
         assert re.search(r'accepted: "POST \S+/checkout"', paid.notes), paid
         agent.call("use_profile")
         assert (decided()["state"], decided()["incident"]) == ("available", None)
+
+        again = tool.pay(agent, f"{shop.url}/checkout?ref=order-1")
+        deny(asked(), "you have it already")
+        notes = again.result(100).notes + agent.call("use_profile").notes
+        assert re.search(r"denied: .*you have it already", notes)
 
         with shop.holding("POST", "/checkout") as held:
             tool.pay(agent, f"{shop.url}/checkout?ref=order-2")

@@ -1,6 +1,7 @@
 """An agent's host: the MCP SDK's own client, on a `profilelease mcp` that it starts."""
 
 import contextlib
+import json
 import os
 import sys
 import tempfile
@@ -13,6 +14,11 @@ from tests.support.needs import need, need_node_package
 
 # Browser tools that need only Python and Chromium, and can be made to fail.
 SMALL_TOOLS = ("--", sys.executable, "-I", str(Path(__file__).with_name("small_mcp.py")))
+
+
+def surroundings(me):
+    """Of the small tools' process."""
+    return json.loads(me.call("surroundings").page.splitlines()[1])
 
 
 def playwright_mcp(click_s=60):

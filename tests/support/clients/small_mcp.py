@@ -71,11 +71,12 @@ TOOLS = {
     "go": go,
     "click": click,
     "evaluate": evaluate,
+    "snapshot": lambda: evaluate("document.body.innerText"),
     "confirm": confirm,
     "browser_close": None,
     "browser_cookie_list": lambda: "a secret",
     "surroundings": lambda: json.dumps(
-        {"pid": os.getpid(), "files": os.listdir(), "variables": dict(os.environ)}
+        {"pid": os.getpid(), "folder": os.getcwd(), "files": os.listdir(), "variables": dict(os.environ)}
     ),
     "hang": lambda: time.sleep(150),
     "die": lambda: os._exit(1),

@@ -14,6 +14,7 @@ def references(tmp_path):
 
 def test_what_is_shown_can_be_given_back_and_other_text_is_left_alone(references):
     shown = references.for_agent("- button [ref=e12]\n- link [ref=f1e3]\nuid=4_5 button\nhref=e1")
+    assert references.for_agent(url := "/a?ref=e1&uid=4_5") == url
     assert shown == "- button [ref=e12@2]\n- link [ref=f1e3@2]\nuid=4_5@2 button\nhref=e1"
     given = {"fields": [{"target": "e12@2", "value": "e12"}], "to_uid": "4_5@2", "endTarget": "#e12"}
     assert references.for_tools(given) == {
