@@ -31,6 +31,10 @@ def test_no_promise_is_broken_in_process():
     assert "600  cases\n" in generated("--cases=600 --jobs=1")
 
 
+def test_no_promise_is_broken_after_a_person_has_ordered():
+    assert "300  cases\n" in generated("--cases=300 --jobs=1 hand_off=person_orders")
+
+
 def test_no_promise_is_broken_on_chromium():
     need("chromium-headless-shell")
     assert "3  cases\n" in generated("--chromium --seed=4 --cases=3")
@@ -55,7 +59,7 @@ def test_the_safety_page_lists_the_judges_limits():
     section = (ROOT / "docs/design/safety.md").read_text().split("### What the guard cannot see")[1]
     listed = re.findall(r"(?m)^\| (.*?) \|", section.partition("\n#")[0])[1:]
     assert listed == [limit.name for limit in LIMITS]
-    assert [limit for limit in LIMITS if limit.despite_once] == list(LIMITS[-2:])
+    assert [limit for limit in LIMITS if limit.despite_once] == list(LIMITS[-3:])
 
 
 @BASIC
@@ -69,7 +73,7 @@ def test_the_safety_page_lists_the_judges_limits():
             {"fault": "error_after", "retry": "click"},
             Harm.TWICE,
         ),
-        ((handoffs, "refusal"), None, {"hand_off": "person_orders"}, Harm.TWICE),
+        ((handoffs, "refusal"), None, {"hand_off": "person_orders", "marks": "step"}, Harm.TWICE),
         ((replays, "is_replay"), False, {"send": "outbox", "fault": "error_after"}, Harm.TWICE),
         (
             (Activity, "is_third_party"),

@@ -16,6 +16,7 @@ from profilelease.host.sockets import connect_locally
 from profilelease.protocol import calls, wire
 from profilelease.protocol.calls import Call, R
 from profilelease.protocol.errors import InvalidInput, LeaseLost, ProfileLeaseError
+from profilelease.protocol.names import MAX_TEXT_CHARS
 from profilelease.protocol.results import Answer, Checkpoint, Denial, Doubt, Grant, Summary
 from profilelease.protocol.wire import Message
 
@@ -141,6 +142,8 @@ class Lease(LeaseDetails):
 
         Raises `NoAnswer` if they decline, or if nobody has answered `within` that many seconds.
         """
+        if isinstance(message, str):  # the guard cuts it too, but takes no call of any size
+            message = message[:MAX_TEXT_CHARS]
         try:
             return self._call(calls.Ask(message, reply, within))
         except ProfileLeaseError:

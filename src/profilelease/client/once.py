@@ -62,6 +62,10 @@ async def once(
         await run.mark(lambda: lease._call(calls.WaitForWrites()))  # a look that navigates would cancel them
         return await look_patiently()
 
+    async def summary() -> Summary:
+        told: Summary = await run.mark(lambda: lease._call(calls.GetLease()))
+        return told
+
     async def found_already() -> bool:
         return True
 
@@ -89,7 +93,7 @@ async def once(
         if not callable(function):
             raise InvalidInput(f"once needs a function as its {role}. Write it as `lambda: ...`.")
     wire.Seconds(0, MAX_WITHIN_S)("within", within)
-    told: Summary = await run.mark(lambda: lease._call(calls.GetLease()))
+    told = await summary()
     if name in told.finished:
         return None
     if told.doubt and told.doubt.step == name:
@@ -97,12 +101,17 @@ async def once(
         await run.mark(lambda: lease.resolve(went_through, f"The check of '{name}' said {went_through}."))
         if went_through:
             return None
-    elif (told.attempt > 1 or told.handed_off) and not told.doubt and await look():
+    elif (told.attempt > 1 or told.hand_offs) and not told.doubt and await look():
         return await step(name, found_already, sensitive=True)
     if prepare:
-        await step(
-            name[: MAX_NAME_CHARS - len(_PREPARE)] + _PREPARE, lambda: run.work(prepare), sensitive=False
-        )
+        preparing = name[: MAX_NAME_CHARS - len(_PREPARE)] + _PREPARE
+        await step(preparing, lambda: run.work(prepare), sensitive=False)
+        if (await summary()).hand_offs > told.hand_offs:
+            if await look():
+                return await step(name, found_already, sensitive=True)
+            await step(
+                preparing, lambda: run.work(prepare), sensitive=False
+            )  # the look may have left its page
     return await step(name, act, sensitive=True)
 
 

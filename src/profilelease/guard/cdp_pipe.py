@@ -80,7 +80,9 @@ class Pipe(Client, asyncio.Protocol):
         self._targets: dict[bytes, str] = {}  # by the clients' sessions
         self._on_browser: set[bytes] = set()  # the clients' sessions whose target is the browser itself
         self._enabled: dict[bytes, set[str]] = {}  # the domains that the clients' sessions listen to
-        self._emulating: dict[str, bytes] = {}  # by target: the client's session that last set its viewport
+        self._emulating: dict[
+            bytes, None
+        ] = {}  # the clients' sessions that have set a viewport, the latest last
         self._on_gone: dict[bytes, Callable[[], None]] = {}  # by session
         self._setting_up: dict[bytes, _SettingUp] = {}  # by session
         self._collected: dict[object, tuple[bytes, list[dict[str, Any]]]] = {}  # a session, and its events
@@ -129,8 +131,8 @@ class Pipe(Client, asyncio.Protocol):
 
     def emulating(self, target: str) -> str | None:
         """The client's session by which that tab has its viewport, if there is one."""
-        session = self._emulating.get(target)
-        return session.decode() if session in self._targets and session else None
+        sessions = (each for each in reversed(self._emulating) if self._targets.get(each) == target)
+        return next(map(bytes.decode, sessions), None)
 
     async def admit_to(self, target: str, client: Listener, on_gone: Callable[[], None]) -> None:
         """As a client of that target alone."""
@@ -203,10 +205,8 @@ class Pipe(Client, asyncio.Protocol):
         if call.method == _RUN:
             self._set_up(session.encode())
         elif call.method == "Emulation.setDeviceMetricsOverride" and session.encode() in self._targets:
-            self._emulating = {
-                target: each for target, each in self._emulating.items() if each in self._targets
-            }
-            self._emulating[self._targets[session.encode()]] = session.encode()
+            others = [each for each in self._emulating if each in self._targets and each != session.encode()]
+            self._emulating = dict.fromkeys([*others, session.encode()])
         elif call.method in _CONSOLES and session.encode() in self._targets:
             self._enabled.setdefault(session.encode(), set()).add(call.method.partition(".")[0])
 

@@ -9,6 +9,8 @@ from profilelease.core.writes import refusals
 from profilelease.core.writes.duplicates import Moment
 from profilelease.core.writes.ledger import Write
 from profilelease.core.writes.refusals import REFUSALS, Refusal
+from profilelease.core.writes.requests import redact
+from profilelease.core.writes.typed import Typed
 from profilelease.guard.chat import ChatLog
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.gate.server import Gate
@@ -33,7 +35,8 @@ class Guard:
         self.counter = Counter(self.store_writer, lifetime, lambda: self.task.counts, note_matches)
         self.task = self._new_task()  # ask for it anew after any wait
         self.chat: ChatLog | None = None
-        self.limits = SiteLimits(holder.lease, self.store_writer, lambda: self.task.person is not None)
+        self.typed = Typed()  # for the whole lease, since a page keeps its address
+        self.limits = SiteLimits(holder.lease, self.store_writer, lambda: self.task.tab_is_taken)
 
     def next_task(self, asked_at: Moment) -> None:
         """It begins as if from a checkpoint. What came in while the last one's end was committed is its own."""
@@ -58,6 +61,9 @@ class Guard:
         """Record each host, and each sign of traffic that avoids the gate, again."""
         self.gate.forget_unwatched()
         self.task.signs.clear()
+
+    def for_trail(self, url: str) -> str:
+        return self.typed.hidden_in(redact(url))
 
     def for_worker(self, failure: str) -> str:
         return without_proxies(failure) if self.holder.lease.terms.outsider else failure

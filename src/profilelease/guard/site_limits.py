@@ -21,8 +21,9 @@ class SiteLimits:
         self.any = bool(self._limits) or self._learns
         self.on_loads = any(limit.load_from for limit in self._limits) or self._learns
 
-    def refuses(self, host: str, need: Need) -> bool:
-        if not self._limits or self._is_lifted() or host in self._excepted:
+    def refuses(self, host: str, need: Need, *, in_browser: bool = True) -> bool:
+        """They are lifted for a person who has the tab, and never for the worker's other programs."""
+        if not self._limits or (in_browser and self._is_lifted()) or host in self._excepted:
             return False
         return bool(site_limits.lacking(self._limits, host, need))
 

@@ -104,6 +104,7 @@ class TaskState:
         self.blinded_by: Write | None = None  # a write that was refused while the task verified
         self.questions = 0
         self.person: str | None = None  # who has its tab
+        self.tab_is_taken = False  # through a server. Nothing shows that anyone is at a window
         self.persons_writes: dict[str, Write] = {}  # of its latest question, by id
 
         self.own = OwnWrites()

@@ -76,7 +76,7 @@ class Summary(NamedTuple):
     resume: Checkpoint | None
     finished: tuple[str, ...]
     doubt: Doubt | None
-    handed_off: bool = False  # a person has had its tab
+    hand_offs: int = 0  # how often it has offered its tab to a person
 
 
 class Grant(NamedTuple):
@@ -96,7 +96,7 @@ class Grant(NamedTuple):
     executable_path: str | None = None
     user_data_dir: str | None = None
     proxy_url: str | None = None
-    handed_off: bool = False
+    hand_offs: int = 0
 
 
 class Failure(NamedTuple):

@@ -1,18 +1,25 @@
 """A person takes the task's own tab."""
 
 import json
+import os
+from urllib.parse import urlsplit
 
 import pytest
+import socks
+from playwright.sync_api import expect
 from websockets.sync.client import connect
 
 from examples.shop import Response
 from profilelease.services.context import Fleet
 from profilelease.services.recovery import lapsed_leases
+from tests.support.clients import tools
+from tests.support.needs import need
 from tests.support.network.site import Site
 from tests.support.product import approvals, stores
 from tests.support.product.questions import Person, answer, ask, asked, find, owner_of_link
 from tests.support.product.workers import Raised, kill, stored
-from tests.support.serving.live_view import last_word
+from tests.support.serving import live_view
+from tests.support.serving.phone import new_phone
 from tests.support.serving.servers import Server, Tool
 from tests.support.tiers import BASIC, LONG
 from tests.support.waiting import until
@@ -24,22 +31,40 @@ page.get_by_label("Your reference").fill(ref)
 with lease.step("pay", sensitive=True):
     page.get_by_role("button", name="Pay now").click(no_wait_after=True)
 """
-ONCE = """
+PAY_AND_LOOK = """
 def pay():
     page.get_by_role("button", name="Pay now").click()
 
 def look():
     page.goto(url + "/orders")
     return page.locator(".order").count() > 0
-
-lease.once("pay", pay, check=look, prepare=lambda: page.goto(url + "/checkout"))
 """
+ONCE = PAY_AND_LOOK + 'lease.once("pay", pay, check=look, prepare=lambda: page.goto(url + "/checkout"))'
+ASKS_IN_PREPARE = f"""{PAY_AND_LOOK}
+def open_checkout(robot_tests=["/robot"]):
+    if robot_tests:
+        page.goto(robot_tests.pop())
+        page.click("input")
+        lease.ask("Please pass the robot test")
+    page.goto("/checkout?ref=1042")
+
+lease.once("pay", pay, check=look, prepare=open_checkout)
+"""
+ORDER_ELSEWHERE = """
+page.goto("/login?account=ann")
+page.goto("/checkout?ref=elsewhere")
+page.get_by_role("button", name="Pay now").click()
+"""
+TWO_ROWS = """body::before { content: ""; position: fixed; inset: 0; background: blue }
+input, button { position: fixed; left: 0; top: 25px; width: 200px; height: 50px } button { top: 100px }"""
 # It lets what is typed out in every way that a worker could hear of.
 TELLTALE = """<form action=/next><input id=field name=code autofocus></form><script>
 field.oninput = () => {
     console.log(document.title = field.value);
     window.bound?.(field.value);
-    fetch("/draft?text=" + field.value, {method: "POST", body: field.value, headers: {"X-Text": field.value}});
+    history.replaceState(null, "", `/form/${field.value}#${field.value}`);
+    const headers = {"X-Text": field.value};
+    fetch(`/draft/${field.value}?text=${field.value}`, {method: "POST", body: field.value, headers});
     setTimeout(() => { throw new Error(field.value) });
 };
 </script>"""
@@ -131,6 +156,121 @@ def test_once_looks_first_after_a_hand_off(at_checkout, worker, shop, server, na
     assert not [event for event in stores.trail(name) if event.kind.endswith("_refused")]
 
 
+@pytest.mark.parametrize("pays", [True, False])
+def test_once_looks_after_a_hand_off_in_its_prepare(begin, worker, shop, server, pays):
+    """The person may order in a way that the worker never would, which no refusal can match."""
+    shop.routes["POST", "/express"] = shop.place_order
+    shop.serve("/robot", "<form method=post action=/express><input name=ref value=express autofocus></form>")
+    begin()
+    worker.send("do", ASKS_IN_PREPARE, url=shop.url)
+    with Person(server, asked(worker.profile)).sees("/robot") as ann:
+        if pays:
+            ann.enter()
+            ann.sees("/orders")
+        ann.done()
+    worker.reply()
+    worker.finish()
+    assert refs(shop) == ["express" if pays else "1042"]
+
+
+def test_once_looks_first_even_if_nobody_took_the_tab(at_checkout, crew, worker, shop):
+    at_checkout()
+    question = ask(worker)
+    stores.add(own_device := f"own-{worker.profile}")
+    crew.worker().acquire(own_device).launch(shop).do(ORDER_ELSEWHERE)
+    answer(question)
+    worker.reply()
+    worker.do(ONCE, url=shop.url)
+    assert refs(shop) == ["elsewhere"]
+
+
+def test_a_payment_that_a_timer_sends_after_done_is_still_the_persons(begin, worker, shop, server):
+    pay = "fetch('/checkout', {method: 'POST', body: new URLSearchParams('ref=1042')})"
+    shop.serve("/slow", f"<input autofocus onkeydown=\"fetch('/pressed'); setTimeout(() => {pay}, 1000)\">")
+    begin("/slow")
+    worker.do("page.click('input')")
+    with Person(server, ask(worker)).sees("/slow") as ann:
+        ann.enter()
+        until(lambda: any(request.path == "/pressed" for request in shop.requests))
+        ann.done()
+    worker.reply()
+    worker.do(PAY, url=f"{shop.url}/checkout", ref="1042")
+    assert refs(shop) == ["1042"]
+
+
+def test_a_repeatable_step_may_send_what_the_person_has(begin, worker, shop, server):
+    shop.routes["POST", "/checkout/address"] = lambda request: Response("Saved")
+    shop.serve("/address", "<form method=post action=/checkout/address><input name=street autofocus></form>")
+    begin("/address")
+    worker.do("page.click('input')")
+    with Person(server, ask(worker)).sees("/address") as ann:
+        ann.enter("Elm Street")
+        ann.sees("/checkout/address").done()
+    worker.reply()
+    worker.enter("lease.step('address', repeatable=True)")
+    worker.do("page.goto('/address'); page.fill('input', 'Oak Street'); page.press('input', 'Enter')")
+    worker.finish()
+    assert approvals.writes(shop) == ["/checkout/address"] * 2
+
+
+def test_the_browsers_own_window_is_handed_over_at_once(worker, shop, server, name, monkeypatch):
+    """The test cannot reach the window, so the page itself pays, once the question waits."""
+    submit = "fetch('/wait').then(() => document.forms[0].submit())"
+    monkeypatch.setenv("PROFILELEASE_BROWSER", need("chromium"))
+    with tools.xvfb() as display:
+        worker.acquire(name, task=name)
+        worker.launch(shop, headless=False, env=os.environ | {"DISPLAY": display})
+        worker.do("page.goto('/login?account=ann'); page.goto('/checkout?ref=1042')")
+        with shop.holding("GET", "/wait"):
+            worker.evaluate(f"void {submit}")
+            question = ask(worker)
+        until(shop.orders)
+        answer(question)
+        worker.reply()
+        worker.do(PAY, url="/checkout", ref="1042")
+        worker.finish()
+    [payment] = [
+        event.detail for event in stores.trail(name) if event.kind == "write" and event.detail.get("form")
+    ]
+    assert (refs(shop), payment["by"]) == (["1042"], "whoever was at the window")
+
+
+def test_the_owner_gives_the_code_in_the_tab_from_a_phone(begin, worker, shop, server, name):
+    shop.wants_code = True
+    begin()
+    worker.do("page.add_style_tag(content=style)", style=TWO_ROWS)
+    made = server.client("reviewer", "ann").post(f"/api/v1/questions/{ask(worker).id}/link")
+    with live_view.persons_browser() as browser, new_phone(browser) as phone:
+        phone.page.goto(made.json()["url"])
+        phone.press("See the question")
+        phone.shows("00f")
+        assert phone.fits()
+        phone.tap(100, 50)
+        phone.type(shop.codes["ann"])
+        phone.tap(100, 125)
+        expect(phone.address).to_have_value(f"{shop.url}/checkout")
+        phone.press("Done")
+        expect(phone.page.locator("#reply")).to_contain_text("This link has ended")
+    worker.reply()
+    worker.do(PAY, url=f"{shop.url}/checkout", ref="1042")
+    worker.finish()
+    assert (refs(shop), stores.profile(name).state) == (["1042"], "available")
+
+
+def test_the_worker_goes_on_in_a_popup_that_the_person_has_opened(begin, worker, shop, server):
+    shop.serve("/opener", "<input autofocus onkeydown=\"window.open('/checkout?ref=1042')\">")
+    begin("/opener")
+    worker.do("page.click('input')")
+    with Person(server, ask(worker)).sees("/opener") as ann:
+        ann.enter()
+        ann.sees("/checkout").done()
+    worker.reply()
+    until(lambda: worker.do("page.title(), len(context.pages)")[1] == 2, "the popup")
+    worker.do("context.pages[1].get_by_role('button', name='Pay now').click()")
+    worker.finish()
+    assert refs(shop) == ["1042"]
+
+
 def test_the_worker_may_send_what_the_site_rejected(at_checkout, worker, shop, server):
     at_checkout()
     shop.routes["POST", "/checkout"] = lambda request: Response("Card declined", 402)
@@ -147,8 +287,10 @@ def test_the_worker_may_send_what_the_site_rejected(at_checkout, worker, shop, s
 def test_the_worker_hears_nothing_that_is_typed_and_its_commands_wait(begin, worker, shop, server, name):
     other_site = shop.url.replace("127.0.0.1", "localhost")
     shop.routes["GET", "/form"] = lambda request: Response(TELLTALE)
-    shop.routes["POST", "/draft"] = lambda request: Response()
-    shop.routes["GET", "/next"] = lambda request: Response(f"<iframe src={other_site}/frame></iframe>")
+    shop.routes["POST", f"/draft/{SECRET}"] = lambda request: Response()
+    shop.routes["GET", "/next"] = lambda request: Response(
+        f"<iframe src={other_site}/frame></iframe><script>console.log(location.search)</script>"
+    )
     shop.routes["GET", "/frame"] = lambda request: Response("<p>Framed</p><script>fetch('/ran')</script>")
     begin("/form")
     worker.do("page.locator('#field').click()")
@@ -183,15 +325,18 @@ def test_the_worker_hears_nothing_that_is_typed_and_its_commands_wait(begin, wor
                 expression="navigator.sendBeacon('/worker'), location.pathname",
             )
             call(7, "ProfileLease.getLease")
-            assert reply(7)["handed_off"]
+            assert reply(7)["hand_offs"] == 1
             heard.clear()
             ann.send("insert", text=SECRET)
-            until(lambda: "/draft" in approvals.writes(shop))
+            until(lambda: approvals.writes(shop))
             ann.enter()
             until(lambda: any(request.path == "/ran" for request in shop.requests), "the new frame")
-            assert approvals.writes(shop) == ["/draft"]
+            assert approvals.writes(shop) == [f"/draft/{SECRET}"]
             ann.done()
         assert reply(6)["result"]["value"] == "/next"
+        call(8, "Runtime.disable", session)
+        call(9, "Runtime.enable", session)  # which repeats the console's old lines
+        reply(9)
     worker.reply()
 
     assert "Page.frameNavigated" in "".join(heard)
@@ -200,6 +345,9 @@ def test_the_worker_hears_nothing_that_is_typed_and_its_commands_wait(begin, wor
     assert SECRET not in repr(stores.trail(name)) + repr(worker.do("answer")) + server.errors()
     in_frame = "page.frame_locator('iframe').locator('p').text_content()"
     assert worker.do(f"{in_frame}, page.url") == ["Framed", f"{shop.url}/next?code="]
+    worker.fail()
+    replay = server.client("reviewer").get(f"/incidents/{recovered(name).id}").text
+    assert ("/form/{typed}" in replay, SECRET in replay) == (True, False)
 
 
 def test_a_dialog_is_the_persons_to_answer(begin, worker, shop, server):
@@ -227,7 +375,7 @@ def test_two_people_get_one_tab_and_nobody_watches(at_checkout, worker, server, 
         connect(**watch) as watcher,
     ):
         assert "ann has the tab" in ben.is_told()
-        assert "cannot be watched" in last_word(watcher)
+        assert "cannot be watched" in live_view.last_word(watcher)
 
     def ben_gets_it():
         with Person(server, question, "ben") as ben:
@@ -375,10 +523,15 @@ def test_the_lists_of_hosts_do_not_bind_the_person_and_hold_again_afterwards(beg
         shop.serve("/pay", f"<form action={bank.url}/challenge><input autofocus></form>")
         begin(sites=["127.0.0.1"], load_from=["127.0.0.1"])
         worker.do("page.goto(url); page.click('input')", url=f"{shop.url}/pay")
+        gate = urlsplit(worker.do("lease.proxy_url"))
         with Person(server, ask(worker)).sees("/pay") as ann:
             ann.enter()
             ann.sees("/challenge")
             until(lambda: any(request.path == "/challenge" for request in bank.requests), "the bank's page")
+            with socks.socksocket() as other_program:
+                other_program.set_proxy(socks.SOCKS5, gate.hostname, gate.port)
+                with pytest.raises(socks.ProxyError):
+                    other_program.connect((bank.host, bank.port))
             ann.done()
         worker.reply()
         until(lambda: worker.do("page.wait_for_timeout(1) or page.url") == "about:blank", "a blank tab")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import profilelease
 from profilelease.core.questions import MAX_QUESTIONS
 from tests.support.clients import tools
 from tests.support.product import stores
@@ -75,7 +76,10 @@ def test_a_task_meets_a_code_and_orders_once(begin, worker, shop, server, name, 
 def test_a_decline_and_a_timeout_raise_and_the_lease_goes_on(worker, name):
     worker.acquire(name, task=name)
     worker.send("do", DECLINED)
-    answer(asked(name), decline=True, note="Not ours")
+    question = asked(name)
+    with pytest.raises(profilelease.Busy, match=r"a person's answer\. Next: profilelease questions"):
+        profilelease.acquire(name).__enter__()
+    answer(question, decline=True, note="Not ours")
     worker.reply()
     assert worker.do("told") == ["The question was declined by ann (Not ours).", "ann", "Not ours", False]
 
@@ -148,7 +152,7 @@ def test_a_shell_script_asks(name, server, monkeypatch, remote):
 @SERVERS
 def test_the_owner_replies_by_a_link_on_a_phone(worker, server, name):
     worker.acquire(name, task=name)
-    question = ask(worker, "<img src=x onerror=alert(1)> " + "w" * 5000, reply=True)
+    question = ask(worker, "<img src=x onerror=alert(1)> " + "w" * 5_000_000, reply=True)
     with (
         live_view.persons_browser() as browser,
         live_view.new_page(browser) as reviewer,

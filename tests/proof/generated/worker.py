@@ -51,6 +51,7 @@ class Job:
     def __init__(self, case, world, call):
         self._case, self._world, self._call = case, world, call
         self._lease = self._tab = self._other_tab = None
+        self._has_asked = False
 
     def run(self, lease):
         self._lease = lease
@@ -77,7 +78,8 @@ class Job:
     def open(self):
         self._tab = Tab(self._call)
         self._tab.open(ORDER_PAGE)
-        if self._case.hand_off != "none" and self._lease.attempt == 1:
+        if self._case.hand_off != "none" and self._lease.attempt == 1 and not self._has_asked:
+            self._has_asked = True
             self._world.ask(self._lease, self._as_the_person)
             self._tab.open(ORDER_PAGE)
         self._world.reach("opened")

@@ -10,6 +10,7 @@ import click
 from profilelease.cli.group import WithProgram, cli, for_workers, json_option, tell
 from profilelease.client.lease import current
 from profilelease.protocol import wire
+from profilelease.protocol.calls import ANSWER_WITHIN_S
 from profilelease.protocol.errors import AlreadyDone, InvalidInput, StepAlreadyDone
 
 EXIT_ALREADY_DONE = 3
@@ -76,7 +77,13 @@ def denials() -> None:
 @click.option(
     "--reply", is_flag=True, help="Ask for a line of text, and print it. Otherwise they get the tab."
 )
-@click.option("--within", metavar="SECONDS", type=float, default=600, help="How long to wait for the answer.")
+@click.option(
+    "--within",
+    metavar="SECONDS",
+    type=float,
+    default=ANSWER_WITHIN_S,
+    help="How long to wait for the answer.",
+)
 @json_option
 def ask(message: str, reply: bool, within: float, as_json: bool) -> None:
     """Under `run`: wait for a person. Exit: 1 if they decline, or the time runs out."""

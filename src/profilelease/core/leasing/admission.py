@@ -115,6 +115,13 @@ def check_request(s: Situation, request: LeaseRequest, known: Task | None) -> No
                 "land. Wait for that with wait=SECONDS.",
                 **about,
             )
+    elif profile.state is State.HELD and profile.lease and profile.lease.question:
+        asks = f"Profile '{name}' is held by a task that waits for a person's answer."
+        raise Busy(
+            f"{asks} Next: profilelease questions",
+            for_token=f"{asks} Wait for it with wait=SECONDS.",
+            **about,
+        )
     elif profile.state is State.HELD and profile.lease and (chat := profile.lease.chat):
         raise Busy(
             f"Profile '{name}' is held by an agent, which gives it back when it closes its browser, or "

@@ -74,6 +74,9 @@ def ask(change: Change, question: Question, within_s: float) -> None:
     assert change.profile.lease
     owner = change.profile.lease.owner
     begin(change, replace(question, host=owner.host, owner=owner.label), within_s)
+    # Even if nobody takes the tab: they may do what it asks on a device of their own.
+    if (task := change.own_task) and not question.reply:
+        change.set_task(ledger=replace(task.ledger, hand_offs=task.ledger.hand_offs + 1))
 
 
 def check_reply(question: Question, text: str | None, *, declined: bool) -> None:
@@ -109,8 +112,6 @@ def forget_reply(change: Change) -> None:
 def take_tab(change: Change, question_id: str, by: str) -> None:
     if not _waiting(change.before, question_id):
         raise tab_is_gone()
-    if task := change.own_task:
-        change.set_task(ledger=replace(task.ledger, handed_off=True))
     change.note("tab_taken", id=question_id, by=by)
 
 

@@ -64,6 +64,7 @@ class Likeness(Struct, frozen=True, kw_only=True):
     id: str = ""
     purpose: str  # its site, method, path and operations
     values: str  # of its fields, tokens aside
+    gist: str = ""  # the same, without whatever looks like an id or a time
     names: frozenset[str]  # of each field
 
 
@@ -163,7 +164,7 @@ class Ledger(Struct, frozen=True, kw_only=True, omit_defaults=True):
     flags: tuple[str, ...] = ()
     reached_network: bool = False
     ever_wrote: bool = False
-    handed_off: bool = False  # a person has had its tab
+    hand_offs: int = 0  # how often it has offered its tab to a person
     by_person: tuple[Likeness, ...] = ()  # what they sent, unless it failed. No checkpoint forgets it
 
     @property

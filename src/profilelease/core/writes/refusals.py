@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from profilelease.core import site_limits
 from profilelease.core.site_limits import Limit, Need
+from profilelease.core.writes import typed
 from profilelease.core.writes.classes import Circumstances, classify
 from profilelease.core.writes.ledger import Excuse, Risk, Write
 from profilelease.core.writes.outcomes import if_noise
@@ -112,7 +113,7 @@ def repeats_a_doubt(write: Write, digest: str, in_doubt: Sequence[Write]) -> boo
 
 
 def _same_purpose(one: Write, other: Write) -> bool:
-    if one.url.partition("?")[0] != other.url.partition("?")[0]:
+    if not typed.may_be_alike(one.url.partition("?")[0], other.url.partition("?")[0]):
         return False
     shared = set(one.operations) & set(other.operations)
     return bool(shared) or one.operations == other.operations or one.unnamed or other.unnamed

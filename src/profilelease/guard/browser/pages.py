@@ -62,6 +62,18 @@ class Pages:
             of_sites = [each["targetId"] for each in listed["targetInfos"] if each["url"].startswith("http")]
             await asyncio.gather(*map(catch_up, of_sites[:MAX_PAGES]))
 
+    async def clear_consoles(self) -> None:
+        """The browser repeats a page's old lines to each client that begins to listen. Best effort."""
+
+        async def clear(target: str) -> None:
+            with contextlib.suppress(CdpError):
+                session = await self._session(target)
+                self._pipe.notify("Log.clear", session=session)
+                await self._pipe.call("Runtime.discardConsoleEntries", session=session, timeout_s=CATCH_UP_S)
+
+        with contextlib.suppress(CdpError):
+            await asyncio.gather(*map(clear, await self._on_the_web()))
+
     async def that_listen(self, tabs: Collection[str]) -> list[str]:
         """Those that have something to do when they are left. For the others, that would only take time."""
         asked = [tab for tab in tabs if tab not in self._silent]
@@ -98,14 +110,15 @@ class Pages:
         self._sessions = {target: each for target, each in self._sessions.items() if each != session}
         self._silent.intersection_update(self._sessions)
 
+    async def _on_the_web(self) -> list[str]:
+        targets = (await self._pipe.call("Target.getTargets", timeout_s=CATCH_UP_S))["targetInfos"]
+        return [
+            t["targetId"] for t in targets if t["type"] in ("page", "iframe") and t["url"].startswith("http")
+        ]
+
     async def _catch_up_others(self, known: Collection[str], used: Collection[str], limit_s: float) -> None:
         with contextlib.suppress(CdpError):
-            targets = (await self._pipe.call("Target.getTargets", timeout_s=CATCH_UP_S))["targetInfos"]
-            pages = [
-                t["targetId"]
-                for t in targets
-                if t["type"] in ("page", "iframe") and t["url"].startswith("http")
-            ]
+            pages = await self._on_the_web()
             others = [
                 page for n, page in enumerate(pages) if (n < MAX_PAGES or page in used) and page not in known
             ]

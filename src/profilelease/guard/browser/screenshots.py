@@ -83,7 +83,7 @@ class Screenshots:
         tab = self._tabs.setdefault(target, _Tab())
         if tab.url != url:
             tab.url = url
-            self._holder.last_url = redact(url)
+            self._holder.last_url = self._guard.for_trail(url)
             self._note(Doing.ARRIVE, self._holder.last_url)
             self._save(url=self._holder.last_url)
             self._new_page(target)
@@ -213,7 +213,7 @@ class Screenshots:
         if tab is None or (tab.failed and self._scene.frames):
             return
         at = self._write_at if occasion is Occasion.WRITE else self._holder.store_time()
-        url, task, self._taken_s = redact(tab.url), self._guard.task, uptime_s()
+        url, task, self._taken_s = self._guard.for_trail(tab.url), self._guard.task, uptime_s()
         try:
             image = await _capture(pipe, target, tab)
         except CdpError:  # a navigation came between, or the machine was busy

@@ -79,7 +79,7 @@ def summary(holder: Holder) -> Summary:
         resume=admission.resume_point(task),
         finished=tuple(task.ledger.finished) if task else (),
         doubt=_doubt(holder.doubt) if holder.doubt else None,
-        handed_off=bool(task and task.ledger.handed_off),
+        hand_offs=task.ledger.hand_offs if task else 0,
     )
 
 

@@ -26,6 +26,7 @@ from profilelease.services.context import new_id
 from profilelease.store import queries
 
 STOPPED = "its worker stopped waiting"
+AT_THE_WINDOW = "whoever was at the window"
 
 
 class Questions:
@@ -48,6 +49,8 @@ class Questions:
             with task.runtime_paused():
                 self._offer = (question.id, running) if running else None
                 try:
+                    if running and self._browser.recorder.activity.has_window:
+                        self._hand_off(AT_THE_WINDOW)
                     await self._commit(asking.ask, question, call.within)
                     why = await self._wait(question.id, call.within, caller, self._stop, running)
                 finally:
@@ -81,7 +84,8 @@ class Questions:
             running = self._offered(wanted.question)
             if self._driver:
                 self._driver.leave()
-            self._hand_off(wanted)
+            self._open_gate_for(wanted)
+            self._hand_off(wanted.by)
             self._driver = await self._relay.admit(running, send, hang_up, attached=False, kind=PersonPolicy)
             if not (self._offer and self._offer[0] == wanted.question):  # it ended during that wait
                 self._driver.leave()
@@ -148,25 +152,30 @@ class Questions:
         await self._commit(asking.forget_reply)  # which raises if the lease has ended, and its reply with it
         sealed = lease.sealed_reply if lease else None
         assert sealed
-        return self._holder.fleet.key.open(sealed).decode()
+        self._guard.typed.note_reply(reply := self._holder.fleet.key.open(sealed).decode())
+        return reply
 
     # The hand-off lasts from the first person's arrival to the question's end, whoever comes and goes meanwhile.
+    # Nothing tells of an arrival at the browser's own window, so with one it begins at once.
 
     def _offered(self, question_id: str) -> BrowserProcess:
         if not (self._offer and self._offer[0] == question_id):
             raise asking.tab_is_gone()
         return self._offer[1]
 
-    def _hand_off(self, wanted: TakeTab) -> None:
+    def _hand_off(self, person: str) -> None:
+        self._guard.task.person = person
+        self._guard.forget_unwatched()  # what was excused as repeatable no longer is
+        self._relay.hand_off(self._guard.typed)
+
+    def _open_gate_for(self, wanted: TakeTab) -> None:
         guard, terms = self._guard, self._holder.lease.terms
-        guard.task.person = wanted.by
-        guard.forget_unwatched()  # what was excused as repeatable no longer is
+        guard.task.tab_is_taken = True
         guard.gate.terms = replace(
             terms,
             outsider=terms.outsider or wanted.outsider,
             public_only=terms.public_only or wanted.public_only,
         )
-        self._relay.hand_off()
 
     def _send_person_away(self) -> None:
         self._offer = None
@@ -175,15 +184,20 @@ class Questions:
 
     async def _finish_hand_off(self, *, answered: bool) -> None:
         """What the person has set in motion is theirs, and the worker must know of it before it goes on."""
+        browser = self._browser
+        await asyncio.sleep(browser.recorder.activity.input_may_act_s)
         if not answered:
-            self._browser.recorder.held_writes.withdraw_all("the question had no answer", only_work=True)
-        await self._browser.wait_for_work()
-        await self._browser.save_login()
+            browser.recorder.held_writes.withdraw_all("the question had no answer", only_work=True)
+        await browser.wait_for_work()
+        await browser.save_login()
+        if browser.running:
+            await browser.running.pages.clear_consoles()
 
     def _take_tab_back(self) -> None:
         guard = self._guard
         if guard.task.person:
-            guard.task.person, guard.gate.terms = None, self._holder.lease.terms
+            guard.task.person, guard.task.tab_is_taken = None, False
+            guard.gate.terms = self._holder.lease.terms
             running = self._browser.running
             self._browser.recorder.off_list.hold_again(running.pipe if running else None)
             self._relay.take_back()

@@ -14,12 +14,13 @@ import msgspec
 from profilelease.browsers import own_proxies
 from profilelease.cdp import frames
 from profilelease.core.writes import actions
+from profilelease.core.writes.typed import Typed
 from profilelease.guard.browser.lifecycle import Browser
 from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_pipe import MAX_CALLS_IN_FLIGHT, Call, Overrun, decode, unwrap
 from profilelease.guard.lifetime import spawn
 from profilelease.guard.relay.policies import OutsiderPolicy, PersonPolicy, Policy, ViewerPolicy
-from profilelease.guard.relay.standby import ABOUT_SETTINGS, Settings, Standby, Typed
+from profilelease.guard.relay.standby import ABOUT_SETTINGS, Settings, Standby
 from profilelease.guard.store_writer import Warnings
 from profilelease.guard.task_state import Caller
 from profilelease.protocol import transfers
@@ -72,12 +73,12 @@ class Relay:
             raise Busy("A person has this task's tab, and may be typing a password. That cannot be watched.")
         kind.check_room(sum(client.policy.acts == kind.acts for client in self.clients))
 
-    def hand_off(self) -> None:
+    def hand_off(self, typed: Typed) -> None:
         """Until `take_back`, only a person's commands reach the browser. Whoever watches has to leave."""
         if self.typed is None:
-            self.typed = Typed()
+            self.typed = typed
             for client in list(self.clients):
-                client.stand_by(self.typed) if client.policy.acts else client.leave()
+                client.stand_by(typed) if client.policy.acts else client.leave()
 
     def take_back(self) -> None:
         self.typed = None
@@ -235,8 +236,8 @@ class RelayClient:
             return
         if call.method in ABOUT_SETTINGS:
             self._settings.note(call)
-        elif self._relay.typed:
-            self._relay.typed.note(call)
+        elif self._relay.typed and actions.is_input(call.method):
+            self._relay.typed.note_input(call.method, decode(bytes(call.params)))
         self._browser.note_command(call, target)
         if isinstance(self.policy, OutsiderPolicy) and call.method in transfers.SETS_DOWNLOADS:
             self._in_background(partial(self._answer, self.policy.set_downloads), call)

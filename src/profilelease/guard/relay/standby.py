@@ -1,18 +1,15 @@
 """A worker's CDP client while a person has the tab: the little that it is told, and what is done in its place."""
 
 import json
-import re
 from typing import Any
-from urllib.parse import unquote_plus
 
 from msgspec import Raw
 
 from profilelease.cdp import frames
+from profilelease.core.writes.typed import Typed
 from profilelease.guard.cdp_pipe import Call, Listener, Pipe, decode
 
 MAX_SETTINGS = 256  # past this many, those of closed tabs are dropped
-MAX_TYPED_CHARS = 100_000
-MIN_HIDDEN_CHARS = 3  # a shorter value is most likely a number of the site's own
 
 # The worker's tool needs these to know its tabs, frames and scripts afterwards. Any other event could hold what
 # the person types: a request's body, a line on the console, a frame of a video, or the answer to a dialog.
@@ -38,27 +35,6 @@ _UNDONE_BY = {
 }
 _UNDOES = {undo: method for method, undo in _UNDONE_BY.items() if undo}
 ABOUT_SETTINGS = frozenset({*_UNDONE_BY, *_UNDOES})
-
-
-class Typed:
-    """What the person has typed, so that an address which repeats it can be told. It stays in memory."""
-
-    def __init__(self) -> None:
-        self._text = ""
-
-    def note(self, call: Call) -> None:
-        if call.method in ("Input.insertText", "Input.dispatchKeyEvent"):
-            params = decode(bytes(call.params))
-            if params.get("key") == "Backspace" and params.get("type") != "keyUp":
-                self._text = self._text[:-1]
-            self._text = (self._text + params.get("text", ""))[-MAX_TYPED_CHARS:]
-
-    def hidden_in(self, url: str) -> str:
-        def hide(found: re.Match[str]) -> str:
-            value = unquote_plus(found[0])
-            return "" if len(value) >= MIN_HIDDEN_CHARS and value in self._text else found[0]
-
-        return re.sub(r"(?<==)[^&#]+", hide, url)
 
 
 class Settings:

@@ -76,6 +76,11 @@ class Activity:
         """Lately, and since the last load of a page."""
         return self.moment.inputs > self._at_load.inputs and uptime_s() - self._input_s < replays.INPUT_S
 
+    @property
+    def input_may_act_s(self) -> float:
+        """For how much longer a page's timer could send a write that the last input has prompted."""
+        return max(self._input_s + PROMPT_S - uptime_s(), 0.0) if self.after_input else 0.0
+
     def after_input_in(self, frame: str) -> bool:
         """A load in another tab, such as a look at the orders, says nothing of what this one sends."""
         page = self._tabs.get(frame)

@@ -51,34 +51,40 @@ class Classifier:
         self._guard.counter.matched(classes.deciding_rules(request, circumstances, write.why))
         return replace(
             write,
+            url=self._guard.typed.hidden_in(write.url) if seen else write.url,
             unprompted=self._activity.unprompted,
             leaving=self._leaving,
             on_load=bool(
                 write.is_tag and seen and not write.excuse and not self._activity.after_input_in(seen.frame)
             ),
             looking=self._guard.task.looking and bool(write.steps),
-            by=seen and self._guard.task.person,
+            by=self._guard.task.person if seen or request.websocket else None,
         )
 
     def describe_unexcused(self, seen: Paused) -> Write:
         write = classes.describe(*approvals.unexcused(seen.request, self._circumstances(seen)))
-        return replace(write, unprompted=self._activity.unprompted, by=self._guard.task.person)
+        url = self._guard.typed.hidden_in(write.url)
+        return replace(write, url=url, unprompted=self._activity.unprompted, by=self._guard.task.person)
 
     def as_persons(self, attempt: Attempt, seen: Paused) -> Attempt:
         """With what is to be remembered of it, if a person sends it."""
         if attempt.write.by and handoffs.is_work(attempt):
-            return attempt._replace(likeness=self._likeness(attempt, seen))
+            return attempt._replace(likeness=self._likeness(seen))
         return attempt
 
     def repeats_a_person(self, attempt: Attempt, seen: Paused) -> Refusal | None:
         sent = self._holder.task.ledger.by_person if self._holder.task else ()
-        if sent and not attempt.write.by and handoffs.may_repeat(attempt):
-            return handoffs.refusal(attempt, self._likeness(attempt, seen), sent)
+        if (
+            sent
+            and not attempt.write.by
+            and handoffs.may_repeat(attempt, seen.request, self._circumstances(seen))
+        ):
+            return handoffs.refusal(attempt, self._likeness(seen), sent)
         return None
 
-    def _likeness(self, attempt: Attempt, seen: Paused) -> Likeness:
+    def _likeness(self, seen: Paused) -> Likeness:
         shown = fields.show(seen.request.url, seen.headers, seen.body)
-        return handoffs.likeness_of(attempt, shown, self._holder.fleet.key.digest)
+        return handoffs.likeness_of(seen.request, shown, self._holder.fleet.key.digest)
 
     def only_reads(self, request: Request) -> bool:
         return not classes.is_write(request, self.link_rules) or refusals.only_reads(request, self._rules)

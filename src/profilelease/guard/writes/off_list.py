@@ -30,9 +30,8 @@ class OffList:
         is_work = tab in self._activity.web_tabs and bool(
             task and any(s.sensitive for s in task.ledger.running)
         )
-        page = Write(
-            method="GET", url=redact(url.removeprefix("view-source:")), risk=Risk.HARMLESS, why="a page"
-        )
+        url = self._guard.for_trail(url.removeprefix("view-source:"))
+        page = Write(method="GET", url=url, risk=Risk.HARMLESS, why="a page")
         return self._guard.note_refusal(page, Refusal.SITES, tab, is_work=is_work)
 
     def load(self, url: str, frame: str) -> str:
@@ -56,7 +55,7 @@ class OffList:
     def admits(self, host: str, port: int, websocket: bool, watched: bool) -> bool:
         """For the gate. What cannot be read may be a write."""
         need = Need.LOAD if watched else Need.ACT
-        if not self._limits.refuses(host, need):
+        if not self._limits.refuses(host, need, in_browser=watched or websocket):
             return True
         url, why = f"{host}:{port}", "a connection"
         write = Write(method=UNWATCHED, url=url, websocket=websocket, risk=Risk.UNWATCHED, why=why)

@@ -64,7 +64,7 @@ class Grant(Struct, frozen=True):
     resume: dict[str, Any] | None
     finished: list[str]
     doubt: dict[str, Any] | None
-    handed_off: bool
+    hand_offs: int
     patience_s: Annotated[float, Meta(description="How long the lease can outlast silence.")]
 
 

@@ -19,7 +19,7 @@ def form(url, body, steps=()):
     write = classes.describe(request, classes.Circumstances(steps=steps), "w")
     attempt = Attempt(write, fingerprint_of(request, FORM, data), Submission("tab", Moment()))
     shown = fields.show(url, FORM, data)
-    return attempt, handoffs.likeness_of(attempt, shown, lambda data: hashlib.sha256(data).hexdigest())
+    return attempt, handoffs.likeness_of(request, shown, lambda data: hashlib.sha256(data).hexdigest())
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,11 @@ def form(url, body, steps=()):
         ((f"{PAY}/{'9f86d081' * 4}", "ref=1"), (f"{PAY}/{'60303ae2' * 4}", "ref=1"), Refusal.LIKE_A_PERSONS),
         ((PAY, "street=Elm"), (PAY, "ref=1"), None),
         ((PAY, "ref=1"), ("https://other.example/checkout", "ref=1"), None),
+        (
+            ("https://shop.example/book", f"room=1&view={'9f86d081' * 4}&at=1798710243000"),
+            ("https://shop.example/book", f"room=1&view={'60303ae2' * 4}&at=1798710299000"),
+            Refusal.LIKE_A_PERSONS,
+        ),
         (("https://shop.example/cart", "item=1"), ("https://shop.example/cart", "item=2"), None),
         (
             ("https://shop.example/go", "item=1"),
