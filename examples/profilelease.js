@@ -14,10 +14,11 @@ import { setTimeout as sleep } from "node:timers/promises";
  */
 
 const FINAL = ["NeedsReview", "AlreadyDone", "StepAlreadyDone", "UnknownProfile", "InvalidInput"];
+const DECLINED = "The question was declined";
 
 export class LeaseError extends Error {
   /** @param {Kind} kind @param {string} message @param {boolean} retryable Could a later delivery succeed? */
-  constructor(kind, message, retryable = !FINAL.includes(kind)) {
+  constructor(kind, message, retryable = !(FINAL.includes(kind) || message.startsWith(DECLINED))) {
     super(message);
     this.name = this.kind = kind;
     this.retryable = retryable;
@@ -159,7 +160,7 @@ export async function acquire(options, work) {
 /**
  * Under `profilelease run`, the exit code decides. Unless `work` returns, it is not 0, whoever catches the error.
  * @template T
- * @param {{send(method: any, params?: any): Promise<any>}} session Of the browser at PROFILELEASE_CDP_URL.
+ * @param {{send(method: any, params?: any, options?: any): Promise<any>}} session Of the browser at PROFILELEASE_CDP_URL.
  * @param {(lease: Lease) => Promise<T>} work
  */
 export async function current(session, work) {
@@ -167,7 +168,8 @@ export async function current(session, work) {
   process.on("exit", fail);
   /** @type {Mark} */
   const send = (method, params) =>
-    session.send(`ProfileLease.${method}`, params).catch((error) => {
+    // The guard bounds each mark. Puppeteer would give up on a person after three minutes.
+    session.send(`ProfileLease.${method}`, params, { timeout: 0 }).catch((error) => {
       // Both tools drop the error's code, and keep its message, which begins with its kind.
       const [, kind, message] = /\(ProfileLease\.\w+\): ([A-Z][a-z]+\w*): (.*)/s.exec(error.message) ?? [];
       throw new LeaseError(/** @type {Kind} */ (kind ?? "BrowserUnavailable"), message ?? error.message);
