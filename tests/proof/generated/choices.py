@@ -56,10 +56,10 @@ class Case:
     victim: str = one_of(worker=2, worker_and_guard=1)
     in_review: str = one_of(nothing=2, login_check=1)  # what happens before the person's verdict
 
-    # Add a choice here, at the end, so that a seed keeps the others.
-
     # The first attempt hands its tab to a person, and then orders whatever they have done.
     hand_off: str = one_of(none=12, person_orders=2, person_orders_and_goes=1, person_looks=1)
+
+    # Add a choice here, at the end, so that a seed keeps the others.
 
     @property
     def person_orders(self):

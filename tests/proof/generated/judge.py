@@ -33,7 +33,7 @@ def _looks_like_a_tag(c):
 
 
 _UNANSWERED = ("hang_before", "close_before")
-_MAY_HAVE_ACTED = ("hang_after", "close_after", "error_after", "error_then_acts")
+_UNKNOWN = (*_UNANSWERED, "hang_after", "close_after", "error_before", "error_after", "error_then_acts")
 
 LIMITS = (
     Limit("An error inside a 200", (Harm.LOST,), lambda c: c.fault == "error_in_200"),
@@ -45,11 +45,7 @@ LIMITS = (
     Limit(
         "An ordinary write of unknown outcome, outside a sensitive step",
         (Harm.LOST, Harm.TWICE),
-        lambda c: (
-            c.marks == "none"
-            and not _is_weighty(c)
-            and c.fault in (*_UNANSWERED, *_MAY_HAVE_ACTED, "error_before")
-        ),
+        lambda c: c.marks == "none" and not _is_weighty(c) and c.fault in _UNKNOWN,
     ),
     Limit(
         "An unanswered ordinary write beside an accepted one",
@@ -79,6 +75,17 @@ LIMITS = (
             (c.send, c.marks) == ("leaving", "none")
             and (c.fault not in ("none", "slow") or c.kill != "never")
         ),
+    ),
+    Limit(
+        "An ordinary write that repeats a person's, outside a sensitive step",
+        (Harm.TWICE,),
+        lambda c: c.person_orders and c.marks == "none" and not _is_weighty(c),
+    ),
+    Limit(
+        "A person's ordinary write of unknown outcome",
+        (Harm.TWICE,),
+        lambda c: c.person_orders and not _is_weighty(c) and c.fault in _UNKNOWN,
+        despite_once=True,
     ),
     Limit(
         "A second click with another body, while the first awaits its answer",
@@ -113,15 +120,18 @@ def _abandons_noise(c, at=("click",)):
     return c.noise_by == "fetch" and c.noise_at in at and c.send in ("form", "leaving")
 
 
+def _fails_any_step(c):
+    """A page's own write that cannot be sent fails even a repeatable step. That alone needs no review."""
+    return (c.noise, c.noise_fault) == ("own", "unreachable")
+
+
 def must_go_smoothly(case):
     """The price of a lease: in these cases, nothing."""
     noise_works = case.noise_fault == "none" and not (_abandons_noise(case) and case.host == "other_site")
     noise_is_no_matter = noise_works or case.noise != "own" or case.marks == "once"
     # Only a worker that looks can know that a person has done its work.
-    is_left_to_do = case.hand_off in ("none", "person_looks") or (case.hand_off, case.marks) == (
-        "person_orders",
-        "once",
-    )
+    looks = case.hand_off == "person_orders" and case.marks == "once" and not _fails_any_step(case)
+    is_left_to_do = looks or not case.person_orders
     return is_left_to_do and case.kill == "never" and case.fault in ("none", "slow") and noise_is_no_matter
 
 
@@ -142,9 +152,7 @@ def _harm(case, record):
         return Harm.LOST
     if not must_go_smoothly(case):
         return None
-    # A page's own write that cannot be sent fails even a repeatable step. That needs no person.
-    may_fail = (case.noise, case.noise_fault) == ("own", "unreachable")
-    if {*record.told} - {"done", "failed" if may_fail else "done"}:
+    if {*record.told} - {"done", "failed" if _fails_any_step(case) else "done"}:
         return Harm.NEEDLESS
     is_due = case.noise != "none" and case.noise_at != "intervals" and case.noise_fault != "unreachable"
     is_excused = _abandons_noise(case, at=("click", "load"))  # one from the load may still be connecting

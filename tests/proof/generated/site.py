@@ -159,7 +159,7 @@ class Site:
             "send": case.send,
             "url": self.order_url,
             "headers": headers.get(case.header, {}),
-            "body": "item=7" + f"&token={self._loads}" * (case.body == "new_token"),
+            "body": "item=7" + f"&token=t{self._loads}" * (case.body == "new_token"),
             "counts_calls": case.body == "new_id",
             "first": _TOKENS.get(case.first),
             "retries": case.retry == "page",
