@@ -43,6 +43,8 @@ def waiting(fleet: Fleet, profile: str | None = None, limit: int = MAX_LISTED) -
 
 def find(fleet: Fleet, approval_id: str) -> ApprovalView:
     approval = read(fleet, approval_id).as_of(fleet.store.now())
+    if (repeat := approval.repeats) and repeat.delivery and not repeat.delivery.outcome:
+        approval = replace(approval, repeats=_with_delivery(fleet, repeat))  # its answer may have come since
     return approval_view(approval, _delivery(fleet, approval))
 
 
@@ -56,7 +58,12 @@ def once_delivered(fleet: Fleet, approval_id: str) -> ApprovalView:
 
 def repeat_of(fleet: Fleet, digest: str) -> Repeat | None:
     repeat = queries.approval_repeat(fleet.store, digest)
-    return repeat and replace(repeat, delivery=_delivery(fleet, read(fleet, repeat.id)))
+    return repeat and _with_delivery(fleet, repeat)
+
+
+def _with_delivery(fleet: Fleet, repeat: Repeat) -> Repeat:
+    found = queries.asked(fleet.store, Approval, [repeat.id])  # unless it has been pruned
+    return replace(repeat, delivery=_delivery(fleet, found[0]) if found else None)
 
 
 def _delivery(fleet: Fleet, approval: Approval) -> Delivery | None:
@@ -81,7 +88,7 @@ def answer(fleet: Fleet, approval_id: str, *, approved: bool, by: str, note: str
     )
     (closed,) = change.closed
     assert isinstance(closed, Approval)
-    return approval_view(closed)
+    return approval_view(closed, Delivery() if approved else None)
 
 
 def read(fleet: Fleet, approval_id: str) -> Approval:

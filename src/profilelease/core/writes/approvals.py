@@ -44,7 +44,7 @@ class Repeat(Struct, frozen=True):
     by: str | None
     times_approved: int
     closed_at: float | None = None
-    delivery: Delivery | None = None  # as it was when the repeat came
+    delivery: Delivery | None = None
 
 
 class Approval(Asked, frozen=True, kw_only=True, omit_defaults=True):
