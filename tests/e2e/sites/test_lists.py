@@ -60,6 +60,22 @@ def test_a_lease_cannot_widen_the_profiles_list_which_does_not_bind_a_check(
     assert stores.profile("shop-1").login.status == "ok"
 
 
+def test_a_task_that_verifies_can_check_a_login_off_its_list_and_gains_no_more(
+    worker, shop, other, quick_browser
+):
+    stores.add("shop-1", check_url=other.serve("/me", "<p id=me>Ann"), logged_in="#me")
+    worker.acquire("shop-1", task="order-1").launch(shop).do("page.goto('/')")
+    worker.enter(PAY)
+    worker.fail()
+
+    worker.acquire("shop-1", task="order-1", verify_after=0, sites=[HOME]).launch(shop).do("page.goto('/')")
+    worker.do("lease.resolve(went_through=False)")
+    with pytest.raises(Raised, match="the lease needs --site"):
+        worker.do("page.goto(url)", url=f"{other.url}/me")
+    worker.finish()
+    assert [request.path for request in other.requests].count("/me") == 1
+
+
 def test_the_noisy_shop_works_within_its_list_and_refused_tags_fail_nothing(worker, other, quick_browser):
     with Site(noisy=True) as shop:
         checkout = shop.show_checkout

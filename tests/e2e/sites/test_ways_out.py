@@ -43,6 +43,7 @@ PAGES = {
     "frame-moves-its-tab": frame("/breaks-out"),
     "cdp-navigate": f"{CDP}('Page.navigate', {{'url': 'THERE'}})",
     "cdp-new-tab": f"{CDP}('Target.createTarget', {{'url': 'THERE'}})",
+    "cdp-hidden-tab": f"{CDP}('Target.createTarget', dict(url=page.url + 'redirect?to=THERE', hidden=True))",
     "cdp-other-spelling": f"{CDP}('Page.navigate', {{'url': 'THERE'.replace('127', '%3127')}})",
 }
 WRITES = {
@@ -50,6 +51,7 @@ WRITES = {
     "preflight": in_page("fetch('THERE', {method: 'PUT'}).catch(() => 0)"),
     "beacon": in_page("navigator.sendBeacon('THERE')"),
     "form": click("<form method=post action=THERE><button id=go>Go</button></form>"),
+    "form-in-popup": click("<form method=post target=_blank action=THERE><button id=go>Go</button></form>"),
     "sent-on": in_page("fetch('/redirect?to=THERE', {method: 'POST', mode: 'no-cors'}).catch(() => 0)"),
     "frames-fetch": frame("OTHER/posts"),
     "frames-form": frame("OTHER/submits"),

@@ -68,8 +68,8 @@ REFUSALS = {
     Refusal.WITHDRAWN: Consequence("it was withdrawn before anyone could be asked to approve it", False),
     Refusal.OVERLOAD: Consequence("too many writes are waiting", True),
     Refusal.UNREADABLE: Consequence("the guard failed to read it", True),
-    Refusal.SITES: Consequence("the lease may act only on the hosts of --site", False),  # but see `is_work`
-    Refusal.LOAD_FROM: Consequence("the lease may reach only the hosts of --load-from", False),
+    Refusal.SITES: Consequence("the lease may not act on that host", False),  # but see `is_work`
+    Refusal.LOAD_FROM: Consequence("the lease may not reach that host", False),
 }
 
 

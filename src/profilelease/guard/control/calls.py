@@ -265,9 +265,9 @@ class Calls:
         with self._guard.limits.except_for(options.check_url or ""):
             found, tab = await login_check.check(pipe, options, scripts)
             await self._browser.wait_for_writes()  # the page may be refreshing its token
-        await self._browser.save_cookies()
-        if not leave_open:
-            pipe.notify("Target.closeTarget", {"targetId": tab})
+            await self._browser.save_cookies()
+            if not leave_open:
+                pipe.notify("Target.closeTarget", {"targetId": tab})
         found = login_status.weighed(self._holder.profile.login, found)
         await self._store_writer.commit(leases.check_ended, found, leave_open)
         return calls.Finding(found.status.value, found.reason)

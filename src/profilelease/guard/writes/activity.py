@@ -59,6 +59,7 @@ class Activity:
         self._acted_s, self._input_s = uptime_s(), -math.inf
         self._tabs: dict[str, _Page] = {}  # by target
         self._workers: dict[str, str] = {}  # their URLs, by target
+        self._hidden: dict[str, str] = {}  # likewise, of the pages that have no tab
         self._used: set[str] = set()
         self._typing_followed = asyncio.Event()
 
@@ -129,6 +130,8 @@ class Activity:
     def target_seen(self, info: dict[str, Any]) -> None:
         if info["type"] == "page":
             self._tabs.setdefault(info["targetId"], _Page(is_popup="openerId" in info)).url = info["url"]
+        elif info["type"] == "other":
+            self._hidden[info["targetId"]] = info["url"]
         elif info["type"] in _WORKERS and info["url"].startswith("http"):
             self._workers[info["targetId"]] = info["url"]
             self.has_service_worker |= info["type"] == "service_worker"
@@ -136,13 +139,14 @@ class Activity:
     def target_gone(self, target: str) -> None:
         self._tabs.pop(target, None)
         self._workers.pop(target, None)
+        self._hidden.pop(target, None)
         self._used.discard(target)
         if target == self.used_tab:
             self.used_tab, self._used_tab_s = "", -math.inf
         self._typing_followed.set()
 
     def browser_gone(self) -> None:
-        for target in (*self._tabs, *self._workers, *self._used):
+        for target in (*self._tabs, *self._workers, *self._hidden, *self._used):
             self.target_gone(target)
 
     def navigated(self, frame: dict[str, Any]) -> None:
@@ -179,11 +183,16 @@ class Activity:
     def is_tab(self, frame: str) -> bool:
         return frame in self._tabs
 
-    def is_blank_popup(self, tab: str) -> bool:
-        return self._tabs[tab].is_popup and not self._tabs[tab].url.startswith("http")
+    def is_page(self, frame: str) -> bool:
+        """In a tab or hidden, as opposed to a frame inside one."""
+        return frame in self._tabs or frame in self._hidden
 
-    def url_of(self, tab: str) -> str:
-        return self._tabs[tab].url
+    def is_blank_popup(self, tab: str) -> bool:
+        page = self._tabs.get(tab)
+        return bool(page and page.is_popup and not page.url.startswith("http"))
+
+    def url_of(self, page: str) -> str:
+        return self._tabs[page].url if page in self._tabs else self._hidden[page]
 
     def is_worker(self, frame: str) -> bool:
         return frame in self._workers

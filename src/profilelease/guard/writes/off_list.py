@@ -48,8 +48,8 @@ class OffList:
         match decode(bytes(call.params)):
             # The browser may spell another URL differently, and is asked again when it has.
             case {"url": str(url), **rest} if url.isascii() and "%" not in (page_host(url) or ""):
-                is_for_a_tab = self._activity.is_tab(str(rest.get("frameId") or target))
-                return self.page(url, target) if is_for_a_tab or call.method != "Page.navigate" else ""
+                is_for_a_page = self._activity.is_page(str(rest.get("frameId") or target))
+                return self.page(url, target) if is_for_a_page or call.method != "Page.navigate" else ""
         return ""
 
     def admits(self, host: str, port: int, websocket: bool, watched: bool) -> bool:
@@ -61,18 +61,22 @@ class OffList:
         write = Write(method=UNWATCHED, url=url, websocket=websocket, risk=Risk.UNWATCHED, why=why)
         if not watched:
             self._guard.note_refusal(write, OFF_LIST[need])
-        elif not builds.is_vendors_host(
-            host
-        ):  # no request asked for it, or the recorder would have refused that
+        elif not builds.is_vendors_host(host):
+            # No request asked for it, or the recorder would have refused that.
             self._guard.counter.add(write, OFF_LIST[need])
         return False
 
     def leave_if_refused(self, pipe: Pipe, tab: str) -> None:
         """A page can open with no request to refuse: from a service worker, the history or a client's own answer."""
-        may_be_off_list = self._limits.any and self._activity.is_tab(tab) and tab not in self._leaving
+        may_be_off_list = self._limits.any and self._activity.is_page(tab) and tab not in self._leaving
         if may_be_off_list and self.page(self._activity.url_of(tab), ""):
             self._leaving.add(tab)
             spawn(self._leave(pipe, tab))
+
+    def close_if_blank_popup(self, pipe: Pipe, frame: str) -> None:
+        """Its first page was refused, for which tools would wait without end."""
+        if self._activity.is_blank_popup(frame):
+            pipe.notify("Target.closeTarget", {"targetId": frame})
 
     def hold_again(self, pipe: Pipe | None) -> None:
         """After a person has had the tab, whom the lists did not bind."""

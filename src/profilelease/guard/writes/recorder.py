@@ -120,13 +120,11 @@ class Recorder:
         if announced and self._guard.limits.refuses(announced.site[0], Need.ACT):
             self._judge(pipe, request_id, announced)  # as the write that it asks leave for
             return True
-        opens_page = event["resourceType"] == "Document" and self.activity.is_tab(frame)
+        opens_page = event["resourceType"] == "Document" and self.activity.is_page(frame)
         if is_refused := bool((self.off_list.page if opens_page else self.off_list.load)(sent["url"], frame)):
             refuse(pipe, request_id)
-            if opens_page and self.activity.is_blank_popup(
-                frame
-            ):  # tools wait without end for its first page
-                pipe.notify("Target.closeTarget", {"targetId": frame})
+            if opens_page:
+                self.off_list.close_if_blank_popup(pipe, frame)
         return is_refused
 
     @property
@@ -278,10 +276,9 @@ class Recorder:
             attempt = attempt._replace(digest=self.held_writes.digest_of(seen, attempt.write))
             if chats.may_repeat(attempt) and (earlier := self._guard.chat.earlier(attempt.digest)):
                 needs_approval = True
+                # Its first has met an error, and a person can look whether that took effect.
                 if refusal is Refusal.DUPLICATE and all(each.outcome for each in earlier):
-                    refusal = (
-                        None  # its first has met an error, and a person can look whether that took effect
-                    )
+                    refusal = None
         if refusal:
             return self._refuse(pipe, request_id, seen, attempt.write, refusal)
         if needs_approval:
@@ -385,6 +382,8 @@ class Recorder:
             self._guard.lifetime.spawn(self._refuse_and_remember(pipe, request_id, write))
         else:
             refuse(pipe, request_id)
+        if refusal is Refusal.SITES and write.form:
+            self.off_list.close_if_blank_popup(pipe, seen.frame)
 
     async def _refuse_and_remember(self, pipe: Pipe, request_id: str, write: Write) -> None:
         """In the store first, as its page puts it in an outbox as soon as it fails."""
