@@ -1,7 +1,7 @@
 """What every part of a working guard is given when it is made."""
 
-from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 from profilelease.core.leasing import leases
 from profilelease.core.parsers.proxy import without_proxies
@@ -23,11 +23,13 @@ from profilelease.services.holder import Holder
 from profilelease.store import rules
 
 
+class TellTab(Protocol):
+    def __call__(self, frame: str, text: str, *, is_news: bool = False) -> None:
+        """In the console of a frame's tab, or else of every tab. Only news is told again and again."""
+
+
 class Guard:
-    def __init__(
-        self, holder: Holder, gate: Gate, lifetime: Lifetime, tell_tab: Callable[[str, str], None]
-    ) -> None:
-        """`tell_tab` puts a text in the console of a frame's tab, or of every tab if the frame is not known."""
+    def __init__(self, holder: Holder, gate: Gate, lifetime: Lifetime, tell_tab: TellTab) -> None:
         self.holder, self.gate, self.lifetime, self.tell_tab = holder, gate, lifetime, tell_tab
         self.store_writer = StoreWriter(holder, lifetime)
         self.warnings = Warnings(self.store_writer)

@@ -1,5 +1,7 @@
 """A person is asked about noise once, sees the whole page, and is told what became of the write."""
 
+import contextlib
+
 import pytest
 
 from examples.shop import Response
@@ -10,6 +12,7 @@ from tests.support.product import stores
 from tests.support.product.approvals import approve, asked, contents, deny, find, waiting, writes
 from tests.support.product.commands import cli, report
 from tests.support.product.consoles import Told
+from tests.support.product.workers import Raised
 from tests.support.tiers import BASIC
 from tests.support.waiting import until
 
@@ -30,15 +33,15 @@ def test_noise_is_asked_about_once_and_the_next_purchase_asks_only_what_is_real(
 
         until(answer, "the answers", timeout_s=200)
 
-    def has_sent(path):
-        return lambda: path in writes(shop)
+    def has_sent(*paths):
+        return lambda: set(paths) <= set(writes(shop))
 
     def buy():
         worker.acquire("shop-1").launch(shop).do("page.goto('/cart')")
-        answer_until(has_sent("/updates"))
+        answer_until(has_sent("/ajax", "/analytics", "/updates"))
         for path in ("/cart", "/checkout"):
             worker.do(f"page.goto(path); {CLICK}", path=path)
-            answer_until(has_sent(path))
+            answer_until(has_sent(path, "/track"))
             worker.do("page.wait_for_selector('.item, .order')")
         answer_until(has_sent("/orders/search"))
         worker.finish()
@@ -88,6 +91,22 @@ def test_harmless_covers_that_write_alone_at_once_and_never_an_order(begin, work
     assert arrived() == [f"action=heartbeat&n={number}" for number in (1, 2, 3)]
 
 
+@pytest.mark.parametrize("by", ["page", "click"])
+def test_a_rule_excuses_noise_that_never_left_but_not_a_save(begin, worker, shop, by):
+    send = "fetch('/echo', {method: 'POST'})"
+    shop.serve("/draft", f'''<button onclick="{send}">Save</button>''')
+    begin("/draft", approve="all")
+    worker.do(CLICK) if by == "click" else worker.evaluate(f"void {send}")
+    first = asked()
+    worker.do("page.reload()")
+    cli("approve", first.id, "--harmless")  # before or after the guard has seen that its page has gone
+    until(lambda: find(first).status == "withdrawn", "its end")
+    worker.evaluate(f"{send}.then(() => 0)")
+    assert writes(shop) == ["/echo"]
+    with pytest.raises(Raised, match="was not sent") if by == "click" else contextlib.nullcontext():
+        worker.finish()
+
+
 def test_whoever_approves_is_told_what_became_of_it_and_so_is_a_repeat_of_the_same_task(begin, worker, shop):
     shop.routes["POST", "/checkout"] = lambda request: Response("Declined", 402)
     begin("/", approve="sensitive")
@@ -123,6 +142,13 @@ def test_a_hold_and_a_refusal_reach_the_tabs_console_even_while_its_form_is_held
     told.wait_for("was not sent, because it was denied by ann (too dear)")
     assert writes(shop) == []
 
+    for _ in range(2):  # with no input or load between them
+        told.clear()
+        worker.do(FETCH)
+        told.wait_for("waits for a person's approval")
+        deny(asked())
+        told.wait_for("was not sent")
+
 
 def height_of(jpeg):
     at = jpeg.index(b"\xff\xc0")
@@ -145,3 +171,11 @@ def test_the_whole_page_is_shown_and_the_worker_keeps_its_viewport(worker, shop,
     assert height_of(contents(asked()).screenshot) == 4000
     deny(asked())
     assert worker.evaluate(view) == before
+
+
+def test_of_a_page_that_is_too_long_for_a_picture_the_part_in_view_is_shown(begin, worker, shop):
+    shop.serve("/endless", "<form method=post action=/checkout style=height:66000px><button>Pay</button>")
+    begin("/endless", approve="sensitive")
+    worker.do("page.set_viewport_size({'width': 100, 'height': 500})")
+    worker.do(CLICK)
+    assert height_of(contents(asked()).screenshot) == 500

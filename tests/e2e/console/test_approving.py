@@ -67,7 +67,6 @@ def test_a_long_page_is_read_on_a_phone_and_its_noise_called_harmless(begin, wor
     sign_in(phone := new_page(viewport=PHONE), console, f"/approvals/{asked().id}")
     picture = phone.get_by_alt_text("screenshot")
     assert until(lambda: picture.evaluate("image => image.naturalHeight")) > 2000
-    phone.screenshot(path="/tmp/sites_p3/a.png", full_page=True)
     phone.get_by_label("Actual size").check()
     assert picture.evaluate("image => [image.width, document.documentElement.scrollWidth]") == [
         1280,
@@ -76,7 +75,6 @@ def test_a_long_page_is_read_on_a_phone_and_its_noise_called_harmless(begin, wor
 
     phone.get_by_text("Harmless, do not ask again").click()
     expect(phone.locator("#harmless")).to_contain_text("with the operation track")
-    phone.screenshot(path="/tmp/sites_p3/b.png", full_page=True)
     press(phone, "Send it, and add the rule")
     expect(phone.locator("#delivery")).to_contain_text("It left, and was accepted")
     expect(phone.locator("#harmless")).to_have_count(0)

@@ -264,8 +264,8 @@ def _answer(approval_id: str, approved: bool, note: str, as_json: bool, *, harml
     from profilelease.services.rules import held
 
     fleet = open_fleet()
-    added = held.call_harmless(fleet, approval_id, user_name(), note) if harmless else []
-    if not harmless:
+    mark = held.call_harmless(fleet, approval_id, user_name(), note) if harmless else None
+    if mark is None:
         approvals.answer(fleet, approval_id, approved=approved, by=user_name(), note=note)
     view = approvals.once_delivered(fleet, approval_id)
     if as_json:
@@ -276,8 +276,8 @@ def _answer(approval_id: str, approved: bool, note: str, as_json: bool, *, harml
     elif view.delivery:
         later = "" if view.delivery.outcome else f" Next: profilelease approvals {view.id}"
         print_line(views.delivery_in_words(view.delivery) + later)
-    for rule in added:
-        print_line(
-            f"It will not be asked about again. To undo that: profilelease rules remove {as_typed(rule)}"
-        )
+    if mark:
+        print_line(" ".join(["Its like will not be asked about again.", *mark.warnings, *mark.exceptions]))
+        for rule in mark.rules:
+            print_line(f"To undo that: profilelease rules remove {as_typed(rule)}")
     return None

@@ -19,14 +19,15 @@ class Consoles:
         self._told: set[tuple[str, str]] = set()
         self._since = (0, 0)
 
-    def tell(self, pipe: Pipe, frame: str, text: str) -> None:
+    def tell(self, pipe: Pipe, frame: str, text: str, *, is_news: bool) -> None:
         """The tab with that main frame, or else every tab. What a page keeps causing by itself is told once."""
         activity = self._activity
         if (now := (activity.moment.inputs, activity.moment.loads)) != self._since:
             self._since, self._told = now, set()
-        if (frame, text) in self._told or len(self._told) >= MAX_TOLD:
+        if not is_news and ((frame, text) in self._told or len(self._told) >= MAX_TOLD):
             return
-        self._told.add((frame, text))
+        if len(self._told) < MAX_TOLD:
+            self._told.add((frame, text))
         # Nobody looks at a new tab that has stayed blank.
         tabs = activity.tab_of(frame if frame in activity.web_tabs else "")
         pipe.report(tabs, _events(f"profilelease: {text}"))

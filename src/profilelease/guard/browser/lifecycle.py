@@ -152,9 +152,9 @@ class Browser:
             await self.wait_for_approvals()
             await self.wait_for_writes()
 
-    def tell_tab(self, frame: str, text: str) -> None:
+    def tell_tab(self, frame: str, text: str, *, is_news: bool) -> None:
         if self.running:
-            self._consoles.tell(self.running.pipe, frame, text)
+            self._consoles.tell(self.running.pipe, frame, text, is_news=is_news)
 
     def note_command(self, call: Call, target: str) -> None:
         """A client is about to send it to the browser."""

@@ -176,20 +176,18 @@ class Screenshots:
                 if self._wanted:
                     await self._take(pipe, Occasion.LAST)
 
-    async def of_frame(self, pipe: Pipe, frame: str, whole: bool) -> bytes | None:
+    async def of_frame(self, pipe: Pipe, frame: str, *, whole: bool) -> bytes | None:
         """The page that has this main frame, or else the latest in use. It is not kept."""
         target = frame if frame in self._tabs else next(reversed(self._tabs), None)
+        if target is None:
+            return None
         with contextlib.suppress(CdpError):
-            if (
-                target
-                and whole
-                and len(image := await self._whole_page(pipe, target)) <= MAX_WHOLE_PAGE_BYTES
-            ):
+            # A page that is too long for a JPEG comes back empty.
+            if whole and 0 < len(image := await self._whole_page(pipe, target)) <= MAX_WHOLE_PAGE_BYTES:
                 return image
         with contextlib.suppress(CdpError):
-            if target:
-                async with attached(pipe, target, TIMEOUT_S) as session:
-                    return await _image(pipe, session)
+            async with attached(pipe, target, TIMEOUT_S) as session:
+                return await _image(pipe, session)
         return None
 
     async def _whole_page(self, pipe: Pipe, target: str) -> bytes:

@@ -75,9 +75,7 @@ class Supervisor:
             terms=holder.lease.terms,
         )
         self.lifetime = Lifetime(gate.shut, self._browser_runs)
-        guard: Guard = Guard(
-            holder, gate, self.lifetime, lambda frame, text: self._browser.tell_tab(frame, text)
-        )
+        guard: Guard = Guard(holder, gate, self.lifetime, self._tell_tab)
         self._guard = guard
         self._uploader = CookieUploader(
             guard.store_writer, self._put_spare_jar if fleet.roams(profile) else None, on_upload=gate.wake
@@ -156,6 +154,9 @@ class Supervisor:
         local_copies.roaming_files(self._fleet, self._holder.name).put_jar(
             self._holder.token, sequence, sealed
         )
+
+    def _tell_tab(self, frame: str, text: str, *, is_news: bool = False) -> None:
+        self._browser.tell_tab(frame, text, is_news=is_news)
 
     def _permitted(self) -> bool:
         """May bytes go to a site now? Not while a cookie that they could rotate is on this host alone."""

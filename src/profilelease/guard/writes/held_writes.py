@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from profilelease.core.leasing import approving, asking, progress
 from profilelease.core.sites import same_site
-from profilelease.core.writes import fields, offers
+from profilelease.core.writes import fields, offers, refusals
 from profilelease.core.writes.approvals import (
     MAX_UNANSWERED_IN_A_ROW,
     MAX_WAITING,
@@ -26,12 +26,13 @@ from profilelease.core.writes.duplicates import Attempt, Moment
 from profilelease.core.writes.fields import Field
 from profilelease.core.writes.ledger import Excuse, Write
 from profilelease.core.writes.refusals import Refusal
+from profilelease.core.writes.requests import Request
 from profilelease.core.writes.rules import Rule
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site
 from profilelease.guard.task_state import MAX_SHORTFALLS
-from profilelease.guard.writes.open_writes import OpenWrites, new_write_id
+from profilelease.guard.writes.open_writes import OpenWrites, TakesScreenshots, new_write_id
 from profilelease.guard.writes.paused_request import Paused, is_abandoned, refuse
 from profilelease.host.clock import uptime_s
 from profilelease.protocol.errors import ProfileLeaseError, StoreUnavailable
@@ -45,9 +46,7 @@ MAX_SENT = 1000  # the latest writes that left, from which a question lists thos
 PAGE_WENT = "its page gave it up"
 _WAITS = "{} waits for a person's approval. Do not send it again, and stay on the page."
 
-TakeScreenshot = Callable[
-    [Pipe, str, bool], Awaitable[bytes | None]
-]  # of a frame's page, whole or as in view
+_BY_RULE = "a harmless rule"
 
 _log = logging.getLogger(__name__)
 
@@ -57,6 +56,7 @@ class _Held:
     approval: Approval
     pipe: Pipe
     request_id: str
+    request: Request
     attempt: Attempt
     site: Site
     shown: list[Field]
@@ -72,20 +72,25 @@ class _Held:
     def frame(self) -> str:
         return self.attempt.submission.frame
 
+    @property
+    def may_be_real(self) -> bool:
+        return self.approval.write.weighty or self.attempt.submission.after_input
+
 
 class HeldWrites:
     def __init__(
         self,
         guard: Guard,
         open_writes: OpenWrites,
-        take_screenshot: TakeScreenshot,
+        screenshots: TakesScreenshots,
         adopt: Callable[[list[Rule]], None],
     ) -> None:
         self._adopt = adopt
-        self._unsent: deque[Approval] = deque(maxlen=MAX_SHORTFALLS)  # the work that was refused
+        self._adopted: set[Rule] = set()  # since the lease began
+        self._unsent: deque[Approval] = deque(maxlen=MAX_SHORTFALLS)  # shortfalls that may prove to be noise
         self._guard, self._holder, self._store_writer = guard, guard.holder, guard.store_writer
         self._spawn = guard.lifetime.spawn
-        self._open_writes, self._take_screenshot = open_writes, take_screenshot
+        self._open_writes, self._screenshots = open_writes, screenshots
         self._held: dict[str, _Held] = {}  # by the approval's id
         self._sent: deque[tuple[int, str, str]] = deque(maxlen=MAX_SENT)  # the count of loads, URL and label
         self._noise: set[bytes] = set()  # the purposes of what pages have sent by themselves
@@ -112,9 +117,20 @@ class HeldWrites:
             return Refusal.TOO_MANY_APPROVALS
         shown, digest = fields.show(seen.request.url, seen.headers, seen.body), self.digest_of(seen, write)
         approval = Approval(id=new_write_id(), write=write, digest=digest, incomplete=shown.incomplete)
-        self._guard.tell_tab(seen.frame, _WAITS.format(write.label))
+        self._guard.tell_tab(seen.frame, _WAITS.format(write.label), is_news=True)
         self._begin(
-            _Held(approval, pipe, request_id, attempt, seen.site, shown.fields, loaded_at, moment, is_work)
+            _Held(
+                approval,
+                pipe,
+                request_id,
+                seen.request,
+                attempt,
+                seen.site,
+                shown.fields,
+                loaded_at,
+                moment,
+                is_work,
+            )
         )
         return None
 
@@ -122,17 +138,9 @@ class HeldWrites:
         """The same for a repeat within one chat or task, tokens aside."""
         holder = self._holder
         chat, task = holder.profile.lease and holder.profile.lease.chat, holder.task
-        whose = ascii(
-            (
-                holder.name,
-                ("chat", chat.id) if chat else task and task.id,
-                write.method,
-                write.operations,
-            )
-        )
-        return holder.fleet.key.digest(
-            whose.encode() + fields.show(seen.request.url, seen.headers, seen.body).likeness
-        )
+        whose = ("chat", chat.id) if chat else task and task.id
+        what = ascii((holder.name, whose, write.method, write.operations)).encode()
+        return holder.fleet.key.digest(what + fields.show(seen.request.url, seen.headers, seen.body).likeness)
 
     def note_sent(self, attempt: Attempt, *, approved: bool = False) -> None:
         """Another write is leaving. It may change what a held one buys, which its question must then say."""
@@ -206,13 +214,10 @@ class HeldWrites:
     async def _ask(self, held: _Held, approval_id: str) -> None:
         fleet, within_s = self._holder.fleet, self._holder.lease.terms.approve_within_s
         try:
-            if (
-                await self._adopt_rules([held]) and approval_id in self._held
-            ):  # they came since its lease began
-                self._act_on(replace(held.approval, status=ApprovalStatus.APPROVED, by="a harmless rule"))
+            if await self._adopt_rules([held]) and approval_id in self._held:
+                self._act_on(replace(held.approval, status=ApprovalStatus.APPROVED, by=_BY_RULE))
                 return
-            may_be_real = held.approval.write.weighty or held.attempt.submission.after_input
-            image = await self._take_screenshot(held.pipe, held.frame, may_be_real)
+            image = await self._screenshots.of_frame(held.pipe, held.frame, whole=held.may_be_real)
             async with self._asking:
                 repeats = held.approval.repeats
                 if held.since_s is None:  # or it would be a repeat of its own earlier question
@@ -268,10 +273,13 @@ class HeldWrites:
         stored = await asyncio.to_thread(rules.read_stored, self._holder.fleet.store, self._holder.name)
         authors, found = {each.rule: each.author for each in stored}, []
         for held in ordinary:
-            if excusing := offers.exactly_excusing(held.approval.write, list(authors)):
+            excusing = offers.exactly_excusing(held.approval.write, list(authors))
+            # Its record lacks the query's values, so the request itself has the last word.
+            if excusing and refusals.only_reads(held.request, excusing):
                 self._adopt(excusing)
-                found.append((held, authors[excusing[0]] or "a harmless rule"))
-                for unsent in self._unsent:  # it has turned out to be no work
+                self._adopted.update(excusing)
+                found.append((held, authors[excusing[0]] or _BY_RULE))
+                for unsent in self._unsent:
                     if offers.exactly_excusing(unsent.write, excusing):
                         self._guard.task.shortfalls.make_up_for(unsent.digest)
         return found
@@ -287,7 +295,7 @@ class HeldWrites:
             self._withdraw(held, "its lease ended")
         else:
             self._end(held)
-            self._guard.tell_tab(held.frame, f"{approval.write.label} {approval.outcome}.")
+            self._guard.tell_tab(held.frame, f"{approval.write.label} {approval.outcome}.", is_news=True)
             self._guard.task.shortfalls.make_up_for(approval.digest)
             attempt = held.attempt._replace(write=replace(held.attempt.write, id=approval.id))
             self.note_sent(attempt, approved=True)
@@ -334,10 +342,13 @@ class HeldWrites:
         )
         message = f"{write.label} was not sent, because it {closed.outcome}."
         self._guard.warnings.tell_worker(message)
-        self._guard.tell_tab(held.frame, message)
-        if held.is_work:
+        self._guard.tell_tab(held.frame, message, is_news=True)
+        # Harmless says that it may be sent again. A save may be, and its task is still not done without it.
+        may_be_noise = not held.may_be_real and closed.status is not ApprovalStatus.DENIED
+        if held.is_work and not (may_be_noise and offers.exactly_excusing(write, list(self._adopted))):
             self._guard.task.shortfalls.add(message, closed.digest)
-            self._unsent.append(closed)
+            if may_be_noise:
+                self._unsent.append(closed)
             if self._guard.chat:
                 self._guard.chat.not_sent(write, "denied", message)
 

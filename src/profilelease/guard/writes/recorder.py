@@ -63,7 +63,7 @@ class Recorder:
         self.off_list = OffList(guard, activity)
         self.replays = ReplayWatch(guard.holder, activity)
         self.open_reads, self.open_writes = OpenReads(activity), OpenWrites(guard, screenshots)
-        self.held_writes = HeldWrites(guard, self.open_writes, screenshots.of_frame, self.classifier.adopt)
+        self.held_writes = HeldWrites(guard, self.open_writes, screenshots, self.classifier.adopt)
 
     @property
     def patterns(self) -> list[dict[str, str]]:

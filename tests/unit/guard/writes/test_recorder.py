@@ -48,7 +48,7 @@ class Rig:
         unused = dict.fromkeys(("admits", "on_unwatched", "on_traffic", "has_escaped", "failures"))
         gate = Gate(None, permitted=lambda: True, terms=Terms(), **unused)
         gate.watching = True
-        self.guard = Guard(self.holder, gate, Lifetime(gate.shut, lambda: True), lambda frame, text: None)
+        self.guard = Guard(self.holder, gate, Lifetime(gate.shut, lambda: True), Mock())
         self.store_writer, self.counter = self.guard.store_writer, self.guard.counter
         self.recorder = Recorder(self.guard, [], Mock(of_frame=AsyncMock(return_value=None)))
         self.pipe = Pipe(lambda method, params: None, lambda: None)
