@@ -55,7 +55,7 @@ def test_every_interleaving_keeps_the_promises_and_comes_to_rest(tmp_path, fault
     [
         ("TOKEN_CHECK", "assertion violated ((mine==lease)"),
         ("GATE", "assertion violated (lease==mine)"),
-        ("QUARANTINE", "assertion violated (lease==mine)"),
+        ("QUARANTINE", "assertion violated (starts==1)"),
         ("REVIEW", "assertion violated (starts==1)"),
         ("TAKEOVER", "acceptance cycle"),
         ("ANSWER_NEEDED", "assertion violated (orders==1)"),

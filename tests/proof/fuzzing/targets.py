@@ -141,6 +141,7 @@ async def _relay(messages):
     recorder = SimpleNamespace(
         replays=SimpleNamespace(input_delay_s=lambda: 0),
         unwatched=SimpleNamespace(cookies_asked_for=_nothing),
+        off_list=SimpleNamespace(command=lambda *_: ""),
     )
     around = SimpleNamespace(
         close=_nothing,
@@ -148,6 +149,7 @@ async def _relay(messages):
         save_cookies_of=_nothing,
         note_command=lambda *_: None,
         recorder=recorder,
+        screenshots=SimpleNamespace(is_resizing=False),
     )
     relayed, heard, overheard = Relay(around, _nothing, GATE, SimpleNamespace(give=_nothing)), [], []
     client = await relayed.admit(child, heard.append, lambda: None)
