@@ -21,7 +21,7 @@ from profilelease.core.writes.requests import (
     without_parameters,
 )
 from profilelease.core.writes.secrets import MASKED_SEGMENT, masked_path
-from profilelease.core.writes.wildcards import ANY_ID, fits
+from profilelease.core.writes.wildcards import ANY_ID, Texts, fits
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import printable
 
@@ -56,19 +56,28 @@ class Rule(Struct, frozen=True):
 
 
 def matches(pattern: str, url: str) -> bool:
-    """The scheme, the host, path parameters and the query may each be left out.
+    return _Spellings(url).fit(pattern)
+
+
+class _Spellings:
+    """The ways to write one URL. The scheme, the host, path parameters and the query may each be left out.
 
     A key in the path may be spelt as it is sent or as the trail masks it, in the pattern and in the URL.
     """
-    parts = urlsplit(url)
-    starts = (f"{parts.scheme}://{parts.netloc}", parts.netloc, parts.hostname or "", "")
-    bare = without_parameters(parts.path)
-    ends = (parts.path, bare, f"{parts.path}?{parts.query}")
-    if any(fits(pattern, start + end) for start in starts for end in ends):
-        return True
-    if not MASKED_SEGMENT.search(masked := masked_path(bare[:MAX_PATH_CHARS])) or len(bare) > MAX_PATH_CHARS:
-        return False
-    return any(fits(_with_masks(pattern), start + masked) for start in starts)
+
+    def __init__(self, url: str) -> None:
+        parts = urlsplit(url)
+        starts = (f"{parts.scheme}://{parts.netloc}", parts.netloc, parts.hostname or "", "")
+        bare = without_parameters(parts.path)
+        ends = (parts.path, bare, f"{parts.path}?{parts.query}")
+        masked = masked_path(bare) if len(bare) <= MAX_PATH_CHARS else ""
+        self._as_sent = Texts(start + end for start in starts for end in ends)
+        self._masked = Texts(start + masked for start in starts) if MASKED_SEGMENT.search(masked) else None
+
+    def fit(self, pattern: str) -> bool:
+        return self._as_sent.any_fits(pattern) or bool(
+            self._masked and self._masked.any_fits(_with_masks(pattern))
+        )
 
 
 @functools.lru_cache(maxsize=2048)
@@ -81,7 +90,7 @@ def _with_masks(pattern: str) -> str:
 
 def matching(risk: Risk, rules: Sequence[Rule], request: Request) -> list[Rule]:
     """The rules that make the request so. One sensitive operation is enough; all must be harmless."""
-    near = [rule for rule in rules if rule.risk is risk and _reaches(rule, request)]
+    near = _reaching([rule for rule in rules if rule.risk is risk], request)
     if (broad := [rule for rule in near if rule.operation is None]) or not near:
         return broad
     content = request.content
@@ -96,11 +105,21 @@ def matching(risk: Risk, rules: Sequence[Rule], request: Request) -> list[Rule]:
     return list(dict.fromkeys(rule for found in each for rule in found))
 
 
-def _reaches(rule: Rule, request: Request) -> bool:
-    if request.unwatched or rule.for_websockets:
-        return request.websocket and rule.for_websockets and _fits_host(rule.pattern, request.url)
-    methods_fit = rule.method == request.method if rule.method else request.method not in READS
-    return methods_fit and matches(rule.pattern, request.url)
+def _reaching(rules: list[Rule], request: Request) -> list[Rule]:
+    if request.unwatched:
+        of_sockets = [rule for rule in rules if request.websocket and rule.for_websockets]
+        return [rule for rule in of_sockets if _fits_host(rule.pattern, request.url)]
+    if not rules:
+        return []
+    url, methods = (
+        _Spellings(request.url),
+        (request.method,) if request.method in READS else (request.method, None),
+    )
+    return [
+        rule
+        for rule in rules
+        if (rule.method or None) in methods and url.fit(rule.pattern) and not rule.for_websockets
+    ]
 
 
 def _names(rule: Rule, name: str) -> bool:

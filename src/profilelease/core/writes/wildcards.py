@@ -27,6 +27,22 @@ def fits(pattern: str, text: str) -> bool:
     )
 
 
+class Texts:
+    """One search of them all rules out most patterns, so a thousand cost little more than a few."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._texts = set(texts)
+        self._joined = "".join(self._texts)
+
+    def any_fits(self, pattern: str) -> bool:
+        return _longest_piece(pattern) in self._joined and any(fits(pattern, text) for text in self._texts)
+
+
+@functools.lru_cache(maxsize=2048)
+def _longest_piece(pattern: str) -> str:
+    return str(max(_WILDCARD.split(pattern)[::2], key=len))
+
+
 @functools.lru_cache(maxsize=2048)
 def _outline(pattern: str) -> re.Pattern[str]:
     """Takes each id for a star. A piece between two stars takes its first place and keeps it."""
