@@ -156,6 +156,24 @@ def test_dropdowns_and_dates_are_chosen_by_touch_in_any_frame(open_link, phone, 
         site_has(shop, **{field: "jp"})
 
 
+def test_a_finger_scrolls_or_drags_a_slider_and_a_tap_clicks_once_either_way(open_link, phone, shop):
+    slider = "<input name=slid type=range value=0>"
+    counter = (
+        """<input name=taps value=0 onmousedown="this.value++; window.oninput()"><input name=scrolled>"""
+    )
+    scrolls = "<script>onscroll = () => { document.forms[0].scrolled.value = 'yes'; oninput() }</script>"
+    open_link(rows(slider + counter) + scrolls + "<p style='height: 300vh'>")
+    phone.tap(*row(1))
+    phone.press("Drag")
+    phone.tap(*row(1))
+    phone.slide((8, 25), (100, 30), (200, 10), (345, 25))
+    site_has(shop, slid="100", taps="2", scrolled="")
+    assert phone.fits()
+    phone.press("Drag")
+    phone.slide((100, 250), (100, 200), (100, 75))
+    site_has(shop, slid="100", taps="2", scrolled="yes")
+
+
 def test_a_second_tap_before_the_answer_to_the_first_opens_the_browser(phone, new_link, network):
     phone.page.goto(url := new_link())
     box = phone.page.get_by_role("button", name="Open the browser").bounding_box()
@@ -236,7 +254,7 @@ def test_a_link_that_ends_while_it_is_open_says_to_ask_for_another(
 
 
 @pytest.mark.parametrize("program", ["chromium", "chromium-headless-shell"])
-def test_a_page_that_hangs_says_so_and_can_be_left(open_link, phone, shop, name, program):
+def test_a_page_that_hangs_says_so_and_is_left_with_its_form_unsent(open_link, phone, shop, name, program):
     stores.configure(name, browser=need(program))
     hangs = "sessionStorage.colour = 'lime'; onbeforeunload = spin; setInterval(spin); spin()"
     open_link(
@@ -251,3 +269,4 @@ def test_a_page_that_hangs_says_so_and_can_be_left(open_link, phone, shop, name,
     )
     phone.press("Done")
     assert is_free(name)
+    assert not [each for each in shop.requests if each.method == "POST"]

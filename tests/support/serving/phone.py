@@ -30,6 +30,14 @@ class Phone(LiveView):
         """A point of the live picture."""
         self.page.locator("#screen").tap(position={"x": x, "y": y})
 
+    def slide(self, *points):
+        """A finger goes down on the first point of the live picture, and is lifted from the last."""
+        self.page.locator("#screen").scroll_into_view_if_needed()
+        box = self.page.locator("#screen").bounding_box()
+        for number, (x, y) in enumerate(points):
+            self._touch("touchMove" if number else "touchStart", {"x": box["x"] + x, "y": box["y"] + y})
+        self._touch("touchEnd")
+
     def press(self, button):
         self.page.get_by_role("button", name=button, exact=True).tap()
 
@@ -54,6 +62,9 @@ class Phone(LiveView):
     def take_suggestion(self, text):
         """In place of the open word."""
         self._cdp.send("Input.insertText", {"text": text})
+
+    def _touch(self, kind, *points):
+        self._cdp.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
 
     def _compose(self, word):
         self._word = word

@@ -19,6 +19,7 @@ from profilelease.server.live.viewer import AWAY_S, Viewer, first_of
 
 CLICK_S = 2  # how long keys wait for the click before them
 IDLE_S = 15 * 60
+LEAVE_S = 20  # for a page that hangs
 MAX_DIALOG_CHARS = 2000
 MAX_DEFAULT_CHARS = 40_000
 
@@ -34,7 +35,7 @@ class ControlledScreen(Screen):
         self._dialogs: dict[str, Fields] = {}  # by tab, the oldest first
         self._dialog_ids = itertools.count(1)
         self._navigation: tuple[int | None, str, str] = (None, "", "")  # the last one asked for: id, tab, URL
-        self._navigated = asyncio.Event()
+        self._went_blank = asyncio.Event()
         self._click: tuple[int | None, int] = (None, 0)  # the last one: its call's id, and the page's number
         self._click_landed, self._click_to_inspect = asyncio.Event(), asyncio.Event()
         self._click_landed.set()
@@ -143,6 +144,9 @@ class ControlledScreen(Screen):
             # A page that arrives before the first has taken effect is never announced, so the second asks.
             for command in ("Page.enable", "Page.getFrameTree", "Runtime.runIfWaitingForDebugger"):
                 await self._cdp.post(command, session=params["sessionId"])
+        elif method == "Fetch.requestPaused":  # only while a page that hangs is left
+            refusal = {"requestId": params["requestId"], "errorReason": "Aborted"}
+            await self._post("Fetch.failRequest", refusal, key)
         elif method == "Page.javascriptDialogOpening":
             await self._ask(key, params)
         elif method in ("Page.javascriptDialogClosed", "Target.targetDestroyed"):
@@ -157,7 +161,8 @@ class ControlledScreen(Screen):
         elif (tab := self._tabs.get(key)) and _note_progress(tab, method, params):
             self._tell_tabs()
             if method == "Page.frameNavigated" and key == self._shown:
-                self._navigated.set()
+                if tab.url == BLANK:
+                    self._went_blank.set()
                 self._forget_picker()
                 await self._start_frames()  # a tab that was between two pages may have refused to
 
@@ -220,14 +225,18 @@ class ControlledScreen(Screen):
             await self._post("Page.stopLoading")
         if not tab.hung and await self._answers(tab, STALL_S):
             return
-        self._navigated.clear()
+        self._went_blank.clear()
+        # A click whose handler is ended goes on to send its form, which the person takes for unsent.
+        await self._post("Fetch.enable", {"patterns": [{"resourceType": "Document"}]}, tab.id)
         # By way of a blank page, so that none of this page's timers runs again, and all of the next one's scripts do.
         await self._post("Emulation.setScriptExecutionDisabled", {"value": True}, tab.id)
         await self._post("Runtime.terminateExecution", tab=tab.id)
         await self._answers(tab, STALL_S)
         await self._post("Runtime.evaluate", {"expression": f"location.replace('{BLANK}')"}, tab.id)
-        await _within(STALL_S, self._navigated)
+        await _within(LEAVE_S, self._went_blank)
+        await self._post("Fetch.disable", tab=tab.id)
         await self._post("Emulation.setScriptExecutionDisabled", {"value": False}, tab.id)
+        await self._answers(tab, STALL_S)
 
     def _note_reply(self, reply: Fields) -> None:
         if reply.get("id") == self._click[0]:

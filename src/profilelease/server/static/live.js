@@ -1,11 +1,12 @@
 // The live browser: frames come in over a WebSocket, and input goes out. See server/live/viewer.py and gestures.py.
 
 const byId = (id) => document.getElementById(id);
-const [panel, stage, screen, keys, address, tabs, notice, question, reply, options, countdown] = [
-  "browser", "stage", "screen", "keys", "address", "tabs", "browser-notice", "question", "question-answer", "question-options", "countdown",
+const [panel, stage, screen, keys, address, tabs, notice, question, reply, options, countdown, drag] = [
+  "browser", "stage", "screen", "keys", "address", "tabs", "browser-notice", "question", "question-answer", "question-options", "countdown", "drag",
 ].map(byId);
 const BUTTONS = ["left", "middle", "right"];
 const MAX_PASTE_CHARS = 40000;
+const MAX_TAP_PIXELS = 8; // how far a finger may move in a tap
 const MAX_TYPED_CHARS = 500;
 const STALLED_MS = 6000; // the server sends a beat every 2 s
 const BROKEN_MS = 12000; // a phone that has changed its network is never told
@@ -274,11 +275,15 @@ function mouse(type, event, fields) {
 
 let clicks = 0;
 
-function click(type, event) {
-  event.preventDefault();
+function useButton(type, event, name, fields) {
   if (type === "mousePressed") forgetTyping();
   const number = type === "mouseReleased" ? ++clicks : 0;
-  mouse(type, event, { button: BUTTONS[event.button] ?? "none", clickCount: Math.min(event.detail, 3) || 1, number });
+  mouse(type, event, { button: name, clickCount: Math.min(event.detail, 3) || 1, number, ...fields });
+}
+
+function click(type, event) {
+  event.preventDefault();
+  if (!isDragging()) useButton(type, event, BUTTONS[event.button] ?? "none"); // or a tap would click twice
   keys.style.top = `${event.offsetY}px`; // a phone keeps that point clear of its keyboard
   keys.focus({ preventScroll: true }); // now, since a phone shows its keyboard only during a tap
 }
@@ -370,20 +375,35 @@ tabs.onchange = () => send("show", { tab: tabs.value });
 byId("question-form").onsubmit = (event) => answer(event, true);
 byId("question-cancel").onclick = question.oncancel = (event) => answer(event, false);
 
+// A finger scrolls, and its tap arrives as a mouse's click. Under "Drag" it is the mouse itself, for a slider.
+let wentDown, pointer; // the first event and the latest, of the one that went down last
+const isDragging = () => pointer?.pointerType === "touch" && drag.ariaPressed === "true";
+
+drag.onclick = () => (drag.ariaPressed = drag.ariaPressed !== "true");
 screen.onmousedown = (event) => click("mousePressed", event);
 screen.onmouseup = (event) => click("mouseReleased", event);
 screen.onmousemove = (event) => mouse("mouseMoved", event, { button: event.buttons & 1 ? "left" : "none" });
 screen.oncontextmenu = (event) => event.preventDefault();
-let finger;
 screen.onpointerdown = (event) => {
-  finger = event;
   screen.setPointerCapture(event.pointerId); // a drag may end outside
+  if (!event.isPrimary) return;
+  wentDown = pointer = event;
+  if (isDragging()) useButton("mousePressed", event, "left");
 };
 screen.onpointermove = (event) => {
-  if (event.pointerType !== "touch" || event.pointerId !== finger?.pointerId) return;
-  mouse("mouseWheel", event, { deltaX: finger.clientX - event.clientX, deltaY: finger.clientY - event.clientY });
-  finger = event;
+  if (event.pointerType !== "touch" || event.pointerId !== pointer?.pointerId) return;
+  if (isDragging()) mouse("mouseMoved", event, { button: "left" });
+  else mouse("mouseWheel", event, { deltaX: pointer.clientX - event.clientX, deltaY: pointer.clientY - event.clientY });
+  pointer = event;
 };
+screen.onpointerup = screen.onpointercancel = ({ pointerId }) => {
+  if (isDragging() && pointerId === pointer.pointerId) useButton("mouseReleased", pointer, "left", { buttons: 0 });
+};
+// Or Chromium takes a quick slide for a fling, and spends the next tap on ending that.
+screen.addEventListener("touchmove", (event) => {
+  const slid = Math.hypot(pointer.clientX - wentDown.clientX, pointer.clientY - wentDown.clientY) > MAX_TAP_PIXELS;
+  if (slid && !view.watching) event.preventDefault();
+}, { passive: false });
 screen.addEventListener("wheel", (event) => {
   if (view.watching) return;
   event.preventDefault();
