@@ -25,6 +25,7 @@ def test_a_link_works_once_and_opens_nothing_else(database):
         assert owner.post(replaced, follow_redirects=True).status_code == 410
         previews = [stranger.get(url) for _ in range(2)]
         assert all(each.status_code == 200 and "shop-1" not in each.text for each in previews)
+        assert len({each.cookies["profilelease-link"] for each in previews}) == 1  # a reload must keep it
         assert owner.post(url, headers={"Origin": "https://elsewhere.example"}).status_code == 403
         assert "shop-1" in owner.post(url, follow_redirects=True).text
         assert owner.get(f"{url}/live.js").status_code == 200

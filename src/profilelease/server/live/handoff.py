@@ -30,6 +30,7 @@ _LAST_WORDS = {
     "expired": "The time is up, so the task has its tab back.",
     "withdrawn": "The task no longer waits for an answer.",
 }
+_LINK_ENDED = "This link has ended. Ask for a new link."
 # An error may name the server's folders, its hosts and its people.
 _FOR_OUTSIDERS = "The tab cannot be had just now. Someone else may have it. Try again in a minute."
 
@@ -79,7 +80,7 @@ async def host(fleet: Fleet, wanted: TakeTab, guest: Guest, viewer: Viewer) -> N
     if question and not question.waits:
         viewer.last_word = {"is": "ended", "text": _LAST_WORDS[question.status], "final": True}
     else:
-        viewer.last_word = {"is": kind, "text": why}
+        viewer.last_word = {"is": kind, "text": why, "final": why == _LINK_ENDED}
 
 
 async def _show(fleet: Fleet, wanted: TakeTab, guest: Guest, viewer: Viewer) -> str:
@@ -111,7 +112,7 @@ async def _show(fleet: Fleet, wanted: TakeTab, guest: Guest, viewer: Viewer) -> 
 
 async def _while_admitted(viewer: Viewer, guest: Guest) -> str:
     await viewer.admitted(guest.is_admitted, MAX_ANSWER_WITHIN_S)
-    return "This link has ended. Ask for a new link." if guest.outsider else "You are signed out."
+    return _LINK_ENDED if guest.outsider else "You are signed out."
 
 
 async def _answer(fleet: Fleet, question: Question, guest: Guest) -> str:

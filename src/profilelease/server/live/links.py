@@ -64,6 +64,11 @@ def _over(request: Request) -> Response:
     return rendering.page(request, "link", 410, stage="over")
 
 
+def _cookie_of(request: Request) -> str:
+    """A browser keeps the one that it has, which a form that is on its way may be tying to the link."""
+    return request.cookies.get(COOKIE) or secrets.token_urlsafe()
+
+
 def _give_cookie(request: Request, response: Response, code: str, cookie: str) -> Response:
     life_s = access_tokens.UNUSED_LOGIN_LINK_LIFE_S + access_tokens.USED_LOGIN_LINK_LIFE_S
     response.set_cookie(
@@ -101,7 +106,7 @@ def link_page(request: Request, fleet: TheFleet, code: str) -> Response:
             minutes=access_tokens.USED_LOGIN_LINK_LIFE_S // 60,
         )
         # Now, since the answer to the form is lost when its button is tapped twice.
-        return _give_cookie(request, page, code, secrets.token_urlsafe())
+        return _give_cookie(request, page, code, _cookie_of(request))
     if (link := _held(request, fleet, code)) is None:
         return _over(request)
     if link.question:
@@ -124,7 +129,7 @@ def link_page(request: Request, fleet: TheFleet, code: str) -> Response:
 @router.post("")
 def use_link(request: Request, fleet: TheFleet, code: str) -> Response:
     response = RedirectResponse(LINK_PREFIX + code, 303)
-    cookie = request.cookies.get(COOKIE) or secrets.token_urlsafe()
+    cookie = _cookie_of(request)
     is_its = access_tokens.use_login_link(fleet, code, cookie)
     return _give_cookie(request, response, code, cookie) if is_its else response
 
