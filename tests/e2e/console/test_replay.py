@@ -72,6 +72,21 @@ def test_a_killed_guard_leaves_a_replay_that_opens_at_the_payment(begin, worker,
     expect(caption).to_contain_text("Frame 1 of")
 
 
+def test_the_closing_of_a_second_browser_adds_nothing_to_what_its_worker_did(begin, worker, shop, console):
+    begin()
+    worker.do("context.close()")
+    worker.launch(shop)
+    for path in ("/one", "/two", "/three"):
+        worker.do("page = context.new_page(); page.goto(url)", url=shop.serve(path, "A tab"))
+    worker.do("page.mouse.click(1, 1)")
+    kill(worker.id)
+    incident = decided("shop-1")
+
+    replay = console.client("viewer").get(f"/api/v1/incidents/{incident.id}/replay").json()
+    assert replay["actions"][-1]["doing"] == "click"
+    assert incident.evidence.last_url == f"{shop.url}/three"
+
+
 @BASIC
 def test_a_clean_end_leaves_nothing(begin, worker, shop):
     begin()

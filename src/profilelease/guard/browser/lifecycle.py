@@ -274,6 +274,7 @@ class Browser:
             pipe, command, environment, holder.lock.fd, settings.home, self.transfers if outsider else None
         )
         self.used = True
+        self.screenshots.browser_starts()
         running.exited.add_done_callback(lambda _: self._launch.finish())
         storage = SiteStorage(pipe, running.scratch, cookies.session_storage, cookies.changes)
         launched: _Launched = _Launched(running, cookies, storage, identity, [])

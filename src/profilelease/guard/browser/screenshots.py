@@ -64,6 +64,7 @@ class Screenshots:
         self._keeps_replay = guard.holder.lease.policy.has_task
         self._scene = Scene(guard.holder.token)
         self._tabs: dict[str, _Tab] = {}  # by target, the latest in use last
+        self._is_closing = False  # the browser, which then announces each of its tabs once more
         self._wanted: dict[Occasion, float] = {}  # from which uptime on
         self.is_resizing = False  # a page, in which a click could miss meanwhile
         self._sooner = asyncio.Event()
@@ -78,7 +79,7 @@ class Screenshots:
 
     def target_changed(self, info: dict[str, Any]) -> None:
         target, url = info["targetId"], info["url"]
-        if info["type"] != "page" or not url or url.startswith(("about:", "chrome")):
+        if self._is_closing or info["type"] != "page" or not url or url.startswith(("about:", "chrome")):
             return
         tab = self._tabs.setdefault(target, _Tab())
         if tab.url != url:
@@ -100,7 +101,11 @@ class Screenshots:
     def target_gone(self, target: str) -> None:
         self._tabs.pop(target, None)
 
+    def browser_starts(self) -> None:
+        self._is_closing = False
+
     def browser_gone(self) -> None:
+        self._is_closing = True
         self._tabs.clear()
         if self._saving:
             self._save()
