@@ -45,5 +45,11 @@ def settle_reviews(shop, queue):
     """Do as a person would: look at the shop's orders."""
     for profile in map(stores.profile, ("ann", "bob")):
         if profile.state == "manual_review":
-            cli("resolve", profile.name, "--as", "done" if shop.orders(ref=profile.task.id) else "retry")
+            cli(
+                "resolve",
+                profile.name,
+                "--as",
+                "done" if shop.orders(ref=profile.task.id) else "retry",
+                "--yes",
+            )
     queue.lmove("orders-set-aside", "orders")

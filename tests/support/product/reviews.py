@@ -8,4 +8,4 @@ def judge_reviews(fleet, shop):
     """Do as a person would: look at the shop's orders."""
     for s in queries.all_profiles(fleet.store):
         if s.profile.state == "manual_review":
-            cli("resolve", s.profile.name, "--as", "done" if shop.orders(ref=s.task.id) else "retry")
+            cli("resolve", s.profile.name, "--as", "done" if shop.orders(ref=s.task.id) else "retry", "--yes")

@@ -1,10 +1,12 @@
 import pytest
+from msgspec.structs import replace
 
 from profilelease.core import confirmations
 from profilelease.core.records import Status, Task
 from profilelease.core.recovery import verdicts
 from profilelease.core.states import Verdict
-from profilelease.core.writes.ledger import Ledger, Risk
+from profilelease.core.writes import ledger
+from profilelease.core.writes.ledger import Ledger, Risk, Write, WriteOutcome
 from profilelease.core.writes.rules import Rule, hidden_payment
 from profilelease.protocol.errors import ProfileLeaseError
 from profilelease.services.rules import editing
@@ -17,6 +19,7 @@ PAID = Ledger(finished={"cart": False, "pay": True})
     ("task", "asked_about"),
     [
         ({"ledger": PAID}, ["retry"]),
+        ({"ledger": Ledger(accepted=("POST https://shop.example/checkout",))}, ["retry"]),
         ({"status": Status.DONE}, ["retry", "resume"]),
         ({"ledger": PAID, "named": False}, []),
         ({"ledger": Ledger(finished={"cart": False}, unfinished=("pay",))}, []),
@@ -25,6 +28,21 @@ PAID = Ledger(finished={"cart": False, "pay": True})
 def test_which_verdicts_repeat_finished_work(task, asked_about):
     task = Task(id="t", profile="p", **task)
     assert [each for each in Verdict if verdicts.finished_work_repeated(task, each)] == asked_about
+
+
+@pytest.mark.parametrize(
+    ("write", "outcome", "kept"),
+    [
+        ({}, WriteOutcome.ACCEPTED, ("POST https://shop.example/checkout",)),
+        ({}, WriteOutcome.REJECTED, ()),
+        ({"risk": Risk.PLAIN}, WriteOutcome.ACCEPTED, ()),
+        ({"steps": ("pay",)}, WriteOutcome.ACCEPTED, ()),
+    ],
+)
+def test_a_payment_outside_steps_outlasts_a_checkpoint_and_a_verdict(write, outcome, kept):
+    sent = Write(id="w", method="POST", url="https://shop.example/checkout?ref=", risk=Risk.SENSITIVE, why="")
+    book = ledger.answer(Ledger(writes=(replace(sent, **write),)), "w", 200, outcome)
+    assert ledger.forgive(ledger.checkpoint(book), step_done=False).accepted == kept
 
 
 @pytest.mark.parametrize(
@@ -38,6 +56,10 @@ def test_which_verdicts_repeat_finished_work(task, asked_about):
         ("http://127.0.0.1:*/*", None, "http://127.0.0.1:1/checkout"),
         ("*.php", None, "https://shop.example/checkout.php"),
         ("bank.example/graphql", "*", "https://bank.example/graphql"),
+        ("bank.example/graphql", None, "https://bank.example/graphql"),
+        ("bank.example/graphql", "placeOrder", None),
+        ("bank.example/graphql", "-", None),
+        ("bank.example/checkout", None, None),
         ("*", "heartbeat", None),
         ("*track*", None, None),
         ("shop.example/api/track*", None, None),

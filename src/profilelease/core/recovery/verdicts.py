@@ -58,7 +58,7 @@ def finished_work_repeated(task: Task | None, verdict: Verdict) -> str | None:
     """The warning, if the verdict makes the task do again what is known to have gone through."""
     if not (task and task.named and verdict in (Verdict.RETRY, Verdict.RESUME)):
         return None
-    if verdict is Verdict.RETRY and task.ledger.finished_sensitive:
+    if verdict is Verdict.RETRY and (task.ledger.finished_sensitive or task.ledger.accepted):
         return what_runs_again(task)
     if task.status is Status.DONE:
         return f"The task is recorded as done, and this verdict lets it run again. {_PAID_TWICE}"
@@ -158,7 +158,10 @@ def what_runs_again(task: Task) -> str:
     if len(steps) > _STEPS_NAMED:
         steps[_STEPS_NAMED:] = [f"{len(steps) - _STEPS_NAMED:,} more"]
     including = f", even the sensitive steps that it has finished ({', '.join(steps)})" if steps else ""
-    return f"At its next delivery the task does all its work again{including}. {_PAID_TWICE}"
+    sent = (
+        f" The site has already accepted {', '.join(task.ledger.accepted)}." if task.ledger.accepted else ""
+    )
+    return f"At its next delivery the task does all its work again{including}.{sent} {_PAID_TWICE}"
 
 
 def _rule_on_task(change: Change, ruling: Ruling) -> State:

@@ -12,6 +12,7 @@ from profilelease.core.writes.requests import UNWATCHED
 
 MAX_WRITES = 200  # the trail has them all; past this many, the ledger keeps one of each sort
 MAX_FLAGS = 20
+MAX_ACCEPTED = 5
 MAX_BY_PERSON = 100
 
 
@@ -159,6 +160,7 @@ class Ledger(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unfinished: tuple[str, ...] = ()  # sensitive steps that began and did not end well
     finished: dict[str, bool] = {}  # name -> was it sensitive
     recent_sensitive: tuple[str, ...] = ()  # sensitive steps that nothing accounts for
+    accepted: tuple[str, ...] = ()  # the first sensitive writes that no sensitive step sent, and a site took
     last_step: Step | None = None
     writes: tuple[Write, ...] = ()  # those in doubt
     flags: tuple[str, ...] = ()
@@ -258,6 +260,9 @@ def answer(ledger: Ledger, write_id: str, status: int | None, outcome: WriteOutc
         finished = {name: was for name, was in ledger.finished.items() if name not in undone}
         ledger = replace(ledger, finished=finished, unfinished=(*ledger.unfinished, *undone))
         new = replace(new, steps=(*old.steps, *old.outlived), outlived=(), unconfirmed=False, accounted=False)
+    if outcome is WriteOutcome.ACCEPTED and new.risk is Risk.SENSITIVE and not (new.steps or new.outlived):
+        label = replace(new, url=new.url.partition("?")[0]).label
+        ledger = replace(ledger, accepted=tuple(dict.fromkeys([*ledger.accepted, label]))[:MAX_ACCEPTED])
     kept = () if outcome is WriteOutcome.NEVER_SENT else _still_doubted([new])
     return replace(ledger, writes=_trim(ledger.writes[:index] + kept + ledger.writes[index + 1 :]))
 
@@ -309,6 +314,7 @@ def forgive(ledger: Ledger, step_done: bool) -> Ledger:
     in_vain = () if step_done else [w.id for w in ledger.writes if w.steps or w.unanswered]
     return Ledger(
         finished=finished,
+        accepted=ledger.accepted,
         last_step=ledger.last_step,
         ever_wrote=ledger.ever_wrote,
         by_person=forget(ledger, in_vain).by_person,

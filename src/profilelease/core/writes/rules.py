@@ -197,13 +197,10 @@ def replaces(rule: Rule, other: Rule) -> bool:
 
 
 def hidden_payment(rule: Rule) -> Request | None:
-    """A payment that a harmless rule's `*` would cover, on the site that it names or on any."""
-    if (
-        rule.risk is not Risk.HARMLESS
-        or rule.for_websockets
-        or "*" not in rule.pattern + (rule.operation or "")
-    ):
+    """A payment that a harmless rule would cover without naming it, on the site that it names or on any."""
+    if rule.risk is not Risk.HARMLESS or rule.for_websockets:
         return None
+    has_star = "*" in rule.pattern + (rule.operation or "")
     host, slash, _ = rule.pattern.split("://", 1)[-1].partition("/")
     is_host = slash or "." in host  # the start of *track* is none
     own = (_filled(host, star) for star in ("", "shop", "1") if is_host)
@@ -211,6 +208,7 @@ def hidden_payment(rule: Rule) -> Request | None:
     payments = (
         Request(rule.method or "POST", f"{scheme}://{site}{path}", operations.Content(names))
         for site, scheme, (path, names) in product(sites, ("https", "http"), _PAYMENTS)
+        if has_star or (names and not rule.operation)
     )
     return next((each for each in payments if matching(Risk.HARMLESS, [rule], each)), None)
 
