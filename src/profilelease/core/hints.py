@@ -12,12 +12,18 @@ _IN_CONSOLE = {
     "open": "Log it in with its live browser, or make a login link.",
     "questions": "",
     "recover": "The server recovers it by itself, so try again shortly.",
+    "rules add": "If that write is only noise, and never a purchase, a harmless rule can excuse it.",
     "rules list": "",
     "show": "",
     "snapshots": "Its page lists the snapshots that an admin can restore.",
 }
 # And in place of one that is quoted inside a sentence.
-_PAGES = {"log": "the profile's trail", "open": "the live browser", "snapshots": "the profile's page"}
+_PAGES = {
+    "list": "the fleet's page",
+    "log": "the profile's trail",
+    "open": "the live browser",
+    "snapshots": "the profile's page",
+}
 
 
 def command(verb: str, name: str, flags: str = "") -> str:
@@ -33,7 +39,8 @@ def see(name: str) -> str:
 
 def for_console(message: str) -> str:
     """The message for someone who has no terminal. A command stays only if no page can do its work."""
-    message = re.sub(r" Wait for (it|that) with wait=SECONDS\.", "", message)
+    message = re.sub(r" Wait [a-z ]+ with wait=SECONDS\.", "", message)
+    message = message.replace("with --operation ", "with the operation ")
     if last := re.search(r": (profilelease (rules \w+|[a-z-]+).*)", message):
         told, stop, lead = message[: last.start()].rpartition(". ")
         lead = "An" if lead == "Next" else f"{lead}: an"

@@ -69,6 +69,7 @@ class Question(Asked, frozen=True, kw_only=True, omit_defaults=True):
     reply: bool = False  # it wants a line of text. Otherwise it offers the task's tab
     host: str = ""  # of its lease: only a server there can reach the tab
     owner: str = ""  # the label of that lease, which names the host for a person
+    taken: bool = False  # a person has come for the tab
     status: QuestionStatus = QuestionStatus.WAITING
 
     @property

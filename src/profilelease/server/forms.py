@@ -217,7 +217,8 @@ async def refuse(request: Request, status: int, message: str) -> Response:
     if status == 401 and path == "/logout":
         return redirect(request)
     if status == 401:
-        kept = " If you sign in under the same name, what you entered is kept." if mark and fields else ""
+        is_whole = mark and fields and not (await request.form()).get("reply")  # which is a secret
+        kept = " If you sign in under the same name, what you entered is kept." if is_whole else ""
         text = f"Nothing was recorded, because your sign-in had ended.{kept}"
     elif status == 503:
         text = f"That may not have been recorded. {message}"  # the reply to a commit can be lost

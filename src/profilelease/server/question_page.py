@@ -10,7 +10,7 @@ from profilelease.core.access import Role
 from profilelease.core.questions import Question
 from profilelease.server import rendering
 from profilelease.server.forms import Result, redirect
-from profilelease.services import approvals, questions
+from profilelease.services import approvals, console_views, questions
 from profilelease.services.context import Fleet
 from profilelease.services.views import delivery_in_words
 
@@ -43,6 +43,7 @@ def show(
         tab_is_here=tab_is_here,
         shows_tab=may_answer and tab_is_here and wants_tab,
         held=[(view, contents) for view, contents in held if me or view.sent_by],
+        incident=console_views.incident_after(fleet, question) if me else None,
         ends_at=min(question.expires_at, until or question.expires_at),
         now=s.now,
     )

@@ -29,7 +29,15 @@ from profilelease.services.approvals import UnknownApproval
 from profilelease.services.console_views import UnknownIncident
 from profilelease.services.questions import UnknownQuestion
 from profilelease.services.recovery.review import UnknownTask
-from profilelease.services.views import EventView, in_utc, is_awaited, moment, profile_path, task_path
+from profilelease.services.views import (
+    EventView,
+    in_utc,
+    is_awaited,
+    moment,
+    profile_path,
+    repeat_warning,
+    task_path,
+)
 from profilelease.store.console_queries import MAX_COUNTED
 
 FOLDER = Path(__file__).parent
@@ -111,6 +119,7 @@ _templates.filters.update(
     moment=_as_datetime,
     in_utc=in_utc,
     message=_message,
+    repeat_warning=repeat_warning,
     words=lambda value: str(value).replace("_", " ").capitalize(),
     sentence=lambda text: text[:1].upper() + text[1:].removesuffix(".") + ".",
     number="{:,}".format,

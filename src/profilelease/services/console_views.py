@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from profilelease.core.confirmations import Confirmed
+from profilelease.core.questions import Question
 from profilelease.core.records import Incident, Task
 from profilelease.core.recovery import incidents, replay_timeline, timeline, verdicts
 from profilelease.core.recovery.replay import Doing, Occasion, Replay
@@ -250,10 +251,10 @@ def review_that_covers(fleet: Fleet, found: Incident) -> IncidentView | None:
     return views.incident_view(covering) if covering else None
 
 
-def incident_after(fleet: Fleet, approval: views.ApprovalView) -> IncidentView | None:
+def incident_after(fleet: Fleet, asked: views.ApprovalView | Question) -> IncidentView | None:
     """The one in which its task's attempt ended, or the review that this is part of."""
-    found = approval.token and queries.incident_of_lease(fleet.store, approval.profile, approval.token)
-    if not (found and found.task == approval.task):  # a lease may have gone on to other tasks
+    found = asked.token and queries.incident_of_lease(fleet.store, asked.profile, asked.token)
+    if not (found and found.task == asked.task):  # a lease may have gone on to other tasks
         return None
     return review_that_covers(fleet, found) or views.incident_view(found)
 

@@ -73,11 +73,13 @@ def test_a_long_page_is_read_on_a_phone_and_its_noise_called_harmless(begin, wor
         PHONE["width"],
     ]
 
+    phone.get_by_label("Note").fill("Only a counter.")
     phone.get_by_text("Harmless, do not ask again").click()
     expect(phone.locator("#harmless")).to_contain_text("with the operation track")
     press(phone, "Send it, and add the rule")
     expect(phone.locator("#delivery")).to_contain_text("It left, and was accepted")
     expect(phone.locator("#harmless")).to_have_count(0)
+    expect(phone.locator("#answer blockquote")).to_have_text("Only a counter.")
     worker.do("page.click('button')")
     until(lambda: writes(shop) == ["/echo"] * 2, "a second, about which nobody is asked")
 

@@ -2,11 +2,13 @@
 
 import os
 import pty
+from functools import partial
 
 from playwright.sync_api import expect
 
 from tests.support.product import histories, stores
 from tests.support.product.commands import cli, report
+from tests.support.product.workers import decided, kill
 from tests.support.serving.console_pages import press, sign_in
 from tests.support.tiers import BASIC
 
@@ -46,6 +48,20 @@ def test_retry_names_a_finished_payment_and_asks(any_page, console, fleet):
     press(page, "Yes, do it anyway")
     expect(page.locator("#verdict")).to_contain_text("By on-call")
     assert verdict_on("a") == ("retry", "It was refunded.")
+
+
+def test_retry_asks_about_a_payment_that_no_step_marked(begin, worker, shop, page, console):
+    begin()
+    worker.do("page.click('button')")
+    worker.do("page.wait_for_url('**/orders')")
+    worker.do("lease.checkpoint('paid')")
+    worker.enter("lease.step('tip', sensitive=True)")
+    kill(worker.id)
+    sign_in(page, console, f"/incidents/{decided('shop-1').id}")
+    page.get_by_role("radio", name="Retry").check()
+    press(page, "Give verdict")
+    expect(page.get_by_role("alert")).to_contain_text(f"has already accepted POST {shop.url}/checkout.")
+    assert (len(shop.orders()), verdict_on("shop-1")) == (1, None)
 
 
 def test_retry_for_several_needs_a_tick_for_each_that_has_paid(page, console, fleet):
@@ -125,31 +141,60 @@ def test_a_rule_that_replaces_a_sensitive_one_or_hides_payments_is_asked_about(p
     expect(add("shop.example/ping")).to_contain_text("“sensitive '*' --method POST” wins over")
 
 
-def test_the_second_half_of_a_double_click_presses_nothing(page, console):
-    def click_twice(first, then):
-        x, y, width, height = first.bounding_box().values()
-        page.mouse.click(x + width / 2, y + height / 2)
-        expect(then).to_be_visible()
-        then.evaluate("button => button.getAnimations().forEach((each) => (each.currentTime = 250))")
-        x, y, width, height = then.bounding_box().values()
-        page.mouse.click(x + width / 2, y + height / 2)
-        assert page.locator("[aria-busy]").count() == 0
-        expect(then).to_be_visible()
+def stop_animations(page):
+    """So a double click is one however slow this machine is. It holds for later pages too."""
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Animation.enable")
+    devtools.send("Animation.setPlaybackRate", {"playbackRate": 0})
+    return devtools
 
+
+def second_half_submits(first, then):
+    """Click `first`, and then `then` as it is 250 ms after it has appeared."""
+
+    def click(target):
+        x, y, width, height = target.bounding_box().values()
+        target.page.mouse.click(x + width / 2, y + height / 2)
+
+    click(first)
+    expect(then).to_be_visible()
+    then.evaluate("""(button) => {
+        for (const each of button.getAnimations()) each.currentTime = 250;
+        window.submitted = false;
+        addEventListener("submit", () => (window.submitted = true));
+    }""")
+    click(then)
+    return then.page.evaluate("window.submitted") is not False
+
+
+def test_the_second_half_of_a_double_click_undoes_nothing(page, console):
     stores.add("shop")
     for pattern in ("*/a", "*/b"):
         stores.rule("harmless", pattern)
     sign_in(page, console, "/rules", role="admin")
-    devtools = page.context.new_cdp_session(page)
-    devtools.send("Animation.setPlaybackRate", {"playbackRate": 0})  # however slow this machine is
-    remove = page.get_by_role("button", name="Remove")
-    click_twice(remove.first, page.locator("#rule-list tbody tr:only-child button"))
+    devtools, button = stop_animations(page), partial(page.get_by_role, "button")
+    last_rule = page.locator("#rule-list tbody tr:only-child button")
+    assert not second_half_submits(button(name="Remove").first, last_rule)
     assert rules() == [("harmless", "*/b")]
 
     page.goto("/profiles/shop")
-    devtools.send("Animation.setPlaybackRate", {"playbackRate": 0})
-    click_twice(page.get_by_role("button", name="Disable"), page.get_by_role("button", name="Enable"))
+    assert not second_half_submits(button(name="Disable"), button(name="Enable"))
     assert not stores.profile("shop").enabled
     devtools.send("Animation.setPlaybackRate", {"playbackRate": 1})
     press(page, "Enable")
     expect(page.locator("#result")).to_contain_text("Enabled.")
+
+
+def test_a_double_click_on_a_row_answers_nothing_on_the_page_that_it_opens(page, console, fleet):
+    stores.add("shop")
+    token = histories.grant(fleet, "shop", "order-7")
+    question = histories.question(fleet, "shop", token, reply=False)
+    approval = histories.ask(fleet, "shop", token)
+    sign_in(page, console)
+    stop_animations(page)
+    for asked, answer in ((approval, "Approve"), (question, "Approve"), (question, "It is done already")):
+        page.goto("/approvals")
+        assert not second_half_submits(
+            page.locator(f"#open-{asked}"), page.get_by_role("button", name=answer)
+        )
+    assert len(fleet.store.read("shop").profile.lease.waiting) == 2

@@ -150,6 +150,12 @@ def test_every_page_fits_a_phone(new_page, console, fleet):
     resolve(fleet, long, Verdict.RESUME, long)
     incident = histories.in_review(fleet, long, long, step="x" + long, url=f"https://shop.example/{long}")
     other = histories.in_review(fleet, "b")
+    stores.add(asks := f"{long}-asks", account=f"{asks}@example.com")
+    token = histories.grant(fleet, asks, asks)
+    question = histories.question(fleet, asks, token, long, reply=False)
+    approval = histories.ask(
+        fleet, asks, token, f"{long}={long}".encode(), url=f"https://shop.example/{long}"
+    )
     cli("disable", long)
     stores.rule("sensitive", f"*/pay/{long}", profile=long, method="POST", operation="w" * 40)
 
@@ -164,6 +170,7 @@ def test_every_page_fits_a_phone(new_page, console, fleet):
     sign_in(page, console, role="admin")
     for path in (
         *("/", f"/?q={long}", "/logouts", "/profiles/out", "/profiles/nobody", f"/incidents/{incident.id}"),
+        *("/approvals", f"/approvals/{approval}", f"/questions/{question}", f"/profiles/{asks}"),
         f"/rules?url=https://shop.example/pay/{long}&profile={long}",
         f"/verdicts?verdict=resume&incident={incident.id}&incident={other.id}",
     ):

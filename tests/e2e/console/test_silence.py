@@ -1,5 +1,7 @@
 """The console says when something was not recorded, keeps what was entered, and hides none of a task's past."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -8,6 +10,7 @@ from profilelease.core.records import Ruling
 from profilelease.core.states import Verdict
 from profilelease.host.machine import user_name
 from profilelease.protocol.errors import ProfileLeaseError
+from profilelease.services import approvals, questions
 from profilelease.services.recovery import review
 from tests.support.product import histories, stores
 from tests.support.product.commands import cli
@@ -112,6 +115,19 @@ def test_without_scripts_a_form_is_kept_through_a_sign_in_and_for_its_sender_alo
     expect(page.locator("#result")).to_be_hidden()
 
 
+def test_a_reply_is_neither_kept_through_a_sign_in_nor_said_to_be(new_page, console, fleet):
+    stores.add("shop")
+    question = histories.question(fleet, "shop", histories.grant(fleet, "shop"))
+    sign_in(page := new_page(java_script_enabled=False), console, f"/questions/{question}")
+    page.get_by_label("Your reply").fill("secret-code")
+    end_every_sign_in(fleet)
+    press(page, "Send the reply")
+    expect(page.get_by_role("alert")).to_contain_text("your sign-in had ended")
+    expect(page.get_by_role("alert")).not_to_contain_text("kept")
+    enter_token(page, console)
+    assert "secret-code" not in page.content()
+
+
 def test_a_page_whose_sign_in_ends_says_so_and_keeps_what_is_typed(page, console, fleet, incident):
     sign_in(page, console, f"/incidents/{incident.id}")
     choose(page)
@@ -144,6 +160,37 @@ def test_whoever_is_overtaken_is_told_who_decided_what_and_keeps_the_note(new_pa
     told = f"Nothing was recorded. ann has already given incident {incident.id} the verdict “done”."
     for page in (racing, typing):
         expect(page.get_by_role("alert").locator("p")).to_contain_text([told, f"Your note: {NOTE}"])
+
+
+@pytest.mark.parametrize("kind", ["approval", "question"])
+def test_whoever_is_overtaken_in_an_answer_is_told_too(new_page, console, fleet, kind):
+    stores.add("shop")
+    token = histories.grant(fleet, "shop", "order-7")
+    asked = (histories.ask if kind == "approval" else histories.question)(fleet, "shop", token)
+    typing, racing, path = new_page(), new_page(), f"/{kind}s/{asked}"
+    for page in (racing, typing):
+        sign_in(page, console, path)
+        page.get_by_label("Note").fill(NOTE)
+    racing.route(f"**{path}", lambda refresh: refresh.abort())  # so it keeps its form
+    racing.locator("#offline").wait_for()
+    if kind == "approval":
+        approvals.answer(fleet, asked, approved=True, by="ann")
+    else:
+        questions.answer(fleet, asked, by="ann", text="123456")
+    racing.get_by_role("button", name=re.compile("Deny|Decline")).click()
+    for page in (racing, typing):
+        told = re.compile(r"Nothing was recorded\..*(pproved|nswered) by ann", re.DOTALL)
+        expect(page.get_by_role("alert").locator("p")).to_contain_text([told, f"Your note: {NOTE}"])
+        expect(page.get_by_role("alert")).not_to_contain_text("profilelease")
+
+
+def test_a_verdict_whose_reply_is_lost_is_not_called_unrecorded(page, console, incident):
+    sign_in(page, console, f"/incidents/{incident.id}")
+    choose(page)
+    page.route("**/verdict", lambda sent: (sent.fetch(), sent.abort()))
+    press(page, "Give verdict")
+    expect(page.get_by_role("alert")).to_contain_text("on-call has already given")
+    expect(page.get_by_role("alert")).not_to_contain_text("Nothing was recorded")
 
 
 def test_a_verdict_that_loses_at_its_commit_is_told_the_same(fleet, incident, monkeypatch):

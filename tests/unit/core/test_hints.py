@@ -12,6 +12,12 @@ from profilelease.core import hints
             "It is disabled. An admin can enable it on its page.",
         ),
         ("It rests. Wait for that with wait=SECONDS.", "It rests."),
+        ("Others have waited longer. Wait in line with wait=SECONDS.", "Others have waited longer."),
+        ("Give the URL, with --operation pay", "Give the URL, with the operation pay"),
+        (
+            "It failed. If that write is only noise, excuse it with: profilelease rules add harmless /b",
+            "It failed. If that write is only noise, and never a purchase, a harmless rule can excuse it.",
+        ),
         ("Copy it from `profilelease log NAME`.", "Copy it from the profile's trail."),
         (
             "It is away. If it is gone: profilelease give-up-host a",

@@ -110,8 +110,9 @@ def forget_reply(change: Change) -> None:
 
 @fenced
 def take_tab(change: Change, question_id: str, by: str) -> None:
-    if not _waiting(change.before, question_id):
+    if not isinstance(question := _waiting(change.before, question_id), Question):
         raise tab_is_gone()
+    change.set_lease(question=replace(question, taken=True))
     change.note("tab_taken", id=question_id, by=by)
 
 

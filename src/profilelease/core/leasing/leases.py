@@ -267,8 +267,16 @@ def release(change: Change) -> None:
         change.page_at = (lease.review, change.now)  # there is no point in waiting for the task any longer
 
 
-def why_not_watched(lease: Lease, host: str) -> str | None:
-    """`host` is the one whose server would show it."""
+def why_not_watched(s: Situation, host: str) -> str | None:
+    """Of the profile's lease. `host` is the one whose server would show it."""
+    lease = s.profile.lease
+    assert lease
+    if s.profile.state is State.QUARANTINED:
+        return "This lease has ended, and is being recovered."
+    if lease.question and lease.question.taken:
+        return "A person has taken this task's tab, and may be typing a password. That cannot be watched."
+    if lease.own_browser:
+        return "The worker has launched its browser itself. That cannot be watched."
     if lease.policy.by_person:
         return "A person is using this browser, and may be typing a password. That cannot be watched."
     if not lease.policy.browser:

@@ -97,7 +97,7 @@ def profile_page(
         request,
         "profile",
         profile=views.profile_view(fleet, s),
-        why_not_watched=s.profile.lease and leases.why_not_watched(s.profile.lease, fleet.host),
+        why_not_watched=s.profile.lease and leases.why_not_watched(s, fleet.host),
         open_review=console_queries.open_review(fleet.store, name),
         approvals=approvals.waiting(fleet, name),
         questions=questions.waiting(fleet, name),

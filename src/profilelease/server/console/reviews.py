@@ -181,7 +181,6 @@ def approval_page(request: Request, fleet: TheFleet, approval: str) -> Response:
         contents=contents,
         delivery=views.delivery_in_words(found.delivery),
         mark=held.marking(fleet, approval),
-        repeat_warning=views.repeat_warning(found),
         incident=console_views.incident_after(fleet, found),
         next_approval=next(iter(approvals.waiting(fleet, limit=1)), None),
         now=fleet.store.now(),

@@ -130,9 +130,10 @@ class _Watch:
         return why
 
     async def _follow_lease(self) -> str:
-        if (first := await self._lease()) is None:
+        s = await run_in_threadpool(self._fleet.store.read, self._name)
+        if (first := s.profile.lease) is None:
             return f"No lease is running on '{self._name}'."
-        if why := leases.why_not_watched(first, self._fleet.host):
+        if why := leases.why_not_watched(s, self._fleet.host):
             raise Busy(why)
         lease: Lease | None = first
         while lease and lease.id == first.id:

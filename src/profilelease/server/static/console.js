@@ -76,7 +76,9 @@ function update(page, wasRefused) {
     if (gone.length && outcome && !wasRefused) {
       showTimes();
       const note = gone.find(({ name }) => name === "note")?.value;
-      showFailure(`Nothing was recorded. ${outcome.dataset.outcome ?? outcome.textContent}`, note);
+      // If the form was sent and its reply was lost, the outcome may be its own.
+      const lost = gone.some(({ form }) => form?.dataset.sent) ? "" : "Nothing was recorded. ";
+      showFailure(lost + (outcome.dataset.outcome ?? outcome.textContent), note);
     }
   }
   showTimes();
@@ -140,7 +142,7 @@ async function send(form, submitter) {
   const body = new URLSearchParams(new FormData(form, submitter));
   const origin = (form.id === "confirmation" && asker) || form;
   let page, wasRefused;
-  form.ariaBusy = origin.ariaBusy = "true";
+  form.ariaBusy = origin.ariaBusy = origin.dataset.sent = "true";
   try {
     const response = await fetch(form.action, { method: "POST", body, signal: AbortSignal.timeout(FORM_TIMEOUT_MS) });
     page = await read(response);
