@@ -11,6 +11,7 @@ from profilelease.guard.writes.activity import Activity
 from tests.proof.generated import in_process
 from tests.proof.generated.choices import CHOICES, Case, generate
 from tests.proof.generated.judge import LIMITS, Harm, Verdict, judge
+from tests.proof.generated.worker import PERSON
 from tests.support.needs import ROOT, need
 from tests.support.tiers import BASIC
 
@@ -87,6 +88,16 @@ def test_the_judge_finds_a_protection_that_is_taken_out(protection, nothing, cho
     assert verdict(**choices) == Verdict()
     monkeypatch.setattr(*protection, lambda *_, **__: nothing)
     assert verdict(**choices) == Verdict(harm)
+
+
+@BASIC
+def test_an_order_that_a_timer_sends_after_the_answer_is_still_the_persons():
+    record = in_process.run(Case(send="timer", hand_off="person_orders"))
+    events = [entry for _, entry in record.log if getattr(entry, "kind", None) in ("question", "write")]
+    assert [(each.kind, each.detail.get("by")) for each in events] == [
+        ("question", PERSON),
+        ("write", PERSON),
+    ]
 
 
 @pytest.mark.parametrize("seed", [46790, 54392])

@@ -28,11 +28,14 @@ def name(server):  # noqa: F811
 
 @pytest.fixture
 def begin(worker, shop, server, name, monkeypatch):  # noqa: F811
-    """Returns a function that leases the profile, logs in and opens a page of the shop."""
+    """Returns a function that leases the profile, logs in and opens a page of the shop.
+
+    `remote` may be a server of the test's own.
+    """
 
     def begin(path="/checkout", *, remote=False, **terms):
         if remote:
-            monkeypatch.setenv("PROFILELEASE_SERVER", server.url)
+            monkeypatch.setenv("PROFILELEASE_SERVER", (server if remote is True else remote).url)
             monkeypatch.setenv("PROFILELEASE_ACCESS_TOKEN", server.worker_token(name))
         worker.acquire(name, task=name, **terms)
         worker.do(CONNECT) if remote else worker.launch(shop)

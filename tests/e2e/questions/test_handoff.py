@@ -17,7 +17,7 @@ from tests.support.needs import need
 from tests.support.network.site import Site
 from tests.support.product import approvals, stores
 from tests.support.product.questions import Person, answer, ask, asked, find, owner_of_link
-from tests.support.product.workers import Raised, kill, stored
+from tests.support.product.workers import Raised, jar_values, kill, stored
 from tests.support.serving import live_view
 from tests.support.serving.phone import new_phone
 from tests.support.serving.servers import Server, Tool
@@ -184,20 +184,6 @@ def test_once_looks_first_even_if_nobody_took_the_tab(at_checkout, crew, worker,
     assert refs(shop) == ["elsewhere"]
 
 
-def test_a_payment_that_a_timer_sends_after_done_is_still_the_persons(begin, worker, shop, server):
-    pay = "fetch('/checkout', {method: 'POST', body: new URLSearchParams('ref=1042')})"
-    shop.serve("/slow", f"<input autofocus onkeydown=\"fetch('/pressed'); setTimeout(() => {pay}, 1000)\">")
-    begin("/slow")
-    worker.do("page.click('input')")
-    with Person(server, ask(worker)).sees("/slow") as ann:
-        ann.enter()
-        until(lambda: any(request.path == "/pressed" for request in shop.requests))
-        ann.done()
-    worker.reply()
-    worker.do(PAY, url=f"{shop.url}/checkout", ref="1042")
-    assert refs(shop) == ["1042"]
-
-
 def test_a_repeatable_step_may_send_what_the_person_has(begin, worker, shop, server):
     shop.routes["POST", "/checkout/address"] = lambda request: Response("Saved")
     shop.serve("/address", "<form method=post action=/checkout/address><input name=street autofocus></form>")
@@ -347,7 +333,7 @@ def test_the_worker_hears_nothing_that_is_typed_and_its_commands_wait(begin, wor
     assert worker.do(f"{in_frame}, page.url") == ["Framed", f"{shop.url}/next?code="]
     worker.fail()
     replay = server.client("reviewer").get(f"/incidents/{recovered(name).id}").text
-    assert ("/form/{typed}" in replay, SECRET in replay) == (True, False)
+    assert ("/draft/{typed}" in replay, SECRET in replay) == (True, False)
 
 
 def test_a_dialog_is_the_persons_to_answer(begin, worker, shop, server):
@@ -515,6 +501,29 @@ def test_the_servers_death_leaves_the_question_to_another(at_checkout, worker, s
         ann.done()
     worker.reply()
     assert worker.do("answer.by, page.title()") == ["ann", "Checkout"]
+
+
+def test_the_death_of_a_remote_workers_server_leaves_the_persons_payment_in_doubt(
+    at_checkout, worker, shop, name
+):
+    with Server() as doomed:
+        at_checkout(remote=doomed)
+        worker.do("lease.checkpoint('logged in')")
+        question = ask(worker)
+        with (
+            shop.holding("POST", "/checkout") as held,
+            Person(doomed, question, "payer").sees("/checkout") as payer,
+        ):
+            payer.enter()
+            assert held.arrived.wait(60)
+            doomed.kill()
+    incident = recovered(name)
+    assert (incident.outcome, [write.by for write in incident.evidence.writes]) == (
+        "manual_review",
+        ["payer"],
+    )
+    assert (find(question).status, refs(shop)) == ("withdrawn", ["1042"])
+    assert jar_values(name)
 
 
 def test_the_lists_of_hosts_do_not_bind_the_person_and_hold_again_afterwards(begin, worker, shop, server):
