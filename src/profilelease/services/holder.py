@@ -169,13 +169,15 @@ class Holder:
         self, rule: Callable[Concatenate[Situation, int, P], Change], /, *args: P.args, **kwargs: P.kwargs
     ) -> Change:
         """A fenced commit. It waits out a store outage for as long as the token could still be good."""
+        began_s = uptime_s()
         change = self.fleet.store.update(
             self.name,
             lambda s: rule(s, self.token, *args, **kwargs),
             patience_s=self.heartbeat.forfeit_s - uptime_s(),
         )
         self.note_progress()
-        self._store_ahead_s = change.now - uptime_s()
+        # The store read its clock at some point of the commit, and a slow one must not set `store_time` back.
+        self._store_ahead_s = min(max(self._store_ahead_s, change.now - uptime_s()), change.now - began_s)
         if change.profile.version >= self.profile.version:  # another thread's commit may be newer
             self.profile, self.task = change.profile, change.own_task
         before, copy = change.before.profile.copy, change.profile.copy

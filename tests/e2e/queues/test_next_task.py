@@ -85,7 +85,11 @@ def test_a_crash_concerns_only_the_present_task(begin, crew, worker, shop):
         crew.worker().acquire("shop-1", task="order-1")
     with Fleet() as fleet:
         story = console_views.story(fleet, fleet.store.read("shop-1").incident)
-    assert [entry.kind for entry in story.entries][:3] == ["next_task", "step_began", "write"]
+    assert [entry.kind for entry in story.entries if entry.kind != "frame"][:3] == [
+        "next_task",
+        "step_began",
+        "write",
+    ]
 
 
 def test_what_a_task_stored_survives_a_kill_of_everything_in_the_next(begin, crew, worker, shop):

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import itertools
 import json
+import time
 from unittest.mock import Mock
 
 import pytest
@@ -121,6 +122,23 @@ async def test_the_click_is_on_disk_before_its_order_leaves_and_what_was_typed_n
         ("type", None),
         ("click", None),
     ]
+
+
+@in_a_lease()
+async def test_a_slow_commit_does_not_put_a_click_before_the_typing(rig):
+    tab = Tab(rig)
+
+    def slow(*arguments):
+        time.sleep(0.2)
+        tab.send("Input.insertText", text="1042")
+        return leases.check_token(*arguments)
+
+    rig.holder.commit(slow)
+    tab.click()
+    tab.shots.write_leaves(ORDER, "tab")
+
+    typed, clicked = tab.on_disk.actions[-2:]
+    assert typed.at <= clicked.at
 
 
 @in_a_lease()
