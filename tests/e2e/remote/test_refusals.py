@@ -191,6 +191,12 @@ def test_a_request_that_will_not_wait_still_outlasts_a_proxys_errors(use, monkey
         assert "The server was reached" in refusal(profilelease.ProfileLeaseError, "shop-1", wait=0)
 
 
+def test_the_log_says_why_an_upload_failed_since_playwright_does_not(name, tmp_path, caplog):
+    with profilelease.acquire(name) as lease, Tool(lease.cdp_url) as tool:
+        assert "is not a file" in tool.call("DOM.setFileInputFiles", files=[str(tmp_path)])
+    assert "is not a file" in caplog.text
+
+
 def test_a_newer_client_is_told_what_the_server_lacks(server, name, token):
     refused = server.api(token).post(LEASES, json={"profile": name, "dry_run": True})
     assert refused.status_code == 400

@@ -51,10 +51,11 @@ def an_upload_that_does_not_fit():
     mount_tmpfs(root / "server", "20m")
     told = []
     files = Transfers(root / "server", told.append)
-    client = Files(lambda call: asyncio.run(files.upload(call)))
+    marks = {"upload": files.upload, "removeFile": files.remove}
+    client = Files(lambda call: asyncio.run(marks[call.method](call)))
     write(root, {"large": bytes(18 << 20), "small": bytes(4 << 20)})
     with pytest.raises(StoreUnavailable) as refusal:
-        client.upload([str(root / "large")])
+        client.upload([str(root / "small"), str(root / "large")])
     assert "its disk is too full" in refusal.value.for_token
     assert shutil.disk_usage(root / "server").used == 0
     assert client.upload([str(root / "small")])

@@ -102,6 +102,9 @@ class BridgedConnection:
                 await self._prepare(call["method"], call["params"])
                 await self._server.send(json.dumps(call).encode())
             except ProfileLeaseError as error:
+                _log.warning(
+                    "An upload failed: %s", error
+                )  # Playwright hides it, and tries until its timeout
                 why = f"{wire.error_name(error)}: {error}"
                 await self._tool.send(frames.refusal(call.get("id"), call.get("sessionId"), why), text=True)
 

@@ -12,7 +12,7 @@ from typing import Protocol
 import platformdirs
 
 from profilelease.protocol import calls, transfers
-from profilelease.protocol.errors import InvalidInput
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 
 # Of a long lease's earlier uploads, the newest stay: the browser reads a file only when its form is sent.
 _KEPT_BYTES, _KEPT_FILES = transfers.MAX_BYTES // 2, transfers.MAX_FILES // 2
@@ -42,7 +42,7 @@ class Files:
                 raise InvalidInput(f"A remote lease uploads at most {transfers.MAX_BYTES >> 20} MB at once.")
             with self._turn:
                 self._make_room(size_bytes, len(own))
-                names = {path: self._send(path) for path in own}
+                names = self._send_all(own)
         except OSError as error:
             raise InvalidInput(f"Cannot read {error.filename!r}: {error.strerror}.") from None
         return [names.get(Path(path), path) if isinstance(path, str) else path for path in paths]
@@ -77,6 +77,16 @@ class Files:
             or sum(size_bytes for _, size_bytes in self._sent) + new_bytes > _KEPT_BYTES
         ):
             self.remove(self._sent.popleft()[0])
+
+    def _send_all(self, paths: list[Path]) -> dict[Path, str]:
+        """Or none, so that a tool's retries do not push out the earlier uploads."""
+        earlier = len(self._sent)
+        try:
+            return {path: self._send(path) for path in paths}
+        except (ProfileLeaseError, OSError):
+            while len(self._sent) > earlier:
+                self.remove(self._sent.pop()[0])
+            raise
 
     def _send(self, path: Path) -> str:
         with path.open("rb") as file:
