@@ -25,6 +25,7 @@ MAX_WAIT_S = 45.0  # in one call, for a person or a site. Most hosts give up aft
 LOOK_EVERY_S = 0.25
 
 _CLOSE = "browser_close"
+_PAGE_WAITS = "This call was not run, as the page waits for that answer."
 _OWN_BROWSER = (
     "The browser tools have not connected to the profile's browser. One that they start by themselves is neither "
     "logged in nor guarded. Tell your user to give them PROFILELEASE_CDP_URL."
@@ -142,15 +143,20 @@ class Chat:
         if turn.was_blocked:
             await self._wait_while(turn, lambda: turn.is_blocked)
             if turn.was_blocked:
-                raise ProfileLeaseError("This call was not run, as the page waits for that answer.")
+                raise ProfileLeaseError(_PAGE_WAITS)
             if not only_looks(tool):
                 raise ProfileLeaseError(
                     "This call was not run, as you made it before the answer came. Look first."
                 )
-        turn.begin_call(acts=not only_looks(tool))
+        if not only_looks(tool):
+            await turn.begin_to_act()
+            if turn.is_blocked:  # the page has sent it since the last result
+                await turn.report()
+                raise ProfileLeaseError(_PAGE_WAITS)
         return await self._pass_on(turn, name, arguments)
 
     async def _pass_on(self, turn: Turn, name: str, arguments: dict[str, Any]) -> _Said:
+        turn.in_call = True
         try:
             result = await self._browser_tools.call(name, arguments)
         except asyncio.CancelledError:

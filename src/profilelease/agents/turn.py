@@ -28,7 +28,6 @@ class Turn:
         self._transport, self.lease, self._notes = transport, transport.lease, notes
         self.told = self.latest = Report((), 0, False, ())
         self.in_call = False  # the browser has had a call, and nobody has been told what that sent
-        self._acted = False  # by such a call
         self.was_blocked = False  # for all that the agent knows
         self._asking: asyncio.Task[None] | None = None
 
@@ -67,8 +66,9 @@ class Turn:
         held = any(each.outcome == "held" for each in self.latest.writes)
         return self.is_asking or held or self.latest.awaits_answer
 
-    def begin_call(self, *, acts: bool) -> None:
-        self.in_call, self._acted = True, acts
+    async def begin_to_act(self) -> None:
+        self.in_call = True
+        self.latest = await threads.call(lambda: self.lease._call(calls.BeginCall()))
 
     def ask(self, message: str, *, reply: bool) -> None:
         """A person may take longer than a host waits for one call, so this asks nothing while a question waits."""
@@ -92,9 +92,9 @@ class Turn:
 
     async def report(self) -> None:
         def take() -> None:  # it runs to its end even if the call is cancelled
-            self.told = self.latest = self.lease._call(calls.GetReport(acted=self._acted))
+            self.told = self.latest = self.lease._call(calls.GetReport())
             self._notes += results.of_report(self.told)
-            self.in_call, self._acted, self.was_blocked = False, False, self.is_blocked
+            self.in_call, self.was_blocked = False, self.is_blocked
 
         if self.is_asking:  # nobody can vouch for what a person is still doing
             self._notes.append("Your question still waits for a person. Call again to go on waiting.")

@@ -29,11 +29,12 @@ class ChatLog:
     def __init__(
         self, earlier: tuple[Sent, ...], began_at: Moment, store_writer: StoreWriter, lifetime: Lifetime
     ) -> None:
-        self.told_at = began_at
+        self.called_at = self.told_at = began_at
+        self.is_acting = False  # a call that does more than look is under way
         self.left_out = 0
         self.has_recorded = False  # a write, since the last report
         self._sent = {each.id: each for each in earlier}  # ahead of the store
-        self._scripted = chats.Scripted()
+        self._pages_own: set[str] = set()  # digests of the sensitive writes that pages send by themselves
         self._store_writer, self._lifetime = store_writer, lifetime
         self._followed: dict[str, _Followed] = {}  # by the write's id
         self._unsent: dict[ReportedWrite, None] = {}
@@ -42,22 +43,24 @@ class ChatLog:
         """The same writes of this chat that may have taken effect, the latest last."""
         return [each for each in self._sent.values() if each.digest == digest]
 
+    def begin_call(self, now: Moment) -> None:
+        self.is_acting, self.called_at = True, now
+
     def leaves(self, attempt: Attempt) -> None:
         write, submission = attempt.write, attempt.submission
         self.has_recorded |= not write.excuse
-        if attempt.digest and chats.is_remembered(attempt):
-            self._remember(Sent(write.id, attempt.digest))
-        elif attempt.digest:
-            self._remember(*self._scripted.leaves(attempt, self.told_at))
-        by_script = chats.follows_script(attempt, self.told_at)
+        by_script, digest = chats.follows_script(attempt, self.called_at), attempt.digest
+        if digest and (chats.is_remembered(attempt) or (by_script and digest not in self._pages_own)):
+            self._remember(Sent(write.id, digest))
+        elif digest and len(self._pages_own) < chats.MAX_KEPT:
+            self._pages_own.add(digest)
         if write.own and (write.weighty or submission.after_input or by_script) and self._has_room(write):
             self._followed[write.id] = _Followed(write)
 
     def ended(self, write: Write) -> None:
         """It has its outcome, or a later hop has changed that."""
         if sent := self._sent.get(write.id):
-            self._remember(sent.ended(write))
-        self._scripted.ended(write)
+            self._remember(Sent(write.id, sent.digest, sent.at, write.outcome, write.status))
         never_sent = write.outcome is WriteOutcome.NEVER_SENT and not write.unprompted
         if (
             write.id not in self._followed
@@ -92,9 +95,8 @@ class ChatLog:
         open_ones = [each for each in self._followed.values() if each.is_news and not each.ended.is_set()]
         await asyncio.gather(*map(wait, open_ones))
 
-    def take(self, now: Moment, *, acted: bool) -> tuple[list[ReportedWrite], set[str]]:
+    def take(self, now: Moment) -> tuple[list[ReportedWrite], set[str]]:
         """What is news, and the ids of those in it that have their outcome."""
-        self._remember(*self._scripted.call_ended(acted=acted, loaded=now.loads > self.told_at.loads))
         news = [each.write for each in self._followed.values() if each.is_news]
         told = [*map(_reported, news), *self._unsent]
         self._followed = {
@@ -103,6 +105,7 @@ class ChatLog:
             if not each.ended.is_set()
         }
         self._unsent, self.told_at, self.left_out, self.has_recorded = {}, now, 0, False
+        self.is_acting = False
         return told, {write.id for write in news if write.outcome}
 
     def _has_room(self, write: Write) -> bool:
@@ -113,10 +116,9 @@ class ChatLog:
         self.left_out += full
         return not full
 
-    def _remember(self, *writes: Sent) -> None:
-        for sent in writes:
-            self._sent = {each.id: each for each in chats.remember(list(self._sent.values()), sent)}
-            self._lifetime.spawn(self._store_writer.commit_with_others(chatting.sent, sent))
+    def _remember(self, sent: Sent) -> None:
+        self._sent = {each.id: each for each in chats.remember(list(self._sent.values()), sent)}
+        self._lifetime.spawn(self._store_writer.commit_with_others(chatting.sent, sent))
 
 
 def _reported(write: Write) -> ReportedWrite:

@@ -208,11 +208,14 @@ class BeginChat(Call[None], by=By.WORKER):
     idle: Annotated[float, wire.Seconds()]
 
 
+class BeginCall(Call[results.Report], by=By.WORKER):
+    """Says that the chat's scripts are its agent's work until the next report. The reply says what waits."""
+
+
 class GetReport(Call[results.Report], by=By.WORKER):
     """Says what the chat has sent since the last report, which then needs no review. `peek` says only what waits."""
 
     peek: bool = False
-    acted: bool = False  # the agent's call was meant to change something, and not only to look
 
 
 class Ask(Call[results.Answer], by=By.WORKER):

@@ -86,8 +86,9 @@ def test_a_stop_between_calls_needs_no_review_and_the_next_chat_works(stop, shop
         tools, folder = map(surroundings(me).get, ("pid", "folder"))
         hear(me, r'accepted: "POST \S+/cart"', buy(me, f"{shop.url}/cart"))
         hear(me, r'accepted: "POST \S+/checkout"', buy(me, shop.serve("/script", BY_SCRIPT)))
+        me.call("snapshot", again="in the background")  # as real tools do when the page adds a frame
         polls = writes(shop).count("/echo")
-        until(lambda: writes(shop).count("/echo") > polls + 2, "the page to write by itself")
+        until(lambda: writes(shop).count("/echo") > polls + 4, "the page to write by itself")
         if stop:
             os.kill(me.pid, stop)
             until(lambda: not is_running(me.pid), "its exit")
@@ -195,6 +196,16 @@ def test_calls_that_come_together_each_get_their_own_notes(shop):
             me.tools()  # the server has read what came before
         assert "Nothing was done" not in click.result(100).notes
         assert "Nothing was done" in stale.result(100).notes
+
+
+def test_no_click_is_run_on_a_page_that_has_since_sent_a_write_that_waits(shop):
+    page = shop.serve("/late", QUIET + f"<script>fetch('/echo').then(() => {CLICKS})</script>")
+    with agent("shop-1", "--approve", "sensitive", *SMALL_TOOLS) as me:
+        with shop.holding("GET", "/echo"):
+            me.call("go", url=page)
+        asked()
+        assert re.search("(?s)held: .*not run", me.call("click", fails=True).notes)
+    assert (shop.orders(), approvals()) == ([], 1)
 
 
 def test_a_refused_click_is_an_error(shop):

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import sys
+import threading
 import time
 
 from websockets.exceptions import ConnectionClosed
@@ -59,6 +60,13 @@ def click(then=None):
     return then and TOOLS[then]()
 
 
+def snapshot(again=None):
+    text = evaluate("document.body.innerText")
+    if again:
+        threading.Timer(0.3, evaluate, ["0"]).start()
+    return text
+
+
 def confirm():
     """Has the page ask before it does what its button does, and says yes. There is no click."""
     evaluate("setTimeout(() => window.confirm('Really?') && document.querySelector('button').click()); 0")
@@ -71,7 +79,7 @@ TOOLS = {
     "go": go,
     "click": click,
     "evaluate": evaluate,
-    "snapshot": lambda: evaluate("document.body.innerText"),
+    "snapshot": snapshot,
     "confirm": confirm,
     "browser_close": None,
     "browser_cookie_list": lambda: "a secret",

@@ -71,6 +71,7 @@ class Calls:
             calls.NextTask.answered_by(self._go_to_next_task),
             calls.Denials.answered_by(self._denials),
             calls.BeginChat.answered_by(self._chat.begin),
+            calls.BeginCall.answered_by(self._chat.begin_call),
             calls.GetReport.answered_by(self._chat.report),
             calls.Ask.answered_by(lambda call: self._questions.ask(call, caller)),
             calls.StopAsking.answered_by(self._questions.stop_asking),

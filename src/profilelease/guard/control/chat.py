@@ -1,4 +1,4 @@
-"""The two marks of an agent's chat: its beginning, and the report after each of its calls."""
+"""The marks of an agent's chat: its beginning, that of a call, and the report after each call."""
 
 import asyncio
 
@@ -29,16 +29,19 @@ class ChatMarks:
         earlier = self._holder.profile.sent_by_chats
         guard.chat = ChatLog(earlier, self._recorder.moment, guard.store_writer, guard.lifetime)
 
+    async def begin_call(self, call: calls.BeginCall) -> Report:
+        self._log.begin_call(self._recorder.moment)
+        return self._with_state([], 0, self._log)
+
     async def report(self, call: calls.GetReport) -> Report:
-        if (log := self._guard.chat) is None:
-            raise InvalidInput("This lease has no chat to report on. Call beginChat first.")
+        log = self._log
         if call.peek:
             return self._with_state([], 0, log)
-        await self._let_call_finish(log, acted=call.acted)
+        await self._let_call_finish(log)
         if not self._guard.lifetime.is_working:  # nobody is left to read it
             raise incidents.lease_lost(self._holder.name, None, None)
         guard, left_out, has_recorded = self._guard, log.left_out, log.has_recorded
-        news, ended = log.take(self._recorder.moment, acted=call.acted)
+        news, ended = log.take(self._recorder.moment)
         # As at a checkpoint: what the pages send until the agent acts again is their own.
         guard.task.checkpoint_at = log.told_at
         guard.task.restart_clock(self._holder.lease)
@@ -49,10 +52,16 @@ class ChatMarks:
             await guard.store_writer.commit(chatting.reported, ended)
         return report
 
-    async def _let_call_finish(self, log: ChatLog, *, acted: bool) -> None:
+    @property
+    def _log(self) -> ChatLog:
+        if self._guard.chat is None:
+            raise InvalidInput("This lease has no chat. Call beginChat first.")
+        return self._guard.chat
+
+    async def _let_call_finish(self, log: ChatLog) -> None:
         """A key press returns before its page has sent anything. A page whose form waits cannot catch up."""
-        now, then = self._recorder.moment, log.told_at
-        may_send = now.inputs > then.inputs or (acted and now.loads == then.loads)
+        now = self._recorder.moment
+        may_send = now.inputs > log.told_at.inputs or (log.is_acting and now.loads == log.called_at.loads)
         if may_send and not (log.awaits_answer or self._recorder.held_writes.any_is_work):
             await self._browser.catch_up()
         await log.wait_for_answers()

@@ -104,8 +104,11 @@ class Activity:
         if not actions.is_action(method):
             return
         # A model may answer "Really pay?" long after its click.
-        confirms = bool(self._guard.chat) and method == actions.ANSWERS_DIALOG
-        self.act(is_input=actions.is_input(method) or confirms)
+        chat = self._guard.chat
+        is_input = actions.is_input(method) or (bool(chat) and method == actions.ANSWERS_DIALOG)
+        # An agent's tools also run scripts to take a snapshot, and between calls to set up each new frame.
+        if not chat or chat.is_acting or is_input or method in actions.NAVIGATIONS:
+            self.act(is_input=is_input)
         if target:
             self._used.add(target)
             self._note_use(method, target)
