@@ -59,8 +59,8 @@ def test_on_postgres_with_s3_a_crash_on_another_host_is_reviewed(browser, shop, 
         worker.log_in(shop, "shop-1")
         worker.acquire("shop-1", task="order-1").launch(shop).do("page.goto('/checkout')")
         live_view.sign_in(page, f"{console.url}/profiles/shop-1", console.token("admin"))
-        page.get_by_role("button", name="Watch", exact=True).click()
-        expect(view.curtain).to_contain_text("This lease runs on another host")
+        expect(page.locator("#lease")).to_contain_text("This lease runs on another host")
+        expect(page.get_by_role("button", name="Watch", exact=True)).to_have_count(0)
 
         worker.enter("lease.step('checkout', sensitive=True)")
         kill(worker.id)
