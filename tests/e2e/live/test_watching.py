@@ -136,6 +136,9 @@ def test_a_lease_is_watched_from_before_its_browser_to_its_end(watch, worker, sh
 
 @pytest.mark.parametrize("program", ["chromium", "chromium-headless-shell"])
 def test_the_picture_follows_a_worker_back_to_an_earlier_tab(browser, console, worker, shop, name, program):
+    def choose(path):  # the list is not in the order of opening
+        phone.tabs.select_option(phone.tabs.locator("option", has_text=path).get_attribute("value"))
+
     stores.configure(name, browser=program)
     worker.acquire(name).launch(shop).do("page.goto(url)", url=shop.serve("/witness", WITNESS))
     worker.do("other = context.new_page(); other.goto(url)", url=shop.serve("/other", "<body bgcolor=aqua>"))
@@ -145,10 +148,10 @@ def test_the_picture_follows_a_worker_back_to_an_earlier_tab(browser, console, w
         phone.shows("0ff")
         worker.do("page.mouse.click(9, 9)")
         phone.shows("00f")
-        phone.tabs.select_option(index=1)
+        choose("/other")
         phone.shows("0ff")
         expect(phone.detail).to_have_text("The worker is in another tab.")
-        phone.tabs.select_option(index=0)
+        choose("/witness")
         phone.shows("00f")
         worker.do("other.keyboard.press('a')")
         phone.shows("0ff")
