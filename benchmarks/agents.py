@@ -16,7 +16,7 @@ CALLS = {
     "a key press": ("browser_press_key", {"key": "a"}),
     "a click that writes": ("browser_click", {"target": "button"}),
 }
-PAGE = """<button onclick="fetch('/echo', {method: 'POST'})">Save</button>"""
+PAGE = """<button onclick="fetch('/echo', {method: 'POST'}).then(r => r.text())">Save</button>"""
 UNHURRIED = ("--timeout-settle", "0")  # Playwright MCP's own half second of waiting would only add its noise
 
 
