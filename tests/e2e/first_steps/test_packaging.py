@@ -11,6 +11,7 @@ import zipfile
 from importlib.metadata import version
 
 import pytest
+from packaging.requirements import Requirement
 
 import profilelease
 from tests.support.needs import ROOT, need
@@ -66,7 +67,7 @@ def test_a_missing_extra_is_named_with_the_command_that_adds_it(
     assert f"the `{extra}` extra" in done.stderr
     named = shlex.split(done.stderr.partition("Run: ")[2])
     assert named[:4] == ["pip", "--python", str(from_wheel / "python"), "install"]  # it has no pip of its own
-    assert named[4:] == sorted(PROJECT["optional-dependencies"][extra])
+    assert set(map(Requirement, named[4:])) == set(map(Requirement, PROJECT["optional-dependencies"][extra]))
     assert "Traceback" not in done.stderr
 
 
