@@ -36,7 +36,8 @@ def could_be_kept(write: Write, prompt: Prompt) -> bool:
     if write.form or (not write.weighty and _RENEWS_LOGIN.search(urlsplit(write.url).path)):
         return False
     if not write.own:  # a shop may have its API on another site
-        return write.third_party and prompt.in_step and prompt.after_input and prompt.from_worker
+        may_be_an_order = prompt.in_step or bool(write.by)
+        return write.third_party and may_be_an_order and prompt.after_input and prompt.from_worker
     if write.weighty:
         return prompt.after_input or prompt.in_step or (prompt.after_action and prompt.from_worker)
     return prompt.after_input and not write.unprompted
