@@ -7,6 +7,7 @@ as a lease without a task does. The worker, the guard and the browser count, and
 import itertools
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ from tests.proof.apps.wordpress import WordPress
 from tests.support.product import stores
 
 SWITCH = "self._keeps_replay = guard.holder.lease.policy.has_task"
-CAPTURE = '    shot = await pipe.call("Page.captureScreenshot"'
+CAPTURE = "            image = await _capture(pipe, target, tab)\n"
 # It adopts orphans, since a process's time is counted only by the one that reaps it.
 CPU_TIME = """
 import contextlib, ctypes, os, resource, subprocess, sys
@@ -33,13 +34,13 @@ print(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
 
 
 def copy_of_package(folder, keeps_replay):
-    """Its guard adds a byte to `folder/taken` for each screenshot."""
+    """Its guard notes the occasion of each screenshot in `folder/taken`."""
     shutil.copytree(Path(profilelease.__file__).parent, folder / "profilelease")
     module = folder / "profilelease/guard/browser/screenshots.py"
     source = module.read_text()
     if SWITCH not in source or CAPTURE not in source:
         sys.exit(f"{module.name} has changed. Bring this benchmark up to date.")
-    count = f"    open({str(folder / 'taken')!r}, 'ab', 0).write(b'.')\n"
+    count = f"            print(occasion, file=open({str(folder / 'taken')!r}, 'a'), flush=True)\n"
     module.write_text(
         source.replace(SWITCH, f"{SWITCH} and {keeps_replay}").replace(CAPTURE, count + CAPTURE)
     )
@@ -58,7 +59,7 @@ def measure(kind, folder):
         cpu_s = float(subprocess.check_output(timed, env=os.environ | {"PYTHONPATH": str(copy)}, timeout=300))
         if (times := application.times_done(ref)) != 1:
             sys.exit(f"{ref} was done {times} times")
-        return cpu_s, (copy / "taken").stat().st_size
+        return cpu_s, (copy / "taken").read_text().split()
 
     with kind().running(folder) as application:
         stores.add("bench")
@@ -66,8 +67,9 @@ def measure(kind, folder):
         replay, single = interleave(21, *(lambda copy=copy: job(copy) for copy in copies))
     cpu_s = ([each for each, _ in runs] for runs in (replay, single))
     show_ratio(f"CPU time of a job on {kind.__name__}", *cpu_s, at_most=1.03)
-    show("  screenshots with the replay", [taken for _, taken in replay], "")
-    show("  and without", [taken for _, taken in single], "")
+    for title, runs in (("  screenshots with the replay", replay), ("  and without", single)):
+        usual = statistics.mode(", ".join(taken) for _, taken in runs)
+        show(title, [len(taken) for _, taken in runs], "", note=f"[{usual}]")
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from profilelease.storage.replay_files import Scene
 
 class Timing(NamedTuple):
     delay_s: float  # for the page to be drawn. The worker's next action ends it
-    gap_s: float  # since the last frame. This bounds the cost, as each takes some 30 ms of CPU
+    gap_s: float  # since the last frame. This bounds the cost, as each takes 30 to 50 ms of CPU
 
 
 TIMINGS = {
