@@ -60,6 +60,7 @@ _VENDORS_HOSTS = (
     "www.google.com",
     "gstatic.com",
     "safebrowsing.googleapis.com",
+    "passwordsleakcheck-pa.googleapis.com",
     "content-autofill.googleapis.com",
     "optimizationguide-pa.googleapis.com",
     "dns.google",
