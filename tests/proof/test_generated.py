@@ -129,6 +129,7 @@ def test_an_outbox_sends_no_order_again_whose_redirect_a_kill_has_cut(seed):
         "send=autosave path=ordinary fault=error_after retry=page marks=step",
         "send=timer path=ordinary body=new_id fault=error_after retry=page",
         "send=outbox path=ordinary host=other_site fault=unreachable hand_off=person_orders",
+        "path=ordinary body=new_id first=others_token retry=page marks=step hand_off=person_orders",
     ],
 )
 def test_a_case_that_few_seeds_meet_has_one_effect(choices):

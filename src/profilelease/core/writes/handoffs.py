@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from profilelease.core.sites import site_of
 from profilelease.core.writes.classes import Circumstances, classify
 from profilelease.core.writes.duplicates import Attempt
-from profilelease.core.writes.fields import Shown
+from profilelease.core.writes.fields import Field, Shown
 from profilelease.core.writes.ledger import Excuse, Likeness, Risk
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.requests import Request, redact
@@ -16,6 +16,7 @@ from profilelease.core.writes.secrets import is_random
 MAX_NAMES = 40
 
 _TIME = re.compile(r"1\d{9}(\d{3}|\.\d+)?|\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d.*")
+_ID_NAME = re.compile(r"(?<![A-Za-z])(?i:id|seq)$|[a-z]I[dD]$")
 
 
 def is_work(attempt: Attempt) -> bool:
@@ -33,13 +34,18 @@ def likeness_of(request: Request, shown: Shown, digest: Callable[[bytes], str]) 
     names = {field.name for field in shown.fields if not field.masked}
     if len(names) > MAX_NAMES:
         names.clear()  # so it is like any other with its purpose
-    gist = [(f.name, "" if is_random(f.value) or _TIME.fullmatch(f.value) else f.value) for f in shown.fields]
+    gist = [(field.name, "" if _is_id_or_time(field) else field.value) for field in shown.fields]
     return Likeness(
         purpose=digest(purpose.encode())[:16],
         values=digest(shown.likeness)[:16],
         gist=digest(shown.likeness if shown.incomplete else ascii(gist).encode())[:16],
         names=frozenset(digest(ascii(name).encode())[:8] for name in names),
     )
+
+
+def _is_id_or_time(field: Field) -> bool:
+    """A page may simply count its calls, so an id is also known by its name."""
+    return bool(is_random(field.value) or _TIME.fullmatch(field.value) or _ID_NAME.search(field.name))
 
 
 def may_repeat(attempt: Attempt, request: Request, c: Circumstances) -> bool:
