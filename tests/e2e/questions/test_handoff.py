@@ -423,6 +423,18 @@ def test_under_approval_the_owner_answers_each_held_write(at_checkout, worker, s
     assert (refs(shop), approvals.find(held).by, approvals.waiting()) == (["1042"], "a link from ann", [])
 
 
+def test_an_approval_after_a_hand_off_leaves_the_worker_its_viewport(at_checkout, worker, server, name):
+    at_checkout(approve="sensitive")
+    worker.do("page.set_viewport_size({'width': 900, 'height': 300})")
+    with Person(server, ask(worker)).sees("/checkout") as ann:
+        ann.done()
+    worker.reply()
+    worker.evaluate("void fetch('/checkout', {method: 'POST'})")
+    approvals.asked()
+    worker.do("page.wait_for_function('innerWidth == 900 && innerHeight == 300 && screen.width == 900')")
+    worker.fail()
+
+
 def test_a_links_owner_is_kept_from_the_servers_network(at_checkout, worker, shop):
     at_checkout()
     private = shop.url.replace("127.0.0.1", "localhost") + "/cart"
