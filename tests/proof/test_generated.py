@@ -107,6 +107,18 @@ def test_an_outbox_sends_no_order_again_whose_redirect_a_kill_has_cut(seed):
     assert judge(case, in_process.run(case)) == Verdict()
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(52431, id="a person's card token stands for no order"),
+        pytest.param(81699, id="a page tries again while its step's end is being recorded"),
+    ],
+)
+def test_a_seed_with_rare_timing_has_one_effect(seed):
+    case = generate(seed)
+    assert judge(case, in_process.run(case)) == Verdict()
+
+
 @BASIC
 @pytest.mark.parametrize(
     "choices",

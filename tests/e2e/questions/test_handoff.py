@@ -142,7 +142,7 @@ def test_a_payment_with_other_values_is_refused_too_even_in_a_later_attempt(
     worker.do("lease.checkpoint('asked')")
     worker.fail()
     worker.acquire(name, task=name).launch(shop)
-    with pytest.raises(Raised, match=r"NeedsReview: .* has sent one like it, with other values"):
+    with pytest.raises(Raised, match=r"NeedsReview: .* has sent one like it"):
         worker.do(PAY, url=f"{shop.url}/checkout", ref="another")
     assert refs(shop) == ["1042"]
 

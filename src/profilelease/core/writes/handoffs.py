@@ -61,12 +61,13 @@ def may_repeat(attempt: Attempt, request: Request, c: Circumstances) -> bool:
 def refusal(attempt: Attempt, new: Likeness, by_person: Iterable[Likeness]) -> Refusal | None:
     """Of a worker's write that `may_repeat`.
 
-    An id that differs may be a token, or another product's, so the worker's work is not taken for done.
+    An id that differs may be a token, or another product's, so the worker's work is not taken for done. Nor
+    is it after an ordinary write, which may only have led up to a payment that the person never made.
     A person may pay with another card, or tick one more box. So for a sensitive write the values need not match,
     and one of the two may have more fields. Fields that differ both ways are another step at the same address.
     """
     write, alike = attempt.write, [old for old in by_person if old.purpose == new.purpose]
-    if any(old.values == new.values for old in alike):
+    if write.weighty and any(old.values == new.values for old in alike):
         return Refusal.SENT_BY_PERSON
     if any(old.gist == new.gist for old in alike):
         return Refusal.LIKE_A_PERSONS

@@ -235,8 +235,14 @@ def remember(ledger: Ledger, likeness: Likeness, *, weighty: bool) -> Ledger:
 
 
 def forget(ledger: Ledger, write_ids: Collection[str]) -> Ledger:
-    """They took no effect, so the worker may send the same."""
-    return replace(ledger, by_person=tuple(each for each in ledger.by_person if each.id not in write_ids))
+    """They took no effect, so the worker may send the same.
+
+    What else the person had sent may only have led up to them, so from now on it is at most like a worker's.
+    """
+    others = [each for each in ledger.by_person if each.id not in write_ids]
+    if len(others) == len(ledger.by_person):
+        return ledger
+    return replace(ledger, by_person=tuple(replace(each, values="") for each in others))
 
 
 def find(ledger: Ledger, write_id: str) -> Write | None:

@@ -54,7 +54,7 @@ REFUSALS = {
     ),
     Refusal.SENT_BY_PERSON: Consequence("a person who had the tab has sent the same", False),
     Refusal.LIKE_A_PERSONS: Consequence(
-        "a person who had the tab has sent one like it, with other values", True
+        "a person who had the tab has sent one like it, which may not have done this work", True
     ),
     Refusal.IN_DOUBT: Consequence("it could repeat a write that is in doubt", False),
     Refusal.LEAVING: Consequence("it needs approval, and its page was being closed", False),

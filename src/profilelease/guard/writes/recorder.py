@@ -371,8 +371,7 @@ class Recorder:
         )
         self._guard.note_refusal(counted, refusal, seen.frame, is_work=is_work)
         self.classifier.note_refused(counted, refusal)
-        # An ordinary write of a person's may only have led up to a payment that they never made.
-        if refusal is Refusal.REPLAY or (refusal is Refusal.SENT_BY_PERSON and not write.weighty):
+        if refusal is Refusal.REPLAY:
             self._guard.task.note_unsent(write, refusals.message(write, refusal))
         if refusal is Refusal.REPLAY and (
             self.activity.is_worker(seen.frame) or not self.activity.after_action

@@ -1,6 +1,7 @@
 import hashlib
 
 import pytest
+from msgspec.structs import replace
 
 from profilelease.core.writes import classes, fields, handoffs, ledger
 from profilelease.core.writes.duplicates import Attempt, Moment, Submission, fingerprint_of
@@ -72,3 +73,15 @@ def test_a_verdict_forgets_only_the_payment_that_it_says_was_not_made(steps, out
     likeness = ledger.Likeness(id="w", purpose="p", values="v", names=frozenset())
     book = Ledger(writes=(write,), by_person=(likeness,))
     assert ledger.forgive(book, step_done).by_person == (likeness,) * remembered
+
+
+def test_what_led_up_to_a_persons_failed_payment_finishes_no_step():
+    attempt, first = form(f"{PAY}/begin", "ref=1")
+    book = Ledger(by_person=(first, replace(form(PAY, "ref=1")[1], id="declined")))
+    assert (
+        handoffs.refusal(attempt, first, ledger.forget(book, ["another"]).by_person) is Refusal.SENT_BY_PERSON
+    )
+    assert (
+        handoffs.refusal(attempt, first, ledger.forget(book, ["declined"]).by_person)
+        is Refusal.LIKE_A_PERSONS
+    )
