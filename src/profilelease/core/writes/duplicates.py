@@ -122,7 +122,8 @@ class Unanswered:
         self._by_purpose: dict[bytes, set[str]] = {}  # those that may be the work itself
         # Those that the browser is done with: was that by an error, and not by their page's wish?
         self._over: dict[str, bool] = {}
-        self._confirmed: dict[bytes, tuple[str, int]] = {}  # by purpose: its frame, and the inputs until then
+        # By purpose: its step, and its frame with the inputs until then.
+        self._confirmed: dict[bytes, tuple[str, tuple[str, int]]] = {}
 
     @property
     def full(self) -> bool:
@@ -162,15 +163,14 @@ class Unanswered:
         """The step's effect is at the site. But a page that has met an error may still be about to try again."""
         for old in [each for each in self._attempts.values() if step in each.write.steps]:
             if self._over.get(old.write.id) and old.is_steps_click:
-                self._confirmed[old.fingerprint.purpose] = (old.submission.frame, now.inputs)
+                self._confirmed[old.fingerprint.purpose] = step, (old.submission.frame, now.inputs)
             self.forget(old.write.id)
 
     def repeats_confirmed(self, new: Attempt) -> bool:
-        sender = (new.submission.frame, new.submission.moment.inputs)
-        return (
-            not (new.write.steps or new.fingerprint.query)
-            and self._confirmed.get(new.fingerprint.purpose) == sender
-        )
+        """The confirmed step still runs until its end is recorded. Any other may send what it likes."""
+        step, sender = self._confirmed.get(new.fingerprint.purpose, ("", None))
+        same_sender = sender == (new.submission.frame, new.submission.moment.inputs)
+        return same_sender and set(new.write.steps) <= {step} and not new.fingerprint.query
 
     def forget(self, write_id: str) -> None:
         if (attempt := self._attempts.pop(write_id, None)) is None:
