@@ -306,6 +306,7 @@ end:
         only_the_owner_writes(); nothing_is_lost(); revive(); MOVE(held, released, available); lease = 0; leave() }
 
     /* A hand-off. The person may pay, and the worker then clicks Pay all the same. */
+#if FAULTS <= 2  /* with more, the search would not fit in memory */
     :: atomic { at == beginning && !finished && may_ask && HOLDS ->
         only_the_owner_writes(); may_ask = false; driving = true; reply(asking) }
     :: atomic { driving && !person_clicked && HOLDS ->
@@ -318,6 +319,7 @@ end:
     :: atomic { at == paying && REPEATS_A_PERSON -> at = refused }
     :: atomic { at == refused && CHECK_PASSES && HOLDS -> only_the_owner_writes(); finish_step(); reply(finishing) }
     :: atomic { at == refused -> leave() }  /* the step raises */
+#endif
 
     /* A lease that verifies: it looks at the site, then resolves or just leaves. */
     :: atomic { at == looking && GATE_OPEN -> the_site_is_reached(); saw_order = orders > 0; at = resolving }

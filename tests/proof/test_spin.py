@@ -22,7 +22,7 @@ def verify(folder, *definitions, faults, liveness=True):
         return done.stdout
 
     run(need("spin"), "-a", f"-DFAULTS={faults}", *definitions, MODEL)
-    run(need("gcc"), "-w", f"-O{0 if definitions else 2}", "-DMEMLIM=8192", "-o", "pan", "pan.c")
+    run(need("gcc"), "-w", f"-O{0 if definitions else 2}", "-DMEMLIM=10240", "-o", "pan", "pan.c")
     return run("./pan", *["-a"] * liveness, "-w20")
 
 
