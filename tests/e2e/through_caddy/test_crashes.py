@@ -152,10 +152,11 @@ def server_killed(worker, server):
 
 
 CAUSES = {
-    killed: "worker_crashed",
-    frozen: "heartbeat_stopped",
-    cut_off: "heartbeat_stopped",
-    server_killed: "worker_crashed",
+    # If its heartbeat is answered between the laptop's freeze and the kill, there is no request left to hang up.
+    killed: ["worker_crashed", "heartbeat_stopped"],
+    frozen: ["heartbeat_stopped"],
+    cut_off: ["heartbeat_stopped"],
+    server_killed: ["worker_crashed"],
 }
 
 
@@ -167,7 +168,7 @@ def test_the_next_worker_goes_on_logged_in_alone_and_orders_once(fault, moment, 
     new.ask_for(server, name)
     with paying(old, shop) if in_doubt else contextlib.nullcontext(), fault(old, server):
         take_over(new, name, shop, in_doubt=in_doubt)
-    assert stores.profile(name).incident.cause == CAUSES[fault]
+    assert stores.profile(name).incident.cause in CAUSES[fault]
     if fault is not killed:
         is_refused(old)
         assert "refused" in [event.kind for event in stores.trail(name)]
