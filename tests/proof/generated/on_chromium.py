@@ -47,15 +47,21 @@ _processes = multiprocessing.get_context("forkserver")  # a fork costs no import
 _processes.set_forkserver_preload([__name__, "__main__"])
 
 
-def run(case, *, outbox=None, browser="chromium-headless-shell", kill_after=None):
-    """`outbox` is the source of another service worker than outbox.js. The kill awaits `kill_after` in the log."""
+def run(case, *, outbox=None, browser="chromium-headless-shell", kill_after=None, afterwards=None):
+    """`outbox` is the source of another service worker than outbox.js.
+
+    The kill awaits `kill_after` in the log. `afterwards` is given the trial before its orders are counted.
+    """
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         trial = _OnChromium(case, home, need(browser), kill_after)
         if outbox:
             trial.site.scripts["/outbox.js"] = outbox
         with trial.set_up():
             record = trial.run()
-            return record._replace(log=sorted([*record.log, *trial.trail()], key=lambda entry: entry[0]))
+            if afterwards:
+                afterwards(trial)
+            log = sorted([*trial.site.log, *trial.trail()], key=lambda entry: entry[0])
+            return record._replace(orders=len(trial.site.orders), log=log)
 
 
 class _OnChromium(Trial):
@@ -85,6 +91,9 @@ class _OnChromium(Trial):
     def trail(self):
         """For whoever reads a failure. The judge does not."""
         return [(event.at - self._began_at, event) for event in queries.events(self._fleet.store, PROFILE)]
+
+    def has_logged(self, wanted):
+        return any(text == wanted for _, text in self.site.log)
 
     def work(self, job):
         ours, theirs = _processes.Pipe()
@@ -118,7 +127,7 @@ class _OnChromium(Trial):
                 self.site.note("the kill")
 
         if self._kill_after:
-            until(lambda: any(text == self._kill_after for _, text in self.site.log), self._kill_after)
+            until(lambda: self.has_logged(self._kill_after), self._kill_after)
         if self._worker and after_s:
             threading.Timer(after_s, strike, [self._worker]).start()
         elif self._worker:

@@ -25,6 +25,10 @@ def keep_to_loopback():
         raise OSError("network namespaces need Linux")
     if interfaces_up() == {"lo"}:  # an xdist worker, or a run under scripts/offline
         return
+    enter_new_network()
+
+
+def enter_new_network():
     try:
         _unshare(CLONE_NEWNET)
     except PermissionError:
