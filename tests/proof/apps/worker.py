@@ -30,6 +30,7 @@ class Narrated:
     def edge(self, name):
         say("edge", name=name)
         if name == self._wait_at:
+            self._wait_at = None  # a check that finds nothing looks again
             sys.stdin.readline()
 
     @contextlib.contextmanager
