@@ -18,6 +18,8 @@ ALL = (
     "bursts",
     "approvals",
     "agents",
+    "interfaces",
+    "commands",
     "remote",
     "recovery",
     "stores",

@@ -16,6 +16,8 @@ ROUNDS, BROWSER, TINY = (
     "BENCH_TINY",
 )  # the variables that carry those options
 
+AT_TEN_TIMES = 12  # what ten times the input may take, against the usual
+
 _missed = []
 
 
