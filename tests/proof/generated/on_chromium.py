@@ -14,6 +14,7 @@ import socketserver
 import tempfile
 import threading
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import BaseHTTPRequestHandler
@@ -104,14 +105,13 @@ class _OnChromium(Trial):
             self._worker = psutil.Process(process.pid)
             try:
                 while ours.poll(DELIVERY_S):
-                    if not isinstance(said := ours.recv(), str):
+                    if isinstance(said := ours.recv(), Exception):
+                        raise said
+                    if not isinstance(said, str):
                         return said
                     ours.send(self.reach(said))
                 raise TimeoutError("the worker hangs")
             except (EOFError, ConnectionError):
-                process.join()
-                if process.exitcode >= 0:
-                    raise RuntimeError("the worker failed with an error of its own") from None
                 return None
             finally:
                 self._worker = None
@@ -154,7 +154,10 @@ def _work(job, case, home, runner):
         del os.environ[name]
     os.environ["PROFILELEASE_HOME"] = str(home)
     logging.disable()  # its warnings are those of a site that fails on purpose
-    runner.send(job(case, _World(runner)))
+    try:
+        runner.send(job(case, _World(runner)))
+    except BaseException:  # not told by its exit code, which another thread's `start` may consume
+        runner.send(RuntimeError(f"The worker failed with an error of its own.\n{traceback.format_exc()}"))
 
 
 def _check_login(case, world):
