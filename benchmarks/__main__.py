@@ -26,6 +26,7 @@ ALL = (
     "scale",
     "memory",
     "guard",
+    "logins",
     "snapshots",
     "console",
     "heartbeats",
@@ -33,6 +34,7 @@ ALL = (
 PARTS = {  # each can be run without the rest of its benchmark
     **dict.fromkeys(["resources", "evaluate", "writes", "download"], "browsing"),
     **dict.fromkeys(["oscar", "wordpress"], "apps"),
+    **dict.fromkeys(["cookies", "local-storage"], "logins"),
     **dict.fromkeys(["replay-oscar", "replay-wordpress"], "replay"),
     **dict.fromkeys(["memory-sqlite", "memory-postgres"], "memory"),
     **dict.fromkeys(["remote-run", "remote-capacity"], "remote"),
