@@ -74,6 +74,7 @@ class Pipe(Client, asyncio.Protocol):
         """
         super().__init__(self._send_unless_gone)
         self._on_event, self._on_close, self._on_fault = on_event, on_close, on_fault
+        self.commands = 0  # how many the clients have given, less those that only run a script
         self._framer = BrowserFramer()
         self._relayed: dict[int, tuple[Listener, int, bytes]] = {}  # -> its client, id and session
         self._owners: dict[bytes, Listener] = {}
@@ -200,6 +201,7 @@ class Pipe(Client, asyncio.Protocol):
                 )
         number, session = next(self._numbers), call.sessionId or client.root.decode()
         self._relayed[number] = (client, call.id, session.encode())
+        self.commands += not call.method.startswith("Runtime.")
         call.id, call.sessionId = number, session
         self._write(msgspec.json.encode(call))
         if call.method == _RUN:

@@ -42,6 +42,10 @@ def _session(pid: int) -> int:
         return 0
 
 
+def cpu_ns(pid: int) -> int | None:
+    return None
+
+
 def pids() -> list[int]:
     return psutil.pids()
 

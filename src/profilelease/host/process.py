@@ -156,6 +156,11 @@ def is_descendant(pid: int, ancestor: ProcessId) -> bool:
     return False
 
 
+def cpu_ns(pid: int) -> int | None:
+    """The processor time that all its threads have used. None if this system does not tell."""
+    return system.cpu_ns(pid) if pid > 0 else None
+
+
 def command_line(pid: int) -> str:
     """Arguments joined by spaces, as Chromium rewrites its own. Empty if unseen. Not for messages."""
     return os.fsdecode(system.command_line(pid).replace(b"\0", b" "))

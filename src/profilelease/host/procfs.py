@@ -3,6 +3,7 @@
 import functools
 import os
 import signal
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +44,13 @@ def status(pid: int) -> Status | None:
         liveness = Liveness.STOPPED if state in b"Tt" else Liveness.RUNNING
     name = head.partition(b"(")[2].decode(errors="replace")
     return Status(name, liveness, int(fields[1]), int(fields[3]), int(fields[19]))
+
+
+def cpu_ns(pid: int) -> int | None:
+    try:
+        return time.clock_gettime_ns(~pid << 3 | 2)  # the clock that clock_getcpuclockid(3) names
+    except OSError:
+        return None
 
 
 def pids() -> list[int]:

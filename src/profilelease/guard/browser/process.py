@@ -17,6 +17,7 @@ from profilelease.guard.browser.pages import Pages
 from profilelease.guard.cdp_pipe import CdpError, Pipe
 from profilelease.guard.confinement import Confinement, Transfers
 from profilelease.guard.lifetime import readable
+from profilelease.guard.login.cookie_list import NETWORK_SERVICE
 from profilelease.guard.login.scratch_page import ScratchPage
 from profilelease.host import process, sockets, spawning
 from profilelease.protocol.errors import BrowserUnavailable
@@ -26,8 +27,6 @@ from profilelease.settings import PREFIX
 _KEPT_STDERR_BYTES = 16 << 10  # the cause may be followed by a stack trace
 _QUOTED_STDERR_BYTES = 600
 _SECRET_PREFIXES = (PREFIX, "AWS_", "PGPASS")
-
-_NETWORK_SERVICE = "network.mojom.NetworkService"
 
 LOOK_EVERY_S = 1.0
 EMPTY_LOOKS = 3  # in a row: a browser that is quitting by itself is left to do so
@@ -202,7 +201,7 @@ async def network_service_died(running: BrowserProcess) -> bool:
 
 async def _pid_of_network_service(pipe: Pipe) -> int | None:
     processes = (await pipe.call("SystemInfo.getProcessInfo"))["processInfo"]
-    return next((each["id"] for each in processes if each["type"] == _NETWORK_SERVICE), None)
+    return next((each["id"] for each in processes if each["type"] == NETWORK_SERVICE), None)
 
 
 async def all_windows_closed(running: BrowserProcess) -> None:

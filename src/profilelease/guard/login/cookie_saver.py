@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from profilelease.core.leasing import leases
 from profilelease.guard.cdp_pipe import CALL_TIMEOUT_S, CdpError, Pipe, Refused, attach, decode
 from profilelease.guard.lifetime import spawn
 from profilelease.guard.login import scratch_page
+from profilelease.guard.login.cookie_list import READ_TIMEOUT_S, UNUSED_HOST, CookieList
 from profilelease.guard.login.scratch_page import ScratchPage
 from profilelease.guard.login.storage_copies import (
     IndexedDbCopies,
@@ -33,7 +34,6 @@ from profilelease.storage.jar import SealedFiles
 IDLE_S = 0.6  # scripts set cookies without any traffic; the promise is one second
 AFTER_TRAFFIC_S = 0.02
 MIN_GAP_S = 0.15
-READ_TIMEOUT_S = 5.0
 MAX_NAMED = 20
 
 _REFUSED = "The browser refused some cookies of the last lease, so a site may ask for a new login."
@@ -54,7 +54,7 @@ _GARBLED_DROPPED = (
 
 FLUSH_TIMEOUT_S = 5.0
 # Clearing the cookies of an origin that has none makes Chromium write all the others to disk.
-_FLUSH = {"origin": "https://cookies.profilelease.invalid", "storageTypes": "cookies"}
+_FLUSH = {"origin": f"https://{UNUSED_HOST}", "storageTypes": "cookies"}
 
 STORE_ALONE_S = 0.25  # before the snapshot storage is tried too
 UNSHARED_S = 0.5  # before traffic waits
@@ -118,6 +118,11 @@ class CookieSaver:
         await self._uploader.stored()
 
 
+class _Span(NamedTuple):
+    ended_s: float
+    took_s: float
+
+
 class BrowserCookies:
     """One for each browser. It puts the jar back, and follows what becomes of it."""
 
@@ -138,7 +143,8 @@ class BrowserCookies:
         self.session_storage, self.changes = SessionStorage(jar.session_storage), changes
         self._saver, self._warnings, self._pipe, self._jar = saver, saver.warnings, pipe, jar
         self._is_first, self._in_shell = is_first, build.headless_shell
-        self._rows = CookieRows(folder, jar.rows)
+        self._list, self._rows = CookieList(pipe, saver.traffic), CookieRows(folder, jar.rows)
+        self._last_save = _Span(-math.inf, 0)
         self._context: object = None  # the profile's own, once the browser has named it
         self._seen: bytes | None = None  # the browser's list of cookies, when the jar was last up to date
         self._listed: list[Cookie] = []
@@ -170,43 +176,55 @@ class BrowserCookies:
 
     async def follow(self) -> None:
         while True:
-            began_s = time.monotonic()
-            self._saver.traffic.clear()
-            await self.try_to_save()
+            last = self._last_save
             # Reading thousands of cookies is slow, and must not take over a core.
-            gap_s = min(max(MIN_GAP_S, 5 * (time.monotonic() - began_s)), IDLE_S)
-            await asyncio.sleep(gap_s)
+            gap_s = min(max(MIN_GAP_S, 5 * last.took_s), IDLE_S)
+            await asyncio.sleep(max(last.ended_s + gap_s - time.monotonic(), 0))
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._saver.traffic.wait(), IDLE_S - gap_s)
+                async with asyncio.timeout(max(last.ended_s + IDLE_S - time.monotonic(), 0)):
+                    await self._saver.traffic.wait()
                 await asyncio.sleep(AFTER_TRAFFIC_S)
+            if self._last_save is last:  # or a mark has saved them meanwhile
+                with contextlib.suppress(CdpError, StoreUnavailable):
+                    await asyncio.shield(spawn(self._save(self._list.read_unless_settled)))
 
     async def save(self) -> None:
         """On return the jar is on this host's disk."""
-        await asyncio.shield(spawn(self._save()))
+        await asyncio.shield(spawn(self._save(self._list.read)))
 
     async def try_to_save(self) -> None:
         """If that fails, the next mark or the end of the lease reports it."""
         with contextlib.suppress(CdpError, StoreUnavailable):
             await self.save()
 
-    async def _save(self) -> None:
+    async def round_trip(self) -> None:
+        """To the browser's cookie store and back. The jar is saved on the way, unless that would be slow."""
+        with contextlib.suppress(CdpError):
+            await (self._list.round_trip() if self._list.is_long else self.try_to_save())
+
+    async def _save(self, read: Callable[[], Awaitable[bytes]]) -> None:
         async with self._saver.turn:
-            at = time.time()
-            seen = await self._pipe.call_raw("Storage.getCookies", timeout_s=READ_TIMEOUT_S)
-            if self.changes:
-                await asyncio.to_thread(self.changes.indexed_db.copy)
-            # A garbled cookie can change without the list showing it.
-            if seen == self._seen and not self._rows.sites and self._with_storage(self._jar) == self._jar:
-                return
+            at, began_s = time.time(), time.monotonic()
             try:
-                jar = await self._read(decode(seen)["cookies"])
-                if jar != self._jar or self._seen is None:
-                    jar = await self._saver.store(jar, at)
-            except StoreUnavailable as error:
-                self._saver.note_failure(error)
-                self._seen = None
-                raise
-            self._saver.failure, self._seen, self._jar = None, seen, jar
+                await self._save_if_changed(await read(), at)
+            finally:
+                self._last_save = _Span(now_s := time.monotonic(), now_s - began_s)
+
+    async def _save_if_changed(self, seen: bytes, at: float) -> None:
+        if self.changes:
+            await asyncio.to_thread(self.changes.indexed_db.copy)
+        # A garbled cookie can change without the list showing it.
+        if seen == self._seen and not self._rows.sites and self._with_storage(self._jar) == self._jar:
+            return
+        try:
+            jar = await self._read(decode(seen)["cookies"])
+            if jar != self._jar or self._seen is None:
+                jar = await self._saver.store(jar, at)
+        except StoreUnavailable as error:
+            self._saver.note_failure(error)
+            self._seen = None
+            raise
+        self._saver.failure, self._seen, self._jar = None, seen, jar
 
     async def _read(self, listed: list[Cookie]) -> Jar:
         # CDP lists the cookies of whichever is in front.

@@ -15,7 +15,7 @@ LOGIN = {"name": "sid", "value": "1", "domain": "shop.example", "path": "/", "ex
 
 class Browser:
     def __init__(self):
-        self.cookies = []
+        self.cookies, self.commands = [], 0
 
     async def call(self, method, params=None, **_):
         if method == "Storage.setCookies":
