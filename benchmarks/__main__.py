@@ -21,6 +21,8 @@ ALL = (
     "interfaces",
     "commands",
     "remote",
+    "distance",
+    "steps",
     "recovery",
     "stores",
     "scale",

@@ -154,7 +154,7 @@ class Lease(LeaseDetails):
 
     def finished(self, name: str) -> bool:
         """Did this task finish that step? Starting over forgets those that are not sensitive."""
-        return unicodedata.normalize("NFC", name) in self._call(calls.GetLease()).finished
+        return unicodedata.normalize("NFC", name) in self._call(calls.GetLease(name)).finished
 
     def resolve(self, went_through: bool, note: str = "") -> None:
         """Settle `doubt` by what the site shows. If the step went through, it counts as finished."""

@@ -63,7 +63,7 @@ async def once(
         return await look_patiently()
 
     async def summary() -> Summary:
-        told: Summary = await run.mark(lambda: lease._call(calls.GetLease()))
+        told: Summary = await run.mark(lambda: lease._call(calls.GetLease(name)))
         return told
 
     async def found_already() -> bool:

@@ -289,6 +289,13 @@ class StoredCheckpoint(Struct, frozen=True):
     digest: str = ""  # of the data, once the store keeps that apart
 
 
+class EarlierSteps(Struct, frozen=True):
+    """The first of a task's finished steps, which the store keeps apart. A task that was read has them all."""
+
+    count: int
+    digest: str
+
+
 class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     profile: str
@@ -302,6 +309,7 @@ class Task(Struct, frozen=True, kw_only=True, omit_defaults=True):
     resume_within_s: float = 0.0
     proxy_id: str | None = None  # the proxy under which it made its progress
     ledger: Ledger = Ledger()
+    earlier_steps: EarlierSteps | None = None
 
     @property
     def has_progress(self) -> bool:

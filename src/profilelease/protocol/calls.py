@@ -131,7 +131,9 @@ def _reason(advice: str) -> Callable[[str, object], str]:
 
 
 class GetLease(Call[results.Summary], by=By.WORKER, about_task=False):
-    """Says where the task stands. `finished` lists its finished steps."""
+    """Says where the task stands. `finished` lists its finished steps, or only `step`."""
+
+    step: str | None = None
 
 
 class Checkpoint(Call[None], by=By.WORKER):

@@ -193,6 +193,7 @@ class Pruned(Struct, kw_only=True):
     screenshots: int = 0
     events: int = 0
     tasks: int = 0
+    checkpoints: int = 0  # of finished tasks, which lost their large data
     busy: list[str] = []  # profiles whose snapshots were left, because someone else has their lease
 
 
@@ -208,6 +209,7 @@ def prune(
         total.events += trimmed.events
         total.screenshots += trimmed.screenshots
         total.tasks += trimmed.tasks
+        total.checkpoints += trimmed.checkpoints
         try:
             dropped, freed_bytes = _thin_out(fleet, each)
             total.snapshots += dropped

@@ -1,4 +1,4 @@
-"""Keeping a profile's events, screenshots and tasks without an id bounded, in the store and in this host's home."""
+"""Keeping a profile's events, screenshots, checkpoints and tasks without an id bounded, in the store and this home."""
 
 import contextlib
 from typing import NamedTuple
@@ -20,6 +20,7 @@ class Trimmed(NamedTuple):
     events: int
     screenshots: int
     tasks: int
+    checkpoints: int
 
 
 def open_incidents(fleet: Fleet, profile: Profile) -> list[Incident]:
@@ -62,7 +63,8 @@ def trim(fleet: Fleet, name: str, days: float, *, among_tasks: int = _ALL_TASKS)
     tasks = trimming.unnamed_tasks(
         store, name, before=before, most=retention.MOST_TASKS, among=among_tasks, but=profile.task
     )
-    return Trimmed(events, screenshots, tasks)
+    checkpoints = trimming.checkpoint_data(store, name, before=before, most=among_tasks)
+    return Trimmed(events, screenshots, tasks, checkpoints)
 
 
 def screenshot_file(fleet: Fleet, incident: Incident | None) -> str | None:

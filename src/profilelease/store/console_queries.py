@@ -9,7 +9,7 @@ from msgspec.json import Decoder, encode
 from profilelease.core.change import Situation
 from profilelease.core.records import Event, Incident, Task
 from profilelease.core.states import State
-from profilelease.store.store import Store, decode_incident, decode_task
+from profilelease.store.store import Store, decode_incident
 
 END_OF_TRAIL = (2**62, 0)
 
@@ -33,7 +33,7 @@ def situations(store: Store, names: list[str]) -> list[Situation]:
     )
     now = store.now()
     found = {
-        name: store.situation(profile, task and decode_task(task), incident, now)
+        name: store.situation(profile, task and store.listed_task(task), incident, now)
         for name, profile, task, incident in rows
     }
     return [found[name] for name in names]
@@ -85,7 +85,8 @@ def latest_tasks(
     sql = """SELECT claimed_at, body FROM tasks WHERE profile = ? AND claimed_at <= ? AND (claimed_at, id) < (?, ?)
              ORDER BY claimed_at DESC, id DESC LIMIT ?"""
     return [
-        (at, decode_task(body)) for at, body in store.database.query(sql, (name, after[0], *after, limit))
+        (at, store.listed_task(body))
+        for at, body in store.database.query(sql, (name, after[0], *after, limit))
     ]
 
 

@@ -14,7 +14,7 @@ from profilelease.core.records import Event, Incident, Snapshot
 from profilelease.core.states import State
 from profilelease.core.writes.approvals import Approval, ApprovalStatus, Repeat
 from profilelease.store.rows import as_json
-from profilelease.store.store import Store, decode_incident, decode_task
+from profilelease.store.store import Store, decode_incident
 
 A = TypeVar("A", bound=Asked)
 
@@ -52,7 +52,7 @@ def page_of_profiles(
     )
     now = store.now()
     return [
-        store.situation(profile, task and decode_task(task), incident, now)
+        store.situation(profile, task and store.listed_task(task), incident, now)
         for profile, task, incident in found
     ]
 

@@ -1,15 +1,15 @@
-"""Between records and rows: the statements that write a `Change`, and the task that its two rows hold."""
+"""Between records and rows: the statements that write a `Change`."""
 
-import hashlib
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from profilelease.core.change import Change
-from profilelease.core.records import Profile, Task
+from profilelease.core.records import Profile
 from profilelease.core.states import State
 from profilelease.core.writes.approvals import Approval
+from profilelease.store import task_rows
 from profilelease.store.database import Statement
 
 LOGIN_NOTICE = "login:"  # in the outbox, before a profile's version and name, where a review has its incident
@@ -45,10 +45,6 @@ _PUT_SCREENSHOT = (
     "ON CONFLICT (profile, token) DO UPDATE SET sealed = excluded.sealed"
 )
 
-_PUT_CHECKPOINT = """INSERT INTO checkpoints VALUES (?, ?, ?)
-          ON CONFLICT (task) DO UPDATE SET digest = excluded.digest, data = excluded.data"""
-DELETE_CHECKPOINT = "DELETE FROM checkpoints WHERE task = ?"
-
 
 def as_json(record: object) -> str:
     return _encode(record).decode()
@@ -63,7 +59,7 @@ def statements(change: Change, stamp: int) -> list[Statement]:
         _profile(old, new),
         *_tags(old, new),
         *_out_of_use(old, new),
-        *_task(change),
+        *task_rows.statements(change),
         *_logout(change, new.version),
     ]
     if (i := change.incident) and i is not change.before.incident:
@@ -196,49 +192,3 @@ def _asked(change: Change) -> list[Statement]:
             ("INSERT INTO tally_changes VALUES (?, ?, 1)", (f"{a.kind}s", a.status.value)),
         ]
     return result
-
-
-def _task(change: Change) -> list[Statement]:
-    task, before = change.task, change.before.task
-    if ended := change.ended_task:
-        return _put_task(ended, before) + (_claim_task(change, task, None) if task else [])
-    if task is None or task is before:
-        return []
-    if change.drops_task:
-        return [("DELETE FROM tasks WHERE id = ?", (task.id,))]
-    return _claim_task(change, task, before)
-
-
-def _claim_task(change: Change, task: Task, before: Task | None) -> list[Statement]:
-    """Or update it, if it is claimed already."""
-    if not change.claims_task:
-        return _put_task(task, before)
-    task, beside = _split_checkpoint(task, before)
-    values = (task.id, task.profile, int(task.named), change.now, as_json(task))
-    return [("INSERT INTO tasks VALUES (?, ?, ?, ?, ?)", values), *beside]
-
-
-def _put_task(task: Task, before: Task | None) -> list[Statement]:
-    task, beside = _split_checkpoint(task, before)
-    return [("UPDATE tasks SET body = ? WHERE id = ?", (as_json(task), task.id)), *beside]
-
-
-def _split_checkpoint(task: Task, before: Task | None) -> tuple[Task, list[Statement]]:
-    """The task as its row holds it, and what has to be written beside that."""
-    checkpoint = task.checkpoint
-    if checkpoint is None:
-        had_one = before is not None and before.checkpoint is not None
-        return task, [(DELETE_CHECKPOINT, (task.id,))] if had_one else []
-    digest = checkpoint.digest or hashlib.sha256(checkpoint.data.encode()).hexdigest()
-    beside: list[Statement] = (
-        [] if checkpoint.digest else [(_PUT_CHECKPOINT, (task.id, digest, checkpoint.data))]
-    )
-    return replace(task, checkpoint=replace(checkpoint, data="", digest=digest)), beside
-
-
-def with_checkpoint_data(task: Task, data: str | None) -> Task:
-    """A row that format 2 wrote has no digest, and holds its data itself."""
-    if task.checkpoint and task.checkpoint.digest:
-        assert data is not None, "one statement has read both"
-        return replace(task, checkpoint=replace(task.checkpoint, data=data))
-    return task

@@ -15,7 +15,7 @@ from profilelease.core.records import Incident, Profile, Task, WallClock
 from profilelease.host import process
 from profilelease.host.clock import uptime_s, wall_and_uptime_s
 from profilelease.protocol.errors import StoreUnavailable, UnknownProfile
-from profilelease.store import rows
+from profilelease.store import rows, task_rows
 from profilelease.store.database import Conflict, Database, upgrade
 
 MAX_CONFLICTS = 200  # each means that another writer made progress
@@ -24,7 +24,7 @@ FIND_OUT_S = 5.0  # the least time spent finding out whether an unanswered commi
 
 T = TypeVar("T")
 _decode_profile = Decoder(Profile).decode
-decode_task = Decoder(Task).decode
+decode_task_row = Decoder(Task).decode  # without what lies beside the row
 decode_incident = Decoder(Incident).decode
 
 # Subqueries, because PostgreSQL plans them faster than joins, and plans each message anew.
@@ -62,6 +62,7 @@ class Store:
         self.database = database
         self._clock = clock
         self._last_checkpoint = ("", "")  # the digest and the data that were read last
+        self._last_steps: tuple[str, dict[str, bool]] = ("", {})  # likewise
         upgrade(database)
 
     def close(self) -> None:
@@ -98,7 +99,9 @@ class Store:
         if not (found := self.database.query(sql, (name,))):
             return Situation(Profile(name=name, removed=True), None, None, self.now())
         profile, task_body, incident, now, data = found[0]
-        task = decode_task(task_body) if task_body else None
+        task = decode_task_row(task_body) if task_body else None
+        if task and not (task := self._with_all_steps(task)):
+            return self._read(name, sql)
         if task and task.checkpoint and task.checkpoint.digest and sql is _WITHOUT_CHECKPOINT:
             digest, data = self._last_checkpoint
             if digest != task.checkpoint.digest:  # all again, since the task may have moved on
@@ -164,11 +167,32 @@ class Store:
 
     def task(self, task_id: str) -> Task | None:
         sql = "SELECT body, (SELECT data FROM checkpoints WHERE task = id) FROM tasks WHERE id = ?"
-        found = self.database.query(sql, (task_id,))
-        return self._whole_task(decode_task(found[0][0]), found[0][1]) if found else None
+        if not (found := self.database.query(sql, (task_id,))):
+            return None
+        task = self._with_all_steps(decode_task_row(found[0][0]))
+        return self._whole_task(task, found[0][1]) if task else self.task(task_id)
+
+    def listed_task(self, body: str) -> Task:
+        """From its row, to be shown. It may lack its checkpoint's data."""
+        task = decode_task_row(body)
+        return self._with_all_steps(task) or self.task(task.id) or task
+
+    def _with_all_steps(self, task: Task) -> Task | None:
+        """None if it has moved on since its row was read."""
+        if task.earlier_steps is None:
+            return task
+        digest, steps = self._last_steps
+        if digest != task.earlier_steps.digest:
+            sql = "SELECT body, (SELECT data FROM earlier_steps WHERE task = id) FROM tasks WHERE id = ?"
+            found = self.database.query(sql, (task.id,))
+            if not found or decode_task_row(found[0][0]).earlier_steps != task.earlier_steps:
+                return None
+            steps = task_rows.decode_steps(found[0][1])
+            self._last_steps = (task.earlier_steps.digest, steps)
+        return task_rows.with_earlier_steps(task, steps)
 
     def _whole_task(self, task: Task, data: str | None) -> Task:
-        task = rows.with_checkpoint_data(task, data)
+        task = task_rows.with_checkpoint_data(task, data)
         if task.checkpoint and task.checkpoint.digest:
             self._last_checkpoint = (task.checkpoint.digest, task.checkpoint.data)
         return task

@@ -2,10 +2,16 @@
 
 from collections.abc import Sequence
 
-from profilelease.store import rows
-from profilelease.store.store import Store
+from msgspec.structs import replace
+
+from profilelease.core.profiles import retention
+from profilelease.core.records import StoredCheckpoint
+from profilelease.store import rows, task_rows
+from profilelease.store.database import Statement
+from profilelease.store.store import Store, decode_task_row
 
 BATCH = 2000  # rows in one commit, so that no heartbeat waits long behind it
+CHECKPOINTS_BATCH = 20  # each may have 1 MB
 
 
 def _version_of_newest(store: Store, name: str, nth: int) -> int:
@@ -41,8 +47,38 @@ def unnamed_tasks(store: Store, name: str, *, before: float, most: int, among: i
         for rank, (task_id, named, claimed_at) in enumerate(store.database.query(sql, (name, among)))
         if not named and task_id != but and (rank >= most or claimed_at < before)
     ]
-    statements = (rows.DELETE_CHECKPOINT, "DELETE FROM tasks WHERE id = ? AND named = 0")
+    statements = (
+        task_rows.DELETE_CHECKPOINT,
+        task_rows.DELETE_EARLIER_STEPS,
+        "DELETE FROM tasks WHERE id = ? AND named = 0",
+    )
     return _delete(store, statements, [(each,) for each in old])
+
+
+def checkpoint_data(store: Store, name: str, *, before: float, most: int) -> int:
+    """Of tasks that ended with a large checkpoint. Each keeps all else, with the checkpoint's name."""
+    sql = """SELECT id, body, (SELECT length(data) FROM checkpoints WHERE task = id) FROM tasks
+             WHERE profile = ? AND spare_since < ?
+                 AND NOT EXISTS (SELECT 1 FROM profiles WHERE name = tasks.profile AND task = tasks.id)
+             ORDER BY spare_since LIMIT ?"""
+    # Both do nothing to a task that has changed meanwhile, as by `reopen`.
+    update = "UPDATE tasks SET body = ?, spare_since = NULL WHERE id = ? AND body = ?"
+    delete = f"{task_rows.DELETE_CHECKPOINT} AND EXISTS (SELECT 1 FROM tasks WHERE id = ? AND body = ?)"
+    removed = 0
+    for _ in range(0, most, CHECKPOINTS_BATCH):
+        statements: list[Statement] = []
+        for task_id, body, chars in store.database.query(sql, (name, before, CHECKPOINTS_BATCH)):
+            task, new = decode_task_row(body), body
+            if task.checkpoint and retention.is_spare(task, chars or len(task.checkpoint.data)):
+                new = rows.as_json(replace(task, checkpoint=StoredCheckpoint(task.checkpoint.name)))
+            statements.append((update, (new, task_id, body)))
+            if new != body:
+                statements.append((delete, (task_id, task_id, new)))
+                removed += 1
+        if not statements:
+            break
+        store.database.commit(statements)
+    return removed
 
 
 def incident_tokens(store: Store, name: str, *, since: float, most: int) -> set[int]:

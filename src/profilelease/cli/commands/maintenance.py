@@ -79,7 +79,7 @@ def restore(name: str, snapshot_id: str, as_json: bool) -> None:
 )
 @json_option
 def prune(name: str | None, days: int | None, as_json: bool) -> None:
-    """Remove old snapshots, screenshots, events and tasks that had no id.
+    """Remove old snapshots, screenshots, events, large checkpoints and tasks that had no id.
 
     Safe beside running leases, which do the same as they go. All that an open incident needs is kept.
     """
@@ -96,7 +96,8 @@ def prune(name: str | None, days: int | None, as_json: bool) -> None:
         tell(f"'{each}' is busy, so its snapshots were left.")
     return print_line(
         f"Removed: snapshots {pruned.snapshots} ({decimal(pruned.freed_bytes)}), screenshots "
-        f"{pruned.screenshots}, events {pruned.events}, tasks without an id {pruned.tasks}."
+        f"{pruned.screenshots}, events {pruned.events}, large checkpoints {pruned.checkpoints}, "
+        f"tasks without an id {pruned.tasks}."
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeVar
 
-from profilelease.core.records import LoginStatus, Profile, Snapshot
+from profilelease.core.records import LoginStatus, Profile, Snapshot, Status, Task
 from profilelease.core.states import State
 
 K = TypeVar("K", bound=Hashable)
@@ -20,6 +20,7 @@ HISTORY_DAYS = 90
 FEWEST_EVENTS, MOST_EVENTS = 100, 10_000
 MOST_SCREENSHOTS = 20
 MOST_TASKS = 100  # past these, a task without an id is forgotten
+SMALL_CHECKPOINT_CHARS = 1000  # such as an order's number, which stays with its task for good
 
 
 def keep(taken: Iterable[tuple[K, float, bool]], now: float) -> set[K]:
@@ -62,6 +63,11 @@ def keep_snapshots(
         kept |= keep([snapshot for snapshot in taken if snapshot[1] < opened_at], opened_at)
         kept.update([number for number, at, _ in taken if at >= opened_at][:NEWEST])
     return kept
+
+
+def is_spare(task: Task, data_chars: int) -> bool:
+    """May its checkpoint's data go, once it is old? No attempt resumes from it, and only `AlreadyDone` shows it."""
+    return data_chars > SMALL_CHECKPOINT_CHARS and task.named and task.status is not Status.OPEN
 
 
 def open_incidents(profile: Profile) -> set[str]:

@@ -148,7 +148,7 @@ class Calls:
 
     async def _get_lease(self, call: calls.GetLease) -> Summary:
         await self._store_writer.commit(leases.check_token)
-        return summary(self._holder)
+        return summary(self._holder, call.step)
 
     async def _go_to_next_task(self, call: calls.NextTask) -> Summary:
         if call.task and self._worker.last_step_s is not None:

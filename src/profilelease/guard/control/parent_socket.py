@@ -5,6 +5,8 @@ import os
 import socket
 import threading
 import time
+import unicodedata
+from collections.abc import Collection
 
 from profilelease.core.leasing import admission
 from profilelease.core.records import Incident
@@ -69,15 +71,19 @@ def details(holder: Holder, addresses: Addresses) -> Grant:
     )
 
 
-def summary(holder: Holder) -> Summary:
+def summary(holder: Holder, only_step: str | None = None) -> Summary:
     task = holder.task
+    finished: Collection[str] = task.ledger.finished if task else ()
+    if only_step is not None:
+        name = unicodedata.normalize("NFC", only_step)
+        finished = [name] if name in finished else []
     return Summary(
         profile=holder.name,
         task=task.id if task and task.named else None,
         token=holder.token,
         attempt=task.attempts if task else 1,
         resume=admission.resume_point(task),
-        finished=tuple(task.ledger.finished) if task else (),
+        finished=tuple(finished),
         doubt=_doubt(holder.doubt) if holder.doubt else None,
         hand_offs=task.ledger.hand_offs if task else 0,
     )

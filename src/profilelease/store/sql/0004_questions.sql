@@ -13,3 +13,17 @@ CREATE TABLE form_results (
     sealed     BYTEA NOT NULL
 );
 CREATE INDEX form_results_by_person ON form_results (person, expires_at);
+
+-- A task may finish 10,000 steps, and its row is rewritten by every mark. That holds only those since these.
+CREATE TABLE earlier_steps (
+    task   TEXT PRIMARY KEY,
+    digest TEXT NOT NULL,
+    data   TEXT NOT NULL
+);
+
+-- When a task ended, for as long as it has a large checkpoint. Earlier formats say only when it began.
+ALTER TABLE tasks ADD COLUMN spare_since DOUBLE PRECISION;
+UPDATE tasks SET spare_since = claimed_at
+WHERE named = 1 AND (body LIKE '%"status":"done"%' OR body LIKE '%"status":"cancelled"%')
+    AND (id IN (SELECT task FROM checkpoints WHERE length(data) > 1000) OR length(body) > 1000);
+CREATE INDEX tasks_with_spare_data ON tasks (profile, spare_since) WHERE spare_since IS NOT NULL;
