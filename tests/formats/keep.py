@@ -42,6 +42,9 @@ def live_a_little(fleet):
         fleet.sealed_files(holder.profile).save_jar(
             Jar(token=holder.token, sequence=1, at=0, cookies=(COOKIE,))
         )
+        snapshotting.take(holder, "small", clean=True)
+        for number in range(300):  # enough for a manifest in parts
+            (holder.directory / f"{number:0250}").touch()
         snapshotting.take(holder, "kept", clean=True)
     token = histories.grant(fleet, "rested", "finished")
     histories.apply(fleet, "rested", token, progress.finish)

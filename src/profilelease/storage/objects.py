@@ -8,7 +8,9 @@ import contextlib
 import os
 import re
 import sys
+import threading
 from collections import deque
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
@@ -23,7 +25,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-UPLOADS = 3  # packs in flight, which bounds memory
+IN_FLIGHT = 3  # packs that are being stored or fetched, which bounds memory
 
 # The last form is the draft of a write that was killed.
 _NAME = re.compile(r"(\d{8,18})-[0-9a-f]{16}\.(?:pack\.age|([0-9a-f]+)\.manifest\.age|.+\.age\.new)")
@@ -43,6 +45,7 @@ class Objects:
     def __init__(self, blobs: Blobs, key: Key, space: str) -> None:
         self._blobs, self._key, self._space = blobs, key, space
         self.fetched_bytes = 0
+        self._counting = threading.Lock()
 
     def listing(self) -> dict[str, Stored]:
         """By name, oldest generation first. Files that are not ours are left out."""
@@ -62,7 +65,8 @@ class Objects:
         sealed = self._blobs.get(f"{self._space}/{name}", limit_bytes=limit_bytes + limit_bytes // 16 + 4096)
         if sealed is None:
             raise InvalidInput(f"The object {name} is missing.")
-        self.fetched_bytes += len(sealed)
+        with self._counting:
+            self.fetched_bytes += len(sealed)
         reader = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 25})
         try:
             data = reader.decompress(self._key.open(sealed), limit_bytes + 1)
@@ -71,6 +75,17 @@ class Objects:
         if len(data) > limit_bytes or not reader.eof or reader.unused_data:
             raise InvalidInput(f"The object {name} is corrupt: it is cut short, or over {limit_bytes} bytes.")
         return data
+
+    def read_each(self, limits_bytes: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
+        """In order, with the next few on their way."""
+        with ThreadPoolExecutor(IN_FLIGHT) as pool:
+            reads: deque[tuple[str, Future[bytes]]] = deque()
+            for name, limit_bytes in limits_bytes.items():
+                reads.append((name, pool.submit(self.read, name, limit_bytes)))
+                if len(reads) > IN_FLIGHT:
+                    yield reads[0][0], reads.popleft()[1].result()
+            while reads:
+                yield reads[0][0], reads.popleft()[1].result()
 
     def delete(self, names: list[str]) -> None:
         self._blobs.delete([f"{self._space}/{name}" for name in names])
@@ -85,7 +100,7 @@ class Packer:
         self.added_bytes = 0
         self._objects, self._generation = objects, generation
         self._name, self._buffer = new_name(generation, "pack"), bytearray()
-        self._pool = ThreadPoolExecutor(UPLOADS)
+        self._pool = ThreadPoolExecutor(IN_FLIGHT)
         self._uploads: deque[Future[int]] = deque()
 
     def __enter__(self) -> "Packer":
@@ -99,7 +114,7 @@ class Packer:
         if chunk in self.places:
             return
         if len(self._buffer) + len(data) > PACK_BYTES:
-            self._send_in_background()
+            self.end_pack()
         self.places[chunk] = Place(self._name, len(self._buffer))
         self._buffer += data
         self.packs[self._name] = len(self._buffer)
@@ -119,10 +134,12 @@ class Packer:
                 self._objects.delete(list(self.packs))
         self.added_bytes = 0
 
-    def _send_in_background(self) -> None:
-        self._wait_for(UPLOADS - 1)
-        self._uploads.append(self._pool.submit(self._objects.write, self._name, self._buffer))
-        self._name, self._buffer = new_name(self._generation, "pack"), bytearray()
+    def end_pack(self) -> None:
+        """Store what has been gathered, in the background."""
+        if self._buffer:
+            self._wait_for(IN_FLIGHT - 1)
+            self._uploads.append(self._pool.submit(self._objects.write, self._name, self._buffer))
+            self._name, self._buffer = new_name(self._generation, "pack"), bytearray()
 
     def _wait_for(self, still_in_flight: int) -> None:
         while len(self._uploads) > still_in_flight:

@@ -6,7 +6,7 @@ have condemned the old one, and a fenced owner can add one whose packs are gone.
 
 import os
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -26,17 +26,20 @@ from profilelease.storage.manifest import (
     Chunk,
     Entry,
     Manifest,
-    Place,
+    Part,
+    chunk_of,
     content,
+    outline,
     packs_named,
     parse,
     render,
+    summarise,
 )
+from profilelease.storage.new_snapshot import Base, NewSnapshot
 from profilelease.storage.objects import Objects, Packer, Stored, new_name
-from profilelease.storage.tree import Meter, Progress, Tree, build_draft, chunk_of, survey
+from profilelease.storage.tree import Meter, Progress, Tree, build_draft, survey
 
 T = TypeVar("T")
-LEAST_USED_SHARE = 0.25  # of a pack. Below it, a new snapshot stores those chunks again and lets the pack go.
 
 
 class Taken(msgspec.Struct, frozen=True):
@@ -57,29 +60,28 @@ class Snapshots:
         finish_restore(directory)
         listing = self._objects.listing()
         generation = 1 + max((item.generation for item in listing.values() if item.snapshot), default=0)
-        base, parent_is_whole = self._base(parent, listing)
         try:
             tree = Tree(directory)
+            base, parent_is_whole = self._base(parent, listing, tree.cache.parts)
             with Packer(self._objects, generation) as packer:
-                entries = list(_read_changes(tree, base, packer, Meter(progress, tree.size_bytes)))
-                snapshot = self._id(entries)
-                unchanged = snapshot == parent and parent_is_whole
+                new = NewSnapshot(tree, base, packer, progress)
+                unchanged = parent_is_whole and self._id(new.content()) == parent
                 if unchanged:
                     packer.discard()
+                    new.keep_base()
                 else:
-                    _repack(tree, entries, base, packer)
-                    text = _describe(directory, entries, base, packer)
+                    text = new.describe()
                     packer.finish()
         except OSError as error:
             raise InvalidInput(
                 f"Cannot read {directory} for a snapshot: {error}. Fix that, then try again."
             ) from error
+        snapshot = self._id(new.content())  # only now, since `describe` may read a file again
         added_bytes = packer.added_bytes
         if not unchanged:  # last, so that a manifest never names a pack that is yet to come
             added_bytes += self._objects.write(new_name(generation, f"{snapshot}.manifest"), text)
-        tree.save_cache()
-        files = [entry.size_bytes for entry in entries if entry.chunks is not None]
-        return Taken(snapshot, len(files), sum(files), added_bytes, tuple(tree.skipped))
+        tree.cache.save()
+        return Taken(snapshot, *new.count(), added_bytes, tuple(tree.skipped))
 
     def restore(
         self,
@@ -102,15 +104,13 @@ class Snapshots:
             make_private_dir(directory)
             tree = Tree(directory)
             present = survey(tree, progress, reread=reread)
-            if len(present) != len(tree.found) or self._id(present) != snapshot:
+            if len(present) != len(tree.found) or self._id(content(present)) != snapshot:
                 present = self._replace(snapshot, tree, present, progress, finish)
                 tree = Tree(directory)
-                for entry in present:
-                    if entry.path in tree.found and not (finish and entry.path == JAR):
-                        tree.note(entry.path, entry.chunks)
+                present = [entry for entry in present if not (finish and entry.path == JAR)]
             elif finish:
                 finish(directory)
-            tree.save_cache()
+            tree.remember(present)
         except OSError as error:
             raise StoreUnavailable(
                 f"Cannot restore snapshot {snapshot} to {directory}: {error}. Fix that, then try again."
@@ -175,15 +175,27 @@ class Snapshots:
 
         self._with_manifest(snapshot, copy)
 
-    def _id(self, entries: list[Entry]) -> str:
+    def _id(self, state: bytes) -> str:
         # Keyed, so it also proves authorship: anyone who knows the public key can make an age file.
-        return self._key.digest(content(entries))[:16]
+        return self._key.digest(state)[:16]
+
+    def _check_id(self, state: bytes, snapshot: str) -> None:
+        if self._id(state) != snapshot:
+            raise InvalidInput("Its manifest describes something else, so it was altered or replaced.")
 
     def _manifest(self, name: str, snapshot: str) -> Manifest:
-        manifest = parse(self._objects.read(name, MAX_BYTES))
-        if self._id(manifest.entries) != snapshot:
-            raise InvalidInput("Its manifest describes something else, so it was altered or replaced.")
+        manifest = parse(self._objects.read(name, MAX_BYTES), self._fetch)
+        self._check_id(content(manifest.entries), snapshot)
         return manifest
+
+    def _as_base(self, name: str, snapshot: str, known: list[Part]) -> Base:
+        """Every part is fetched and checked, but only those that are not `known` are read line by line."""
+        manifest, texts = outline(self._objects.read(name, MAX_BYTES), self._fetch)
+        parts = list(zip(manifest.parts or map(chunk_of, texts), texts, strict=True))
+        by_chunk = {part.chunk: part for part in known}
+        state = b"".join([(by_chunk.get(chunk) or summarise(text)).content for chunk, text in parts])
+        self._check_id(state, snapshot)
+        return Base(manifest.packs, dict(parts), manifest.places)
 
     def _with_manifest(self, snapshot: str, use: Callable[[str, Manifest], T]) -> T:
         """Try each manifest of `snapshot`, newest first."""
@@ -199,27 +211,27 @@ class Snapshots:
             message += " `profilelease snapshots NAME` lists the others."
         raise type(failure)(message)
 
-    def _base(self, parent: str | None, listing: dict[str, Stored]) -> tuple[Manifest, bool]:
+    def _base(self, parent: str | None, listing: dict[str, Stored], known: list[Part]) -> tuple[Base, bool]:
         """What a new snapshot may build on, and whether `parent` can stand for it unchanged."""
         manifests = []
         for name, item in listing.items():
             if parent and item.snapshot == parent:
                 try:
-                    manifests.append(self._manifest(name, parent))
+                    manifests.append(self._as_base(name, parent, known))
                 except WrongKey as error:  # going on would publish what no other host can open
                     raise WrongKey(f"Cannot build on snapshot {parent}. {error}") from None
                 except InvalidInput:  # a damaged parent must not stop new snapshots
                     continue
         if not manifests:
-            return Manifest([], {}, {}), False
+            return Base(), False
         # Only the published manifest is safe from every collector. Not knowing which, trust what all share.
         packs = {
             pack: size_bytes
             for pack, size_bytes in manifests[0].packs.items()
             if pack in listing and all(pack in manifest.packs for manifest in manifests)
         }
-        places = {chunk: place for chunk, place in manifests[0].places.items() if place.pack in packs}
-        return Manifest([], places, packs), any(each.packs.keys() <= listing.keys() for each in manifests)
+        is_whole = any(each.packs.keys() <= listing.keys() for each in manifests)
+        return msgspec.structs.replace(manifests[0], packs=packs), is_whole
 
     def _replace(
         self,
@@ -252,10 +264,9 @@ class Snapshots:
         by_pack = defaultdict(list)
         for chunk in chunks:
             by_pack[manifest.places[chunk].pack].append(chunk)
-        for pack, wanted in by_pack.items():
-            opened = memoryview(self._objects.read(pack, manifest.packs[pack]))
-            for chunk in wanted:
-                data = opened[manifest.places[chunk].offset :][: chunk.size_bytes]
+        for pack, opened in self._objects.read_each({pack: manifest.packs[pack] for pack in by_pack}):
+            for chunk in by_pack[pack]:
+                data = memoryview(opened)[manifest.places[chunk].offset :][: chunk.size_bytes]
                 if chunk_of(data) != chunk:
                     raise InvalidInput(f"The object {pack} is corrupt: it does not match the manifest.")
                 yield chunk, data
@@ -264,52 +275,3 @@ class Snapshots:
         meter = Meter(progress, sum(chunk.size_bytes for chunk in manifest.places))
         for chunk, _ in self._fetch(manifest, manifest.places):
             meter.add(chunk.size_bytes)
-
-
-def _read_changes(tree: Tree, base: Manifest, packer: Packer, meter: Meter) -> Iterator[Entry]:
-    """Describe each path, and pack the chunks that `base` lacks."""
-
-    def store(data: bytes) -> Chunk:
-        chunk = chunk_of(data)
-        if chunk not in base.places:
-            packer.add(chunk, data)
-        meter.add(len(data))
-        return chunk
-
-    for path, status in tree.found.items():
-        if tree.is_folder(path):
-            yield tree.note(path, None)
-        elif (chunks := tree.cached(path)) is not None and all(chunk in base.places for chunk in chunks):
-            meter.add(status.st_size)
-            yield tree.note(path, chunks)
-        else:
-            yield tree.note(path, tuple(map(store, tree.read(path))))
-
-
-def _repack(tree: Tree, entries: list[Entry], base: Manifest, packer: Packer) -> None:
-    """Without this, each small file that never changes again would pin a whole pack for good."""
-    inherited = {chunk for entry in entries for chunk in entry.chunks or () if chunk in base.places}
-    used_bytes: Counter[str] = Counter()
-    for chunk in inherited:
-        used_bytes[base.places[chunk].pack] += chunk.size_bytes
-    sparse = {pack for pack, used in used_bytes.items() if used < base.packs[pack] * LEAST_USED_SHARE}
-    for entry in entries if sparse else ():
-        for offset, chunk in entry.spans():
-            movable = chunk in inherited and base.places[chunk].pack in sparse
-            if movable and (data := tree.read_chunk(entry.path, offset, chunk)):
-                packer.add(chunk, data)
-
-
-def _describe(directory: Path, entries: list[Entry], base: Manifest, packer: Packer) -> bytes:
-    known: dict[Chunk, Place] = base.places | packer.places
-    places = {chunk: known[chunk] for entry in entries for chunk in entry.chunks or ()}
-    sizes = base.packs | packer.packs
-    text = render(Manifest(entries, places, {place.pack: sizes[place.pack] for place in places.values()}))
-    try:
-        parse(text)
-    except InvalidInput as error:
-        raise InvalidInput(
-            f"A snapshot of {directory} could not be restored, so none was taken. {error} "
-            "Move out what is not the browser's."
-        ) from None
-    return text

@@ -1,23 +1,20 @@
-"""A profile's directory as a snapshot sees it, with a cache, and the draft of another state that is built in it."""
+"""A profile's directory as a snapshot sees it, and the draft of another state that is built in it."""
 
 import contextlib
 import errno
-import hashlib
 import os
 import shutil
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
-
-import msgspec
 
 from profilelease.host.files import (
     copy_owner,
     open_without_waiting,
     sync_dir,
     sync_with_mode,
-    write_atomically,
 )
 from profilelease.protocol.errors import InvalidInput
 from profilelease.storage.install import DRAFT
@@ -31,7 +28,9 @@ from profilelease.storage.manifest import (
     Chunk,
     Entry,
     Manifest,
+    chunk_of,
 )
+from profilelease.storage.stat_cache import StatCache
 
 # Left out at the top and in each profile folder. Deeper down, such a name belongs to a site or an extension.
 CACHES = frozenset(
@@ -49,9 +48,6 @@ CACHES = frozenset(
 )
 
 Progress = Callable[[int, int], object]  # bytes done, bytes in all
-_Stamp = tuple[int, int, int, int]
-_Cache = dict[bytes, tuple[_Stamp, tuple[Chunk, ...]]]
-
 Fetch = Callable[[Iterable[Chunk]], Iterator[tuple[Chunk, memoryview]]]  # yields verified data
 SYNCS = 16  # at once, so that the file system commits them together
 
@@ -65,9 +61,9 @@ class Meter:
         if self._progress:
             self._progress(self._done_bytes, self._total_bytes)
 
-
-def chunk_of(data: bytes | memoryview) -> Chunk:
-    return Chunk(hashlib.sha256(data).hexdigest(), len(data))
+    def finish(self) -> None:
+        """The rest did not have to be read."""
+        self.add(max(self._total_bytes - self._done_bytes, 0))
 
 
 class Tree:
@@ -77,32 +73,23 @@ class Tree:
         self.root = root
         self.found: dict[str, os.stat_result] = {}  # folders and files, in a manifest's order
         self.skipped: list[str] = []  # links, sockets and the like
-        self._listed_at_ns = self._file_system_now_ns()
-        self._cache_path = root / OURS / "stat-cache"
-        self._cache: _Cache = {}
-        self._next_cache: _Cache = {}
-        with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError):
-            self._cache = msgspec.msgpack.decode(self._cache_path.read_bytes(), type=_Cache)
+        listed_at_ns = self._file_system_now_ns()
         with contextlib.suppress(FileNotFoundError):
             if stat.S_ISREG((jar := os.lstat(root / JAR)).st_mode):
                 self.found[JAR] = jar
         self._walk("", 1)
+        self.cache = StatCache(root / OURS / "stat-cache", self.found, listed_at_ns)
 
-    @property
+    @cached_property
     def size_bytes(self) -> int:
-        return sum(status.st_size for status in self.found.values() if stat.S_ISREG(status.st_mode))
-
-    def cached(self, path: str) -> tuple[Chunk, ...] | None:
-        """A file's chunks, if they are known without reading it."""
-        if not self.found[path].st_size:
-            return ()
-        stamp, chunks = self._cache.get(os.fsencode(path), (None, None))
-        return chunks if stamp == _stamp(self.found[path]) else None
+        return sum([status.st_size for status in self.found.values() if stat.S_ISREG(status.st_mode)])
 
     def is_folder(self, path: str) -> bool:
         return stat.S_ISDIR(self.found[path].st_mode)
 
     def read(self, path: str) -> Iterator[bytes]:
+        if not self.found[path].st_size:
+            return
         with open(self._open(path), "rb") as file:
             while data := file.read(CHUNK_BYTES):
                 yield data
@@ -116,18 +103,15 @@ class Tree:
                 return data
         return None
 
-    def note(self, path: str, chunks: tuple[Chunk, ...] | None) -> Entry:
-        """Describe a listed path, and remember its chunks for next time."""
-        status = self.found[path]
-        # A file changed in the clock tick of the listing could change again and keep its stamp.
-        if chunks and status.st_ctime_ns < self._listed_at_ns:
-            self._next_cache[os.fsencode(path)] = (_stamp(status), chunks)
-        return Entry(path, status.st_mode & 0o777 | (0o700 if chunks is None else 0o600), chunks)
+    def entry(self, path: str, chunks: tuple[Chunk, ...] | None) -> Entry:
+        return Entry(path, self.found[path].st_mode & 0o777 | (0o700 if chunks is None else 0o600), chunks)
 
-    def save_cache(self) -> None:
-        if self._next_cache != self._cache:
-            with contextlib.suppress(OSError):  # a full disk only makes the next snapshot slower
-                write_atomically(self._cache_path, msgspec.msgpack.encode(self._next_cache), durable=False)
+    def remember(self, entries: Iterable[Entry]) -> None:
+        """Save these files' chunks for next time."""
+        by_path = {entry.path: entry for entry in entries}
+        for section in self.cache.sections:
+            self.cache.remember(section, [by_path[path] for path in section.paths if path in by_path])
+        self.cache.save()
 
     def _open(self, path: str) -> int:
         return open_without_waiting(f"{self.root}/{path}", follow_links=False)
@@ -142,8 +126,17 @@ class Tree:
             return 0
 
     def _walk(self, prefix: str, depth: int) -> None:
-        for name in sorted(os.listdir(f"{self.root}/{prefix}"), key=os.fsencode):
-            if (depth <= 2 and name in CACHES) or (depth == 1 and (name == OURS or name in NATIVE_LOCKS)):
+        folder = os.open(f"{self.root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            self._list(folder, prefix, depth)
+        finally:
+            os.close(folder)
+
+    def _list(self, folder: int, prefix: str, depth: int) -> None:
+        """`folder` is a descriptor, which spares the kernel the whole path of each file."""
+        names = os.listdir(folder)
+        for name in sorted(names, key=None if "".join(names).isascii() else os.fsencode):
+            if depth <= 2 and (name in CACHES or (depth == 1 and (name == OURS or name in NATIVE_LOCKS))):
                 continue
             if depth > MAX_DEPTH or len(self.found) >= MAX_ENTRIES:
                 raise InvalidInput(
@@ -151,34 +144,33 @@ class Tree:
                     "snapshot. Move out what is not the browser's."
                 )
             path = prefix + name
-            status = os.lstat(f"{self.root}/{path}")
-            if stat.S_ISDIR(status.st_mode):
+            try:
+                status = os.lstat(name, dir_fd=folder)
+            except OSError as error:
+                error.filename = f"{self.root}/{path}"
+                raise
+            if stat.S_ISREG(status.st_mode):
+                self.found[path] = status
+            elif stat.S_ISDIR(status.st_mode):
                 self.found[path] = status
                 self._walk(path + "/", depth + 1)
-            elif stat.S_ISREG(status.st_mode):
-                self.found[path] = status
             else:
                 self.skipped.append(path)
-
-
-def _stamp(status: os.stat_result) -> _Stamp:
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns  # no program can set ctime
 
 
 def survey(tree: Tree, progress: Progress | None, *, reread: bool) -> list[Entry]:
     """What the directory holds now. A file that cannot be read is simply lacking."""
     entries = []
-    for path in tree.found:
-        if tree.is_folder(path):
-            entries.append(tree.note(path, None))
-            continue
-        if progress:  # nothing is restored yet, but this can take long
-            progress(0, tree.size_bytes)
-        chunks = None if reread else tree.cached(path)
-        with contextlib.suppress(OSError):
-            entries.append(
-                tree.note(path, tuple(map(chunk_of, tree.read(path))) if chunks is None else chunks)
-            )
+    for section in tree.cache.sections:
+        known = {} if reread else tree.cache.chunks_in(section)
+        for path in section.paths:
+            if tree.is_folder(path) or path in known:
+                entries.append(tree.entry(path, known.get(path)))
+                continue
+            if progress:  # nothing is restored yet, but this can take long
+                progress(0, tree.size_bytes)
+            with contextlib.suppress(OSError):
+                entries.append(tree.entry(path, tuple(map(chunk_of, tree.read(path)))))
     return entries
 
 

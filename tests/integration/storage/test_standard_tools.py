@@ -7,7 +7,7 @@ import pytest
 
 from profilelease.settings import Settings
 from profilelease.storage.crypto import Key
-from tests.support.files.small_profiles import ODD_FILES, read, state, write
+from tests.support.files.small_profiles import ODD_FILES, many_files, read, state, write
 from tests.support.needs import ROOT, need
 
 
@@ -29,9 +29,10 @@ def test_a_key_reads_the_same_however_it_was_saved(home, saved):
     assert not list(home.iterdir())
 
 
-def test_the_manuals_script_opens_a_snapshot(snapshots, profile, storage, home, tmp_path):
+@pytest.mark.parametrize("more", [{}, many_files()], ids=["format 1", "format 2"])
+def test_the_manuals_script_opens_a_snapshot(snapshots, profile, storage, home, tmp_path, more):
     need("age"), need("zstd")
-    first = snapshots.take(write(profile, ODD_FILES), parent=None)
+    first = snapshots.take(write(profile, ODD_FILES | more), parent=None)
     taken = snapshots.take(write(profile, state(2)), parent=first.id)
     (script,) = re.findall(
         r"```sh\n(#!/bin/sh.*?)```", (ROOT / "docs/reference/snapshot-format.md").read_text(), re.DOTALL

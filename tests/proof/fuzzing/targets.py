@@ -325,7 +325,8 @@ SEEDS = {
     leveldb: [b"\1\3abc\2\5\7\0\4\x40\1a\1z\6\0\4", _INDEX, b"\x0e\x34" + _INDEX, _table(_INDEX, 0)],
     manifest: [
         b"profilelease-snapshot 1\npack %b 100\ndir 700 Default\nfile 600 Default/a\\0040b\nchunk %b 10 %b 5\n"
-        % (_PACK, b"a" * 64, _PACK)
+        % (_PACK, b"a" * 64, _PACK),
+        b"profilelease-snapshot 2\npack %b 100\nchunk %b 10 %b 5\n" % (_PACK, b"a" * 64, _PACK),
     ],
     cookies: [
         b"# Netscape HTTP Cookie File\n#HttpOnly_.shop.example\tTRUE\t/\tTRUE\t2000000000\tlogin\tabc\n",

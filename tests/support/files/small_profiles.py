@@ -4,6 +4,8 @@ import os
 import random
 from pathlib import Path
 
+from tests.support.waiting import until
+
 JAR = ".profilelease/jar.age"
 LOCK = ".profilelease/lock"
 
@@ -32,6 +34,12 @@ def read(directory):
     }
 
 
+def let_the_clock_tick(profile):
+    """Until then, the files are too fresh for the stat cache."""
+    newest_ns = max(path.lstat().st_ctime_ns for path in profile.rglob("*"))
+    until(lambda: os.utime(profile) or profile.stat().st_ctime_ns > newest_ns)
+
+
 def state(version):
     return {
         "Local State": b"never changes",
@@ -40,6 +48,11 @@ def state(version):
         f"Only in {version}": b"",
         JAR: b"jar %d" % version,
     }
+
+
+def many_files(count=600):
+    """Enough for a manifest in parts."""
+    return {f"Default/Service Worker/{number:05}": noise(100, number) for number in range(count)}
 
 
 ODD_FILES = {

@@ -5,10 +5,12 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from profilelease.protocol.errors import LeaseLost
+from profilelease.storage import new_snapshot
 from profilelease.storage.blobs import DiskBlobs
 from profilelease.storage.snapshots import Snapshots
 from tests.support.files.small_profiles import noise, read, state, write
@@ -75,12 +77,15 @@ def fenced():
 MOVES = ["publish", "publish", "prune", "freeze", "late upload", "late collect", "late deletes land"]
 
 
+@pytest.mark.parametrize("whole_bytes", [new_snapshot.MAX_WHOLE_BYTES, 0], ids=["whole", "in parts"])
 @settings(max_examples=25, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.sampled_from(MOVES), st.integers(0, 3)), max_size=14))
 @example([("publish", 1), ("prune", 0), ("late upload", 0), ("late collect", 0)])
 @example([("publish", 1), ("prune", 0), ("late upload", 1), ("publish", 2), ("prune", 0)])
 @example([("publish", 1), ("freeze", 0), ("publish", 0), ("publish", 2)])
-def test_a_late_owner_never_breaks_a_published_snapshot(key, moves):
+def test_a_late_owner_never_breaks_a_published_snapshot(key, monkeypatch, whole_bytes, moves):
+    monkeypatch.setattr(new_snapshot, "MAX_WHOLE_BYTES", whole_bytes)
+
     def files(version):
         return state(version) | {"shared by every other version": noise(20_000, version % 2 + 10)}
 

@@ -12,6 +12,7 @@ from tests.support.files.small_profiles import read, state
 
 PACK = "00000001-0123456789abcdef.pack.age"
 HEAD = f"profilelease-snapshot 1\npack {PACK} 10\n"
+IN_PARTS = HEAD.replace("snapshot 1", "snapshot 2")
 CHUNK = f"chunk {'0' * 64}"
 SOUND = f"{HEAD}dir 700 a\nfile 600 a/b\\0012\n{CHUNK} 4 {PACK} 6\n".encode()
 
@@ -35,7 +36,10 @@ SOUND = f"{HEAD}dir 700 a\nfile 600 a/b\\0012\n{CHUNK} 4 {PACK} 6\n".encode()
         (HEAD + "".join(f"dir 700 {'a/' * depth}a\n" for depth in range(70)), "limit"),
         (HEAD + "".join(f"file 600 {n}\n" for n in range(MAX_ENTRIES + 1)), "limit"),
         (HEAD + "\n" * (40 << 20), "over"),
-        ("profilelease-snapshot 2\n", "upgrade"),
+        ("profilelease-snapshot 3\n", "upgrade"),
+        (IN_PARTS + "file 600 a\n", "not a part"),
+        (IN_PARTS + f"{CHUNK} 5 ../../key 0\n", "outside every listed pack"),
+        (IN_PARTS.replace(" 10\n", " 262144\n") + f"{CHUNK} 262144 {PACK} 0\n" * 200, "over"),
         (HEAD + "file 600 forged\n", "altered"),
     ],
     ids=lambda value: value[-24:],

@@ -11,17 +11,19 @@ from profilelease.services.context import open_blobs
 from profilelease.settings import Settings
 from profilelease.storage.crypto import Key
 from profilelease.storage.snapshots import Snapshots
-from tests.support.files.small_profiles import JAR, LOCK, ODD_FILES, noise, read, state, write
+from tests.support.files.small_profiles import (
+    JAR,
+    LOCK,
+    ODD_FILES,
+    let_the_clock_tick,
+    noise,
+    read,
+    state,
+    write,
+)
 from tests.support.needs import need_root
-from tests.support.waiting import until
 
 MB = 1 << 20
-
-
-def let_the_clock_tick(profile):
-    """Until then, the files are too fresh for the stat cache."""
-    newest_ns = max(path.lstat().st_ctime_ns for path in profile.rglob("*"))
-    until(lambda: os.utime(profile) or profile.stat().st_ctime_ns > newest_ns)
 
 
 def bytes_read():

@@ -13,6 +13,7 @@ COMMANDS = {
 }
 PARTS = {
     "take-files": files.Take,
+    "take-many-files": files.TakeInParts,
     "restore-files": files.Restore,
     "restore-files-on-mount-point": files.RestoreOnMountPoint,
     "restore-files-under-read-only-parent": files.RestoreUnderReadOnlyParent,

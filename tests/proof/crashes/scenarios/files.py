@@ -10,7 +10,7 @@ from profilelease.storage.install import finish_restore
 from profilelease.storage.snapshots import Snapshots
 from tests.proof.crashes.processes import Tripwire, killed
 from tests.proof.crashes.scenarios.base import Scenario, assert_old_then_new
-from tests.support.files.small_profiles import LOCK, read, state, write
+from tests.support.files.small_profiles import LOCK, many_files, read, state, write
 from tests.support.systems.isolation import drop_capabilities, mount_tmpfs
 
 OLD, NEW = state(1), state(2)
@@ -50,6 +50,12 @@ class Take(Files):
     @staticmethod
     def check_outcomes(outcomes):
         assert len(outcomes) > 6
+
+
+class TakeInParts(Take):
+    def prepare(self):
+        write(self.profile, many_files())
+        super().prepare()
 
 
 class Restore(Files):
