@@ -30,11 +30,13 @@ ALL = (
     "guard",
     "logins",
     "snapshots",
+    "site_data",
     "console",
     "heartbeats",
 )
 PARTS = {  # each can be run without the rest of its benchmark
     **dict.fromkeys(["resources", "evaluate", "writes", "download"], "browsing"),
+    **dict.fromkeys(["site-data-500", "site-data-50", "site-data-roaming"], "site_data"),
     **dict.fromkeys(["oscar", "wordpress"], "apps"),
     **dict.fromkeys(["cookies", "local-storage"], "logins"),
     **dict.fromkeys(["replay-oscar", "replay-wordpress"], "replay"),

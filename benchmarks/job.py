@@ -87,6 +87,11 @@ def download(lease, page):
     return mean_s(2, fetch)
 
 
+def site_data(lease, page, share):
+    page.goto("/site-data")
+    page.evaluate(f"store({share})")
+
+
 def log_in_to(lease, page, path):
     _application(path).log_in(page)
 
