@@ -69,11 +69,15 @@ def writes(lease, page):
     return mean_s(2, lambda: page.evaluate(script))
 
 
-def writes_in_turn(lease, page):
+def writes_in_turn(lease, page, send=SEND):
     page.goto("/")
     return mean_s(
-        1, lambda: page.evaluate(f"async () => {{ for (let n = 0; n < {WRITES}; n++) await ({SEND})(n) }}")
+        1, lambda: page.evaluate(f"async () => {{ for (let n = 0; n < {WRITES}; n++) await ({send})(n) }}")
     )
+
+
+def writes_answered_late(lease, page):
+    return writes_in_turn(lease, page, SEND.replace("/echo", "/late"))
 
 
 def download(lease, page):
