@@ -6,14 +6,14 @@ from functools import partial
 
 from benchmarks.measuring import bench, interleave, show, show_ratio, sized
 from examples.shop import Response
-from tests.support.network.site import Site
+from tests.support.network.site import Late, Site
 from tests.support.product import stores, tabs
 from tests.support.product.workers import Crew
 
 POLL_S = 2
-TASKS = sized(10, 1)
+TASKS = sized(15, 1)
 BUTTON = """<button onclick="fetch('/order', {method: 'POST', body: Math.random()})">Order</button>"""
-POLLS = "<script>(async () => { for (;;) await (await fetch('/bus', {method: 'POST', body: 'news'})).text() })()</script>"
+POLLS = "<script>(async () => { for (;;) await fetch('/bus', {method: 'POST', body: 'news'}) })()</script>"
 SCENES = {  # the worker's page, and what befalls the tab before it
     "A quiet page": ("/quiet", None),
     "A page that long-polls": ("/polling", None),
@@ -22,11 +22,6 @@ SCENES = {  # the worker's page, and what befalls the tab before it
 }
 TASK = """with lease.step('order', sensitive=True): page.click('button')
 lease.next_task(task)"""
-
-
-def answer_late(request):
-    time.sleep(POLL_S)
-    return Response("[]")
 
 
 def task_s(worker):
@@ -43,7 +38,8 @@ if __name__ == "__main__":
     with bench(), Site() as site, Crew() as crew:
         site.serve("/quiet", BUTTON)
         site.serve("/polling", BUTTON + POLLS)
-        site.routes |= {("POST", "/bus"): answer_late, ("POST", "/order"): lambda request: Response("ok")}
+        site.routes["POST", "/bus"] = lambda request: Late(partial(time.sleep, POLL_S))
+        site.routes["POST", "/order"] = lambda request: Response("ok")
         workers, firsts = [], []
         for number, (path, befall) in enumerate(SCENES.values()):
             stores.add(name := f"bench-{number}")

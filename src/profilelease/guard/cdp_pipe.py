@@ -23,6 +23,7 @@ MAX_POST_DATA_BYTES = 4 << 20
 _ATTACHED = b'{"method":"Target.attachedToTarget"'
 _DETACHED = b'{"method":"Target.detachedFromTarget"'
 _NAVIGATED = b'{"method":"Page.frameNavigated"'
+_DIALOG = b'{"method":"Page.javascriptDialog'
 _RUN = "Runtime.runIfWaitingForDebugger"
 _CONSOLES = ("Log.enable", "Runtime.enable")
 _NOTHING = msgspec.Raw(b"{}")
@@ -258,6 +259,8 @@ class Pipe(Client, asyncio.Protocol):
                 self._track(owner, decode(message)["params"], message.startswith(_ATTACHED))
             elif message.startswith(_NAVIGATED):
                 self._on_event("Page.frameNavigated", decode(message)["params"])
+            elif message.startswith(_DIALOG) and (target := self._targets.get(tail[1])):
+                self._on_event(decode(message)["method"], {"targetId": target})
             owner.send(_as_seen_by(owner, message, tail))
         else:
             for session, events in self._collected.values():

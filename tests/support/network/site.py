@@ -84,6 +84,17 @@ class Pixel:
 
 
 @dataclass
+class Late:
+    """An empty answer, once `wait` has returned. A route that waited would hold up the whole shop."""
+
+    wait: object
+
+    def send(self, connection):
+        self.wait()
+        Response().send(connection)
+
+
+@dataclass
 class Download:
     size_bytes: int
 

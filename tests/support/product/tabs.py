@@ -1,18 +1,34 @@
-"""Tabs that can run no script. Each function leaves the worker's tab as `other`, and gives it a new `page`."""
+"""Tabs that can run no script. The worker's tab becomes `other`, and it gets a new `page`."""
 
-# Playwright would wait for the reply, which never comes. A visit to chrome://crash would change the tab's address.
-_CRASH = """import json, websockets.sync.client
-tab = context.new_cdp_session(page).send('Target.getTargetInfo')['targetInfo']['targetId']
-with page.expect_event('crash', timeout=60_000), websockets.sync.client.connect(lease.cdp_url, proxy=None) as cdp:
-    cdp.send(json.dumps({'id': 1, 'method': 'Target.attachToTarget', 'params': {'targetId': tab, 'flatten': True}}))
-    while 'result' not in (reply := json.loads(cdp.recv(30))): pass
-    cdp.send(json.dumps({'id': 2, 'method': 'Page.crash', 'sessionId': reply['result']['sessionId']}))
-    while json.loads(cdp.recv(60)).get('method') != 'Inspector.targetCrashed': pass
-other, page = page, context.new_page()"""
+# Playwright can neither crash a tab at its own address, nor use one that has crashed.
+_ON_TAB = """import json, websockets.sync.client
+def on_tab(*calls):
+    with websockets.sync.client.connect(lease.cdp_url, proxy=None) as cdp:
+        def until(wanted):
+            while wanted not in (message := cdp.recv(60)): pass
+            return json.loads(message)
+        attach = {'targetId': tab, 'flatten': True}
+        cdp.send(json.dumps({'id': 0, 'method': 'Target.attachToTarget', 'params': attach}))
+        session = until('"result"')['result']['sessionId']
+        for number, (method, params, wanted) in enumerate(calls, 1):
+            cdp.send(json.dumps({'id': number, 'method': method, 'params': params, 'sessionId': session}))
+            until(wanted)
+tab = context.new_cdp_session(page).send('Target.getTargetInfo')['targetInfo']['targetId']"""
 
 
 def crash(worker):
-    worker.do(_CRASH)
+    worker.do(_ON_TAB)
+    worker.do("on_tab(('Page.crash', {}, 'Inspector.targetCrashed')); other, page = page, context.new_page()")
+
+
+def reload_crashed(worker, then):
+    """`then` is a script for its new page."""
+    calls = [
+        ("Page.reload", {}, '"id":1,'),
+        ("Page.enable", {}, '"id":2,'),
+        ("Runtime.evaluate", {"expression": then}, '"id":3,'),
+    ]
+    worker.do("on_tab(*calls)", calls=calls)
 
 
 def open_dialog(worker, script="alert()"):

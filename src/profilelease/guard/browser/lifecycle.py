@@ -10,6 +10,7 @@ from profilelease.core.leasing import leases
 from profilelease.core.recovery import incidents
 from profilelease.core.states import Cause
 from profilelease.core.writes.approvals import MAX_APPROVALS_IN_A_ROW
+from profilelease.core.writes.polls import MAX_WRITES_IN_A_ROW
 from profilelease.guard.browser.consoles import Consoles
 from profilelease.guard.browser.escapes import Escapes, early_contexts_covered
 from profilelease.guard.browser.identity import BrowserIdentity
@@ -29,7 +30,6 @@ from profilelease.services import guard_registry
 CLOSE_S = 10.0
 CLOSE_TAB_AGAIN_S = 1.0
 MAX_CLOSES_OF_A_TAB = 10
-MAX_WRITES_IN_A_ROW = 3
 
 _TARGETS_AND_TABS = [{"type": "browser", "exclude": True}, {}]
 
@@ -105,7 +105,7 @@ class Browser:
         """The cookies, and what the pages have stored."""
         async with self._turn:
             if self._current:
-                await self._current.storage.flush()
+                await self._current.storage.flush(self._current.process.pages.is_halted)
         await self.save_cookies()
 
     async def wait_for_writes(self) -> None:
@@ -339,6 +339,12 @@ class Browser:
         elif method == "Page.frameNavigated":
             self.recorder.activity.navigated(params["frame"])
             self.screenshots.navigated(params["frame"])
+        elif method == "Target.targetCrashed":
+            running.pages.halted(params["targetId"], after_s=0)
+        elif method == "Page.javascriptDialogOpening":
+            running.pages.halted(params["targetId"])
+        elif method == "Page.javascriptDialogClosed":
+            running.pages.runs_again(params["targetId"])
         elif method == "Target.detachedFromTarget":
             running.pages.detached(params["sessionId"])
         elif method == "Target.targetDestroyed":

@@ -7,9 +7,11 @@ overtake the very write that it is about.
 import asyncio
 import contextlib
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from profilelease.guard.cdp_pipe import CdpError, Pipe, Refused, attach, attached
+from profilelease.guard.lifetime import spawn
+from profilelease.host.clock import uptime_s
 
 MAX_PAGES = 16  # besides those that the worker has used
 CATCH_UP_S = 2.0  # a page with an open dialog or a slow navigation never answers
@@ -27,7 +29,13 @@ _LISTENS = {
 # process, so it comes only once the last one's handlers have run.
 _LEAVE = {"expression": "location.replace('about:blank')"}
 _LOADED_URL = {"expression": "document.readyState === 'complete' && location.href"}
+_NOTHING = {"expression": ""}
 _POLL_S = 0.01
+
+
+class _Halt(NamedTuple):
+    counts_from_s: float
+    asking: asyncio.Task[None]
 
 
 class Pages:
@@ -37,6 +45,27 @@ class Pages:
         self._pipe = pipe
         self._sessions: dict[str, str] = {}  # by target
         self._silent: set[str] = set()  # those that did not answer the last time
+        self._halts: dict[str, _Halt] = {}  # by target
+
+    def halted(self, target: str, after_s: float = CATCH_UP_S) -> None:
+        """It has crashed, or has opened a dialog, which its worker gets `after_s` to answer."""
+
+        async def ask() -> None:
+            # No event need tell of the end, but this is answered then, or refused when a crashed tab is reloaded.
+            with contextlib.suppress(CdpError):
+                await self._pipe.reply_to("Runtime.evaluate", _NOTHING, await self._session(target), None)
+            self._halts.pop(target, None)
+
+        self.runs_again(target)
+        self._halts[target] = _Halt(uptime_s() + after_s, spawn(ask()))
+
+    def runs_again(self, target: str) -> None:
+        if halt := self._halts.pop(target, None):
+            halt.asking.cancel()
+
+    def is_halted(self, target: str) -> bool:
+        """Then it runs no script, so it has nothing to send or to store, and nothing waits for it."""
+        return target in self._halts and uptime_s() >= self._halts[target].counts_from_s
 
     async def catch_up(self, used: Collection[str] = ()) -> None:
         """Return when the pages have run the tasks that they had queued. Best effort."""
@@ -72,11 +101,13 @@ class Pages:
                 await self._pipe.call("Runtime.discardConsoleEntries", session=session, timeout_s=CATCH_UP_S)
 
         with contextlib.suppress(CdpError):
-            await asyncio.gather(*map(clear, await self._on_the_web()))
+            await asyncio.gather(
+                *(clear(each) for each in await self._on_the_web() if not self.is_halted(each))
+            )
 
     async def that_listen(self, tabs: Collection[str]) -> list[str]:
         """Those that have something to do when they are left. For the others, that would only take time."""
-        asked = [tab for tab in tabs if tab not in self._silent]
+        asked = [tab for tab in tabs if tab not in self._silent and not self.is_halted(tab)]
         answers = await asyncio.gather(*(self._value(tab, _LISTENS) for tab in asked))
         return [tab for tab, does in zip(asked, answers, strict=True) if does is True]
 
@@ -107,7 +138,9 @@ class Pages:
                         await asyncio.sleep(_POLL_S)
 
     def detached(self, session: str) -> None:
-        self._sessions = {target: each for target, each in self._sessions.items() if each != session}
+        for target in [target for target, each in self._sessions.items() if each == session]:
+            del self._sessions[target]
+            self.runs_again(target)
         self._silent.intersection_update(self._sessions)
 
     async def _on_the_web(self) -> list[str]:
@@ -125,6 +158,8 @@ class Pages:
             await asyncio.gather(*(self._catch_up(each, limit_s) for each in others))
 
     async def _catch_up(self, target: str, limit_s: float) -> None:
+        if self.is_halted(target):
+            return
         self._silent.add(target)
         with contextlib.suppress(CdpError, TimeoutError):
             session = await self._session(target)

@@ -5,6 +5,7 @@ For a roaming profile, the changes to localStorage and IndexedDB are copied too.
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from profilelease.guard.cdp_pipe import CdpError, Pipe, decode
@@ -51,10 +52,10 @@ class SiteStorage:
         # What a frame in another process stores is not reported to its tab.
         self._may_use_local_storage |= info["type"] == "iframe"
 
-    async def flush(self) -> None:
+    async def flush(self, is_halted: Callable[[str], bool]) -> None:
         """On return, localStorage is on disk and the copies are up to date."""
         if self._changes or not self._may_use_local_storage:
-            await self._catch_up()
+            await self._catch_up(is_halted)
         if self._may_use_local_storage:
             try:
                 await self._scratch.flush_local_storage()
@@ -64,7 +65,7 @@ class SiteStorage:
             self._changes.local.publish()
             self._changes.indexed_db.marked = True
 
-    async def _catch_up(self) -> None:
+    async def _catch_up(self, is_halted: Callable[[str], bool]) -> None:
         """A write to localStorage is reported only after a trip to the storage service. So make that trip too."""
         for session in list(self._tabs)[:1]:
             with contextlib.suppress(CdpError):
@@ -74,9 +75,8 @@ class SiteStorage:
                     session=session,
                     timeout_s=FLUSHES_ITSELF_S,
                 )
-        calls = (
-            self._pipe.call("DOMStorage.enable", session=tab, timeout_s=CATCH_UP_S) for tab in self._tabs
-        )
+        running = (tab for tab in self._tabs if not is_halted(self._main_frames[tab]))
+        calls = (self._pipe.call("DOMStorage.enable", session=tab, timeout_s=CATCH_UP_S) for tab in running)
         await asyncio.gather(*calls, return_exceptions=True)
 
     def send(self, message: bytes) -> None:

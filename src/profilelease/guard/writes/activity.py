@@ -92,6 +92,16 @@ class Activity:
         return self.moment.actions > self._at_load.actions and not self.unprompted
 
     @property
+    def in_window(self) -> bool:
+        """Is a person at it? Their input is no CDP call."""
+        return self.has_window and self._guard.holder.lease.policy.by_person
+
+    @property
+    def untouched(self) -> bool:
+        """Since the last load of a page."""
+        return self.moment.actions == self._at_load.actions and not self.in_window
+
+    @property
     def web_tabs(self) -> list[str]:
         return [tab for tab, page in self._tabs.items() if page.url.startswith("http")]
 

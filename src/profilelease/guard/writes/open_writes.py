@@ -17,15 +17,18 @@ from profilelease.core.change import Change
 from profilelease.core.leasing import progress
 from profilelease.core.writes import outcomes
 from profilelease.core.writes.duplicates import Attempt, Moment, SentForms
-from profilelease.core.writes.ledger import Risk, Write, WriteOutcome
+from profilelease.core.writes.ledger import Ledger, Risk, Write, WriteOutcome
 from profilelease.core.writes.outcomes import SENDS_BODY_ON
+from profilelease.core.writes.polls import Polls, Run
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.rules import matches
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site, Transit
 from profilelease.guard.task_state import Redirect, TaskState
+from profilelease.guard.writes.activity import Activity
 from profilelease.guard.writes.paused_request import Answer, is_known, refuse, release, release_if_wanted
+from profilelease.host.clock import uptime_s
 
 MAX_WRITES = 10_000  # waiting and under way; past this, new ones are refused
 MAX_UNDER_WAY = 1024  # those are all in the ledger
@@ -38,7 +41,7 @@ ANSWER_WAIT_S = 3.0
 EXCUSED_WAIT_S = 0.3
 MAX_WAIT_S = 20.0  # for a burst whose answers keep coming
 
-_NO_ANSWER = Answer()
+_NO_ANSWER, _NO_LEDGER = Answer(), Ledger()
 
 
 class TakesScreenshots(Protocol):
@@ -69,6 +72,8 @@ class _Open:
     stage: _Stage = _Stage.JUDGED
     turns: tuple[asyncio.Semaphore, ...] = ()  # those that it holds
     place: int = 0  # in the line for a probe
+    run: Run | None = None
+    left_s: float = 0.0
     recorded_as_over: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -86,8 +91,8 @@ class _Open:
 
 
 class OpenWrites:
-    def __init__(self, guard: Guard, screenshots: TakesScreenshots) -> None:
-        self._screenshots = screenshots
+    def __init__(self, guard: Guard, activity: Activity, screenshots: TakesScreenshots) -> None:
+        self._activity, self._screenshots, self._polls = activity, screenshots, Polls()
         self.answers = 0  # to prompted writes that a mark would wait for
         self.sent_forms = SentForms()
         self._guard, self._gate, self._commit = guard, guard.gate, guard.store_writer.commit_with_others
@@ -112,17 +117,24 @@ class OpenWrites:
     @property
     def unanswered(self) -> list[str]:
         """Those that somebody waits for, as opposed to a page's own long polls."""
-        writes = (entry.write for entry in self._open.values() if entry.recorded and not entry.ended)
+        recorded = (entry for entry in self._open.values() if entry.recorded and not entry.ended)
+        writes = (entry.write for entry in recorded if not self._may_stay_open(entry))
         return [write.label for write in writes if write.needs_answer or not write.unprompted]
 
     @property
     def awaits_any(self) -> bool:
-        return bool(self._task.awaited)
+        return bool(self._awaited)
+
+    @property
+    def _awaited(self) -> list[asyncio.Event]:
+        polls = {entry.recorded_as_over for entry in self._open.values() if self._may_stay_open(entry)}
+        return [over for over in self._task.awaited if over not in polls]
 
     @property
     def only_preflights(self) -> bool:
         """Is that all there is to wait for? Their writes are still to come."""
-        awaited = [entry for entry in self._open.values() if entry.recorded_as_over in self._task.awaited]
+        ends = set(self._awaited)
+        awaited = [entry for entry in self._open.values() if entry.recorded_as_over in ends]
         return bool(awaited) and all(entry.attempt.preflight for entry in awaited)
 
     def refusal(self, attempt: Attempt) -> Refusal | None:
@@ -149,6 +161,8 @@ class OpenWrites:
         write = replace(attempt.write, id=attempt.write.id or new_write_id())
         attempt = attempt._replace(write=write)
         self._open[request_id] = entry = _Open(attempt, site, self._task, if_abandoned)
+        if if_abandoned is None:
+            entry.run = self._polls.sent(attempt, uptime_s(), untouched=self._activity.untouched)
         if entry.recorded:
             self._task.unanswered.add(attempt)
             self._screenshots.write_leaves(write, attempt.submission.frame)
@@ -225,11 +239,17 @@ class OpenWrites:
 
     async def wait(self) -> bool:
         """Wait briefly for the answers, once for each write. True if some came, and none is late."""
-        awaited, loop = list(self._task.awaited), asyncio.get_running_loop()
+        awaited, loop = self._awaited, asyncio.get_running_loop()
+        polls = {each.recorded_as_over: each for each in self._open.values() if each.run and each.run.is_poll}
         latest_s = loop.time() + MAX_WAIT_S
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(ANSWER_WAIT_S) as patience:
-                for over in awaited:
+                for over in sorted(
+                    awaited, key=polls.__contains__
+                ):  # the others' answers may spare the polls
+                    if over in polls and self._may_stay_open(polls[over]):
+                        awaited.remove(over)
+                        continue
                     await over.wait()
                     patience.reschedule(min(loop.time() + ANSWER_WAIT_S, latest_s))
         under_way = {each.recorded_as_over for each in self._open.values() if each.under_way}
@@ -290,6 +310,11 @@ class OpenWrites:
                     self.close(request_id, abandoned=True)
         return None
 
+    def _may_stay_open(self, entry: _Open) -> bool:
+        task = self._guard.holder.task
+        book = task.ledger if task else _NO_LEDGER
+        return entry.under_way and self._polls.may_stay_open(entry.run, self._activity.moment, book)
+
     def _is_settled(self, entry: _Open) -> bool:
         """Then no outcome changes anything. What is open when its task ends was excused by that end."""
         return entry.confirmed or entry.task is not self._task
@@ -305,7 +330,7 @@ class OpenWrites:
         release(pipe, request_id, see_answer=True)
 
     def _open_at_gate(self, pipe: Pipe, entry: _Open) -> None:
-        write, entry.stage = entry.write, _Stage.LEFT
+        write, entry.stage, entry.left_s = entry.write, _Stage.LEFT, uptime_s()
         if write.by and entry.recorded:
             entry.task.note_persons(write)
         if not entry.attempt.preflight:
@@ -327,6 +352,9 @@ class OpenWrites:
             entry.write, status=answer.status, outcome=outcome, failed=answer.failed, cut=cut
         )
         self._screenshots.write_ended(entry.ended)
+        if outcome is WriteOutcome.ACCEPTED:
+            now, now_s = self._activity.moment, uptime_s()
+            self._polls.accepted(entry.attempt, entry.run, now_s - entry.left_s, now, now_s)
         return self._note_outcome(entry, entry.ended, abandoned=abandoned)
 
     def _close_later_hop(self, entry: _Open, ended: Write, answer: Answer) -> list[Awaitable[None]]:

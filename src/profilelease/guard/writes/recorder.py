@@ -62,7 +62,7 @@ class Recorder:
         self.unwatched = Unwatched(guard, self.classifier, activity, first_request, self._turn, self._acted)
         self.off_list = OffList(guard, activity)
         self.replays = ReplayWatch(guard.holder, activity)
-        self.open_reads, self.open_writes = OpenReads(activity), OpenWrites(guard, screenshots)
+        self.open_reads, self.open_writes = OpenReads(activity), OpenWrites(guard, activity, screenshots)
         self.held_writes = HeldWrites(guard, self.open_writes, screenshots, self.classifier.adopt)
 
     @property
@@ -126,10 +126,6 @@ class Recorder:
             if opens_page:
                 self.off_list.close_if_blank_popup(pipe, frame)
         return is_refused
-
-    @property
-    def _in_window(self) -> bool:
-        return self.activity.has_window and self._holder.lease.policy.by_person
 
     def refuse_waiting(self, why: str = "its step or task ended first") -> None:
         """They have had no turn or no approval, and the work that sent them is about to be called finished."""
@@ -220,7 +216,7 @@ class Recorder:
     def _judge_in_turn(self, pipe: Pipe, request_id: str, seen: Paused) -> None:
         earlier = self.open_writes.sent_forms.find(seen.fingerprint()) if seen.request.form else None
         # Input in a window is no CDP call, so only its pages can say whether a person has just clicked.
-        holder, in_window = self._holder, self._in_window
+        holder, in_window = self._holder, self.activity.in_window
         ask_pages = in_window and not seen.request.form and bool(holder.in_doubt or holder.profile.replayable)
 
         async def later() -> None:

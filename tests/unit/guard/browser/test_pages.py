@@ -35,3 +35,38 @@ def test_a_client_may_close_a_tab_that_the_end_of_the_lease_is_leaving():
         return tab.times
 
     assert asyncio.run(leave_twice()) == 0
+
+
+class Halted(Tab):
+    """It answers no script until it `runs`."""
+
+    def __init__(self):
+        super().__init__(times=-1)
+        self.unanswered, self.runs = [], False
+
+    def write(self, data):
+        call = json.loads(data[:-1])
+        listed = [{"targetId": "tab", "type": "page", "url": "https://shop.example/"}]
+        if call["method"] == "Runtime.evaluate" and not self.runs:
+            self.unanswered.append(call)
+        else:
+            self._say({"id": call["id"], "result": {"sessionId": "session", "targetInfos": listed}})
+
+
+def test_a_halted_tab_is_asked_once_and_its_answer_ends_the_halt():
+    async def check():
+        tab = Halted()
+        pages = Pages(tab.pipe)
+        pages.halted("tab")
+        assert not pages.is_halted("tab")  # its worker may be about to answer the dialog
+        pages.halted("tab", after_s=0)
+        for _ in range(3):
+            await pages.catch_up({"tab"})
+            assert await pages.that_listen(["tab"]) == []
+        [call] = tab.unanswered
+        tab.runs = True
+        tab.write(json.dumps(call).encode() + b"\0")
+        await pages.catch_up()
+        assert not pages.is_halted("tab")
+
+    asyncio.run(check())
