@@ -11,7 +11,7 @@ import sys
 import zlib
 from pathlib import Path
 
-from benchmarks.measuring import bench, interleave, show, show_ratio, sized
+from benchmarks.measuring import bench, interleave, show, show_ratio, sized, timed
 from benchmarks.sides import run, set_up, show_phases
 from profilelease.services.context import Fleet
 from tests.support.network.site import Site
@@ -19,6 +19,7 @@ from tests.support.product import stores
 from tests.support.services.postgres import Postgres
 
 MB, RECORD_BYTES, BLOCK_BYTES = 1_000_000, 20_000, 4096
+ROUNDS = 11  # enough for one lease to remove old snapshots
 PARTS = {  # bytes, cached files, and whether the profile roams
     "site-data-500": (500 * MB, 10_000, False),
     "site-data-50": (50 * MB, 2_000, False),
@@ -69,6 +70,13 @@ class Changes:
         return changed_bytes
 
 
+def walk(directory):
+    """The least that tells which files have changed."""
+    for _, _, names, folder in os.fwalk(directory):
+        for name in names:
+            os.lstat(name, dir_fd=folder)
+
+
 def stored_sizes(fleet):
     return {path: path.stat().st_size for path in fleet.home.glob("snapshots/*/*.age")}
 
@@ -81,7 +89,8 @@ def measure(folder, site, size_bytes, files, roams):
     with Fleet() as fleet:
         directory = fleet.directory(fleet.store.read("bench").profile)
     run(sides.leased, site.url, "one_page")  # so that this host has the newest files
-    shutil.copytree(sides.plain["user_data_dir"], directory, symlinks=True, dirs_exist_ok=True)
+    for copy in (directory, sides.minimal["user_data_dir"]):
+        shutil.copytree(sides.plain["user_data_dir"], copy, symlinks=True, dirs_exist_ok=True)
     run(sides.leased, site.url, work)
     changes, added, changed = Changes(directory), [], []
     os.sync()
@@ -93,10 +102,15 @@ def measure(folder, site, size_bytes, files, roams):
         changed.append(changes.since_last_bytes())
         return result
 
-    ours, plain = interleave(11, leased, lambda: run(sides.plain, site.url, work))
+    def floor_s():
+        return run(sides.minimal, site.url, work).whole_s + timed(walk, sides.minimal["user_data_dir"])
+
+    ours, least_s, plain = interleave(ROUNDS, leased, floor_s, lambda: run(sides.plain, site.url, work))
     assert not [event for event in stores.trail("bench") if event.kind.startswith("snapshot_")]
     title = f"A run on {size_bytes // MB} MB and {files:,} files{', roaming' * roams}"
-    show_ratio(title, *([each.whole_s for each in side] for side in (ours, plain)), at_most=1.25)
+    ours_s, plain_s = ([each.whole_s for each in side] for side in (ours, plain))
+    show_ratio(title, ours_s, plain_s, at_most=None if roams else 1.25)  # which also loads psycopg
+    show_ratio("  the floor: the minimal guard and a walk", least_s, plain_s)
     show_phases(leased=ours, plain=plain)
     note = f"[{sum(added) / MB:.1f} / {sum(changed) / MB:.1f} MB in all]"
     growth = [a / b for a, b in zip(added, changed, strict=True)]

@@ -207,9 +207,10 @@ def _masked(crc: int) -> int:
 def _varint(stream: BinaryIO) -> int:
     value = 0
     for shift in range(0, 64, 7):
-        byte = _take(stream, 1)[0]
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
+        if not (byte := stream.read(1)):  # not `_take`, since most of a check's calls come from here
+            raise Damaged("a structure is cut short")
+        value |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
             return value
     raise Damaged("a number never ends")
 

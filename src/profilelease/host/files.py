@@ -72,7 +72,7 @@ def _write(path: Path, data: bytes, durable: bool, mode: int) -> None:
             sync(file.fileno())
 
 
-def copy_owner(model: os.stat_result, path: Path) -> None:
+def copy_owner(model: os.stat_result, path: Path | str) -> None:
     """What root makes in a profile must stay usable by its owner."""
     if os.geteuid() == 0 and model.st_uid != 0:
         os.chown(path, model.st_uid, model.st_gid, follow_symlinks=False)
@@ -83,7 +83,7 @@ def open_without_waiting(path: Path | str, *, follow_links: bool) -> int:
     return os.open(path, os.O_RDONLY | os.O_NONBLOCK | (0 if follow_links else os.O_NOFOLLOW))
 
 
-def sync_with_mode(path: Path, mode: int) -> None:
+def sync_with_mode(path: Path | str, mode: int) -> None:
     """Give a file or a folder that mode, and make it durable as of the next `sync_dir`. A link is refused."""
     fd = open_without_waiting(path, follow_links=False)
     try:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 from pathlib import Path
 
+import google_crc32c
 import msgspec
 
 from profilelease.host.files import write_atomically
@@ -82,7 +83,7 @@ class StatCache:
             data = msgspec.msgpack.encode(saved)
             with contextlib.suppress(OSError):  # a full disk only makes the next snapshot slower
                 self._path.unlink(missing_ok=True)  # ext4 would flush a file that replaces another
-                write_atomically(self._path, data + _checksum(data), durable=False)
+                write_atomically(self._path, _checksum(data) + data, durable=False)
 
 
 def _divide(found: Mapping[str, os.stat_result]) -> Iterator[Section]:
@@ -99,12 +100,12 @@ def _divide(found: Mapping[str, os.stat_result]) -> Iterator[Section]:
 
 def _load(path: Path) -> list[_Saved]:
     """It is never synced, and manifests are made from it, so only a whole one is used."""
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        data = memoryview(path.read_bytes())
-        if data[-4:] == _checksum(data[:-4]):
-            return msgspec.msgpack.decode(data[:-4], type=list[_Saved])
+    with contextlib.suppress(OSError, msgspec.DecodeError), open(path, "rb", buffering=0) as file:
+        checksum, data = file.read(4), file.readall()
+        if checksum == _checksum(data):
+            return msgspec.msgpack.decode(data, type=list[_Saved])
     return []
 
 
-def _checksum(data: bytes | memoryview) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
+def _checksum(data: bytes) -> bytes:
+    return int(google_crc32c.value(data)).to_bytes(4)

@@ -192,7 +192,7 @@ def build_draft(
 
     def write(chunk: Chunk, data: bytes | memoryview) -> None:
         for path, offset in wanted.pop(chunk):
-            with open(draft / path, "r+b") as file:
+            with open(f"{draft}/{path}", "r+b") as file:
                 file.seek(offset)
                 file.write(data)
             meter.add(len(data))
@@ -211,16 +211,16 @@ def _lay_out(tree: Tree, present: set[Entry], manifest: Manifest, meter: Meter) 
     """Make every folder and file, and return the files that still lack their content."""
     to_write = []
     for entry in manifest.entries:
-        target = tree.root / DRAFT / entry.path
+        target = f"{tree.root}/{DRAFT}/{entry.path}"  # a `Path` costs as much as the system call
         if entry.chunks is None:
-            target.mkdir(mode=0o700)
+            os.mkdir(target, 0o700)
             continue
         if entry in present:
             with contextlib.suppress(OSError):  # without hard links, it is copied like any other
-                os.link(tree.root / entry.path, target, follow_symlinks=False)
+                os.link(f"{tree.root}/{entry.path}", target, follow_symlinks=False)
                 meter.add(entry.size_bytes)
                 continue
-        target.touch(mode=0o600, exist_ok=False)
+        os.close(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         to_write.append(entry)
     return to_write
 
@@ -242,8 +242,8 @@ def _make_durable(root: Path, manifest: Manifest) -> None:
 
     def finish(share: int) -> None:
         for path, mode in modes[share::SYNCS]:
-            copy_owner(owner, root / DRAFT / path)
-            sync_with_mode(root / DRAFT / path, mode)
+            copy_owner(owner, target := f"{root}/{DRAFT}/{path}")
+            sync_with_mode(target, mode)
 
     with ThreadPoolExecutor(SYNCS) as pool:
         list(pool.map(finish, range(SYNCS)))
