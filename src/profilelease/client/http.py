@@ -12,12 +12,13 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from profilelease.client.kept_connections import KeptConnections
 from profilelease.host import signals
-from profilelease.protocol import calls, errors, resumption, wire
+from profilelease.protocol import calls, errors, resumption, transfers, wire
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.names import clip
 from profilelease.protocol.wire import Message
@@ -26,7 +27,14 @@ from profilelease.settings import PREFIX, TRUSTED_NETWORK_VARIABLE, is_on
 CONNECT_S = 5.0
 RETRY_S = 0.25
 MAX_PAUSE_S = 5.0  # whatever `Retry-After` says: a lease cannot wait
+_SMALL_BYTES = 64 << 10  # such a request has left at once
+_BLOCK_BYTES = 256 << 10
 
+T = TypeVar("T")
+Body = bytes | Iterable[bytes] | None
+Sink = Callable[[bytes], object]
+
+kept_by_lease: dict[str, KeptConnections] = {}  # by its URL
 _callers: dict[tuple[str, int], str] = {}  # by lease and process
 
 
@@ -119,11 +127,14 @@ def tls() -> ssl.SSLContext:
 
 
 class Requester:
-    """One thread's requests, each on a connection of its own. Another thread may `hang_up`."""
+    """One thread's requests. Another thread may `hang_up`."""
 
-    def __init__(self, passing: tuple[type[Exception], ...] = (Unreachable,)) -> None:
-        """`send` tries again after the errors that are `passing`."""
-        self._passing = passing
+    def __init__(
+        self, passing: tuple[type[Exception], ...] = (Unreachable,), *, kept: KeptConnections | None = None
+    ) -> None:
+        """It tries again after the errors that are `passing`. Without `kept`, each request has a new connection."""
+        self._passing, self._kept = passing, kept
+        self._reused = False  # by the last request
         self.hung_up = threading.Event()
         self.heard_s = time.monotonic()
         self._socket: socket.socket | None = None
@@ -138,11 +149,19 @@ class Requester:
     def send(self, url: str, body: Message | None, patience_s: float) -> Message:
         """Again and again under one key, until it is answered or the server has been silent for `patience_s`."""
         keyed = {"Idempotency-Key": os.urandom(16).hex()}
+        return self.persist(lambda: self.send_once(url, body, keyed), patience_s)
+
+    def persist(self, attempt: Callable[[], T], patience_s: float) -> T:
         self.heard_s, self._silence_s = time.monotonic(), resumption.silence_s(patience_s)
+        first = True
         while True:
             try:
-                return self.send_once(url, body, keyed)
+                return attempt()
             except self._passing as error:
+                # The loss of an idle connection says nothing of the server, so a new one is tried at once.
+                was_idle, first = first and self._reused and not getattr(error, "by_proxy", False), False
+                if was_idle and not self.hung_up.is_set():
+                    continue
                 pause_s = pause_after(error, at_most_s=patience_s / 10)
                 if time.monotonic() - self.heard_s >= patience_s or self.hung_up.wait(pause_s):
                     raise
@@ -150,9 +169,25 @@ class Requester:
     def send_once(self, url: str, body: Message | None, headers: Mapping[str, str]) -> Message:
         """A GET if there is no body. The reply may be a failure."""
         data = None if body is None else wire.encode_request(body)
+        return self.request("GET" if data is None else "POST", url, data, headers)
+
+    def request(
+        self, method: str, url: str, data: Body, headers: Mapping[str, str], sink: Sink | None = None
+    ) -> Message:
+        """If the server answers with a file, its bytes go to `sink`, and the reply has its `size`."""
+        try:
+            return self._request(method, url, data, headers, sink)
+        except (Unreachable, NoServer):
+            if self._kept:
+                self._kept.drop()  # the others have gone the same way, perhaps to the wrong server
+            raise
+
+    def _request(
+        self, method: str, url: str, data: Body, headers: Mapping[str, str], sink: Sink | None
+    ) -> Message:
         server = "{0.scheme}://{0.netloc}".format(urlsplit(url))
         try:
-            status, text, retry_after = self._exchange(url, data, headers)
+            status, text, retry_after = self._exchange(method, url, data, headers, sink)
         except InvalidInput:
             raise
         except ssl.SSLCertVerificationError as error:
@@ -179,21 +214,42 @@ class Requester:
             error.asked_pause_s = int(retry_after) if re.fullmatch("[0-9]{1,9}", retry_after) else 0
             raise
 
-    def _exchange(self, url: str, data: bytes | None, headers: Mapping[str, str]) -> tuple[int, bytes, str]:
-        parts = urlsplit(url)
-        with contextlib.closing(_connection(url)) as connection:
-            connection.connect()
-            self._socket = connection.sock
+    def _exchange(
+        self, method: str, url: str, data: Body, headers: Mapping[str, str], sink: Sink | None
+    ) -> tuple[int, bytes, str]:
+        parts, idle = urlsplit(url), self._kept and self._kept.take()
+        connection, self._reused = idle or _connection(url), bool(idle)
+        with contextlib.ExitStack() as closing:
+            closing.callback(connection.close)
+            if not idle:
+                connection.connect()
+            self._socket = sock = connection.sock
             if self.hung_up.is_set():
                 raise ConnectionAbortedError
-            connection.sock.settimeout(self._silence_s)
+            # A router forgets an idle connection without a word, and a server begins to answer within a second.
+            is_small = data is None or (isinstance(data, bytes) and len(data) <= _SMALL_BYTES)
+            sock.settimeout(CONNECT_S if idle and is_small else self._silence_s)
             target = f"{parts.path}?{parts.query}".removesuffix("?")
             ours = {"Accept": wire.WITH_PULSES, "Content-Type": "application/json"}
-            connection.request("GET" if data is None else "POST", target, data, {**ours, **headers})
+            connection.request(method, target, data, {**ours, **headers})
             with connection.getresponse() as response:
-                while (line := response.readline(wire.MAX_LINE_BYTES)) == wire.STILL_WORKING:
-                    self.heard_s = time.monotonic()
+                sock.settimeout(self._silence_s)
+                line = self._read(response, sink)
+                if self._kept and not response.will_close and not response.read(1):
+                    self._socket = None
+                    closing.pop_all()
+                    closing.callback(self._kept.keep, connection)
                 return response.status, line, response.getheader("Retry-After", "")
+
+    def _read(self, response: http.client.HTTPResponse, sink: Sink | None) -> bytes:
+        if sink and response.status == 200 and (size := response.getheader(transfers.SIZE_HEADER)):
+            while block := response.read(_BLOCK_BYTES):
+                sink(block)
+                self.heard_s = time.monotonic()
+            return wire.encode({"size": int(size)})
+        while (line := response.readline(wire.MAX_LINE_BYTES)) == wire.STILL_WORKING:
+            self.heard_s = time.monotonic()
+        return line
 
 
 def _reply(server: str, status: int, text: bytes) -> Message:
@@ -227,7 +283,9 @@ class Heartbeats:
         self.wanted: Callable[[], bool] = lambda: True
         self.gave_up = False  # the server has been out of reach for longer than the lease could last
         self._url, self._patience_s, self._on_over = url, patience_s, on_over
-        self._requester = Requester((Unreachable, NoServer))  # only the server can say that the lease is over
+        # Only the server can say that the lease is over. No connection is kept: in a forked child, it would stay
+        # open after this process had died.
+        self._requester = Requester((Unreachable, NoServer))
         threading.Thread(target=self._run, name="profilelease-heartbeat", daemon=True).start()
 
     def stop(self) -> None:
@@ -254,15 +312,18 @@ def send(url: str, call: calls.Call[Any], patience_s: float) -> Message | None:
     """None if the server has been out of reach for `patience_s`. A mark that is sent again is made once."""
     try:
         if isinstance(call, calls.Describe):
+            requester = Requester(kept=kept_by_lease.setdefault(url, KeptConnections()))
             return (
-                wire.raise_if_failed(Requester().send(url, None, patience_s))
+                wire.raise_if_failed(requester.send(url, None, patience_s))
                 | {"control": url}
                 | _bridge_of_run()
             )
         lasts = isinstance(call, calls.Ask) or (isinstance(call, calls.BeginStep) and call.repeatable)
         query = f"?caller={_caller(url, patience_s)}" if lasts else ""
         return wire.raise_if_failed(
-            Requester().send(f"{url}/marks/{call.method}{query}", call.params(), patience_s)
+            Requester(kept=kept_by_lease.get(url)).send(
+                f"{url}/marks/{call.method}{query}", call.params(), patience_s
+            )
         )
     except Unreachable:
         return None

@@ -10,7 +10,15 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from profilelease.client.bridge.listener import Bridge
-from profilelease.client.http import Heartbeats, Requester, Unreachable, check_server, pause_after
+from profilelease.client.http import (
+    Heartbeats,
+    Requester,
+    Unreachable,
+    check_server,
+    kept_by_lease,
+    pause_after,
+)
+from profilelease.client.kept_connections import KeptConnections
 from profilelease.client.lease import Lease, log
 from profilelease.client.transport import Transport
 from profilelease.protocol import wire
@@ -35,7 +43,8 @@ class RemoteTransport(Transport):
                 "the server: profilelease token create NAME --role worker --profile NAME"
             )
         self._headers = {"Authorization": f"Bearer {token}", "Idempotency-Key": os.urandom(16).hex()}
-        self._requester = Requester()
+        self._url, self._kept = "", KeptConnections()
+        self._requester = Requester(kept=self._kept)
         self._heartbeats: Heartbeats | None = None
         self._bridge: Bridge | None = None
         self._over, self._telling = socket.socketpair()
@@ -53,9 +62,8 @@ class RemoteTransport(Transport):
         except BaseException:
             self.close()
             raise
-        self._bridge = bridge = Bridge(
-            f"ws{url.removeprefix('http')}/cdp", grant.patience_s, lambda call: self.lease._call(call)
-        )
+        kept_by_lease[url] = self._kept
+        self._bridge = bridge = Bridge(url, grant.patience_s, lambda call: self.lease._call(call))
         grant = grant._replace(cdp_url=bridge.cdp_url, debugger_address=bridge.debugger_address)
         self._heartbeats = Heartbeats(f"{url}/heartbeat", grant.patience_s, self._tell_over)
         out_of_reach = f"The server {self._server} cannot be reached. {_UNKNOWN_END}"
@@ -88,6 +96,8 @@ class RemoteTransport(Transport):
             self._heartbeats.stop()
         if self._bridge:
             self._bridge.close()
+        kept_by_lease.pop(self._url, None)
+        self._kept.close()
         self._over.close()
         self._telling.close()
 
@@ -119,6 +129,7 @@ class RemoteTransport(Transport):
                 reply = self._requester.send_once(f"{self._server}/api/v1/leases", body, self._headers)
                 return wire.raise_if_failed(reply) if reply.get("stopping") else reply
             except (Unreachable, Busy) as error:
+                self._kept.drop()  # a balancer may lead a new connection to another server
                 now_s = time.monotonic()
                 tries_s = TURNED_AWAY_S if isinstance(error, Busy) or error.by_proxy else FIRST_TRIES_S
                 until_s.setdefault(tries_s, now_s + tries_s)

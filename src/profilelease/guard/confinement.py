@@ -17,8 +17,10 @@ from typing import Any
 from profilelease.core.outsiders import is_web_page
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.writes.paused_request import refuse
+from profilelease.host import transfer_files
+from profilelease.host.transfer_files import blaming_the_disk
 from profilelease.protocol import calls, transfers
-from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
+from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 
 MAX_NAME_BYTES = 255
 RESERVE_BYTES = 512 << 20  # left free for the store and the profiles, or a fifth of a small disk
@@ -43,49 +45,70 @@ class Transfers:
         self._downloaded: dict[str, _File] = {}  # by the browser's guid
 
     async def upload(self, call: calls.Upload) -> calls.Uploaded:
-        """A file that cannot be completed is removed, and takes no room from the next."""
-        with _blaming_the_disk():
+        with blaming_the_disk():
             name = self._begin_upload(call.name or "") if call.file is None else call.file
-        try:
-            self._append(name, call.data)
-        except ProfileLeaseError:
-            if name in self._uploaded:
-                await self.remove(calls.RemoveFile(name))
-            raise
+        with self._removing_on_failure(name):
+            path = self.path_of_upload(name)
+            try:
+                data = base64.b64decode(call.data, validate=True)
+            except ValueError:
+                raise InvalidInput("An upload's `data` must be text in base64.") from None
+            self._count(name, len(data))
+            transfer_files.append(str(path), data)
         return calls.Uploaded(name)
 
-    def _append(self, name: str, text: str) -> None:
-        path = self.path_of_upload(name)
-        try:
-            data = base64.b64decode(text, validate=True)
-        except ValueError:
-            raise InvalidInput("An upload's `data` must be text in base64.") from None
-        if not self._has_room(len(data)):
-            raise InvalidInput(_over_the_bounds())
-        with _blaming_the_disk(), path.open("ab") as file:
-            if not self._leaves_reserve(len(data)):
-                raise OSError(errno.ENOSPC, "its disk is too full")
-            self._uploaded[name].size_bytes += file.write(data)
+    async def make_room(self, call: calls.MakeRoom) -> calls.Place:
+        with self._removing_on_failure(call.file):
+            path, size_bytes = self.path_of_upload(call.file), self._uploaded[call.file].size_bytes
+            with blaming_the_disk():
+                whole = path.stat().st_size == size_bytes
+            if not (whole and 0 <= call.offset <= size_bytes):
+                raise InvalidInput("A part of that upload is missing. Send the file again.")
+            self._count(call.file, max(call.offset + call.size_bytes - size_bytes, 0))
+        return calls.Place(str(path), size_bytes)
 
-    async def download(self, call: calls.Download) -> calls.Chunk:
+    def _count(self, name: str, new_bytes: int) -> None:
+        if not self._has_room(new_bytes):
+            raise InvalidInput(_over_the_bounds())
+        with blaming_the_disk():
+            if not self._leaves_reserve(new_bytes):
+                raise OSError(errno.ENOSPC, "its disk is too full")
+        self._uploaded[name].size_bytes += new_bytes
+
+    @contextlib.contextmanager
+    def _removing_on_failure(self, name: str) -> Iterator[None]:
+        """An upload that cannot be completed takes no room from the next."""
+        try:
+            yield
+        except ProfileLeaseError:
+            self._drop_upload(name)
+            raise
+
+    async def find_download(self, call: calls.FindDownload | calls.Download) -> calls.Place:
         found = self._downloaded.get(call.file)
         if not (found and found.complete):
             raise InvalidInput("No such download has completed. Give the guid of Browser.downloadProgress.")
         if not 0 <= call.offset <= found.size_bytes:
             raise InvalidInput(f"`offset` must be a whole number from 0 to {found.size_bytes}.")
-        with _blaming_the_disk(), found.path.open("rb") as file:
-            file.seek(call.offset)
-            data = file.read(transfers.CHUNK_BYTES)
+        with blaming_the_disk():
+            return calls.Place(str(found.path), found.path.stat().st_size)
+
+    async def download(self, call: calls.Download) -> calls.Chunk:
+        place = await self.find_download(call)
+        data = transfer_files.read(place.path, call.offset, transfers.CHUNK_BYTES)
         return calls.Chunk(base64.b64encode(data).decode(), eof=len(data) < transfers.CHUNK_BYTES)
 
     async def remove(self, call: calls.RemoveFile) -> None:
-        name = call.file
-        with _blaming_the_disk():
-            if upload := self._uploaded.pop(name, None):
+        self._drop_upload(name := call.file)
+        if name in self._downloaded and self._downloaded[name].complete:
+            with blaming_the_disk():
+                self.drop_download(name)
+
+    def _drop_upload(self, name: str) -> None:
+        if upload := self._uploaded.pop(name, None):
+            with blaming_the_disk():
                 upload.path.unlink(missing_ok=True)
                 upload.path.parent.rmdir()
-            elif name in self._downloaded and self._downloaded[name].complete:
-                self.drop_download(name)
 
     def path_of_upload(self, name: object) -> Path:
         if not isinstance(name, str) or name not in self._uploaded:
@@ -132,6 +155,7 @@ class Transfers:
         given = f"{transfers.UPLOAD_PREFIX}{os.urandom(8).hex()}/{encoded.decode()}"
         path = self._folder / given.removeprefix("/")
         path.parent.mkdir(parents=True)
+        path.touch()
         self._uploaded[given] = _File(path)
         return given
 
@@ -141,17 +165,6 @@ def _over_the_bounds() -> str:
         f"A lease keeps at most {transfers.MAX_FILES} files and {transfers.MAX_BYTES >> 20} MB on the "
         "server. Free some with ProfileLease.removeFile, or take a new lease."
     )
-
-
-@contextlib.contextmanager
-def _blaming_the_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        why = (
-            f"The server could not keep the file: {error.strerror}. Send a smaller one, or tell its operator."
-        )
-        raise StoreUnavailable(why, for_token=why) from None
 
 
 def without_openers(environment: Mapping[str, str], folder: Path) -> dict[str, str]:

@@ -319,6 +319,26 @@ class RemoteMark(Call[Message], by=By.HOST):
         return Ask("", within=self.body.get("within", ANSWER_WITHIN_S)).waits_s if asks else 0.0
 
 
+class Place(NamedTuple):
+    path: str
+    size_bytes: int
+
+
+class MakeRoom(Call[Place], by=By.HOST):
+    """For that many bytes of an upload, from `offset`. The server appends those past the size in the reply."""
+
+    file: str
+    offset: int
+    size_bytes: int
+
+
+class FindDownload(Call[Place], by=By.HOST):
+    """For the server, which reads it from `offset`."""
+
+    file: str
+    offset: int
+
+
 class Finding(NamedTuple):
     status: str  # a `LoginStatus`
     reason: str

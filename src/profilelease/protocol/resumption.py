@@ -14,6 +14,7 @@ RECEIVED_HEADER = "ProfileLease-Received"
 # goodbye to the server breaks the protocol.
 BREAKS = (1001, 1002, 1005, 1006)
 MAX_SILENCE_S = 20.0
+MAX_IDLE_S = 60  # of a connection that a worker keeps for its marks. The server keeps it a little longer
 
 
 def silence_s(patience_s: float) -> float:

@@ -19,7 +19,7 @@ from starlette.types import ASGIApp
 
 from profilelease.core.recovery import incidents
 from profilelease.host import machine, signals
-from profilelease.protocol import wire
+from profilelease.protocol import resumption, wire
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError, StoreUnavailable
 from profilelease.protocol.options import DAY_S
 from profilelease.server import context, rendering, visits
@@ -29,7 +29,7 @@ from profilelease.server.api.metrics import FleetCollector
 from profilelease.server.console import profiles, questions, reviews, rules, sign_in
 from profilelease.server.context import TheFleet
 from profilelease.server.forms import Results
-from profilelease.server.leases import cdp, routes
+from profilelease.server.leases import cdp, files, routes
 from profilelease.server.leases.passage import Socket
 from profilelease.server.leases.registry import DEFAULT_DRAIN_S, DEFAULT_MAX_BROWSERS, RemoteLeases
 from profilelease.server.leases.requests import TheLeases
@@ -132,7 +132,7 @@ def create_app(
     app.state.leases, app.state.urls = leases or RemoteLeases(fleet), urls
     app.state.results = Results(fleet, [visits.Learned, links.NewLoginLink])
     app.state.viewers = viewers or Viewers()
-    for each in (*ROUTERS, links.router, routes.router, cdp.router):
+    for each in (*ROUTERS, links.router, routes.router, files.router, cdp.router):
         app.include_router(each)
     for kind in (ProfileLeaseError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _on_error)
@@ -172,6 +172,7 @@ def serve(
             ws_ping_timeout=PING_S,
             ws_per_message_deflate=False,
             limit_concurrency=_room_for(MAX_CONNECTIONS + CONNECTIONS_PER_LEASE * max_browsers, tell),
+            timeout_keep_alive=resumption.MAX_IDLE_S + 5,
             timeout_graceful_shutdown=visits.END_WAIT_S,
             proxy_headers=False,
             server_header=False,

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from urllib.parse import urlsplit
 
 from starlette.concurrency import run_in_threadpool
@@ -158,22 +158,30 @@ def _bears(connection: HTTPConnection) -> bool:
     return connection.headers.get("authorization", "").lower().startswith("bearer ")
 
 
+async def body_in_pieces(receive: Receive, max_bytes: int, piece_bytes: int) -> AsyncIterator[bytearray]:
+    """At least one, whatever the headers claim. Only the last is smaller than `piece_bytes`."""
+    piece, left_bytes, more = bytearray(), max_bytes, True
+    while more:
+        try:
+            async with asyncio.timeout(BODY_TIMEOUT_S):
+                while more and len(piece) < piece_bytes:
+                    message = await receive()
+                    if message["type"] == "http.disconnect":
+                        raise TimeoutError  # half a form must not count as a whole one
+                    piece += (data := message.get("body", b""))
+                    more = message.get("more_body", False)
+                    if (left_bytes := left_bytes - len(data)) < 0:
+                        raise HTTPException(413, f"A request may carry {max_bytes // 1024} KiB. Send less.")
+        except TimeoutError:
+            raise HTTPException(408, "The request did not arrive whole. Send it again.") from None
+        yield piece
+        piece = bytearray()
+
+
 async def with_bounded_body(receive: Receive, max_bytes: int = MAX_BODY_BYTES) -> Receive:
     """Read the body now, whatever its headers claim, and return a `receive` that gives it again."""
-    body, more = bytearray(), True
-    try:
-        async with asyncio.timeout(BODY_TIMEOUT_S):
-            while more:
-                message = await receive()
-                if message["type"] == "http.disconnect":
-                    raise TimeoutError  # half a form must not count as a whole one
-                body += message.get("body", b"")
-                more = message.get("more_body", False)
-                if len(body) > max_bytes:
-                    raise HTTPException(413, f"A request may carry {max_bytes // 1024} KiB. Send less.")
-    except TimeoutError:
-        raise HTTPException(408, "The request did not arrive whole. Send it again.") from None
-    unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+    body = b"".join([piece async for piece in body_in_pieces(receive, max_bytes, max_bytes + 1)])
+    unread: list[Message] = [{"type": "http.request", "body": body}]
 
     async def again() -> Message:
         return unread.pop() if unread else await receive()

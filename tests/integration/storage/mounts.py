@@ -1,13 +1,11 @@
 """Full disks and mount points, which need a process with the right to mount. Usage: SCENARIO FOLDER."""
 
-import asyncio
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-from profilelease.client.bridge.files import Files
 from profilelease.guard.confinement import Transfers
 from profilelease.protocol.errors import InvalidInput, StoreUnavailable
 from profilelease.settings import Settings
@@ -15,6 +13,7 @@ from profilelease.storage.blobs import DiskBlobs
 from profilelease.storage.crypto import Key
 from profilelease.storage.snapshots import Snapshots
 from tests.support.files.small_profiles import noise, read, state, write
+from tests.support.product.transfers import client_of
 from tests.support.systems.isolation import mount_tmpfs
 
 OLD = state(1)
@@ -51,8 +50,7 @@ def an_upload_that_does_not_fit():
     mount_tmpfs(root / "server", "20m")
     told = []
     files = Transfers(root / "server", told.append)
-    marks = {"upload": files.upload, "removeFile": files.remove}
-    client = Files(lambda call: asyncio.run(marks[call.method](call)))
+    client = client_of(files)
     write(root, {"large": bytes(18 << 20), "small": bytes(4 << 20)})
     with pytest.raises(StoreUnavailable) as refusal:
         client.upload([str(root / "small"), str(root / "large")])

@@ -16,6 +16,7 @@ from websockets.http11 import Request, Response
 
 from profilelease.cdp import json_pages
 from profilelease.cdp.client import CdpError, Client
+from profilelease.client.bridge.carrier import Carrier
 from profilelease.client.bridge.connection import BridgedConnection, Launcher
 from profilelease.client.bridge.files import Files, MarkCall
 from profilelease.client.bridge.resuming import ResumingConnection
@@ -37,12 +38,11 @@ _OPTIONS: dict[str, Any] = {
 
 
 class Endpoint:
-    def __init__(
-        self, remote_cdp_url: str, patience_s: float, cdp_url: str, secret: str, mark: MarkCall
-    ) -> None:
+    def __init__(self, lease_url: str, patience_s: float, cdp_url: str, secret: str, mark: MarkCall) -> None:
+        remote_cdp_url = f"ws{lease_url.removeprefix('http')}/cdp"
         self._connect = partial(ResumingConnection, remote_cdp_url, patience_s, _OPTIONS)
         self._cdp_url, self._secret = cdp_url, secret
-        self._files = Files(mark)
+        self._files = Files(mark, Carrier(lease_url, patience_s))
         self._connections: list[BridgedConnection] = []
 
     def serve(self, listener: socket.socket, for_shim: socket.socket, *, until: socket.socket) -> None:

@@ -1,13 +1,11 @@
 """Carrying a worker's uploads to the server, and its downloads back. Every call here blocks."""
 
-import base64
 import contextlib
 import os
 import threading
-import time
 from collections import deque
 from pathlib import Path, PureWindowsPath
-from typing import Protocol
+from typing import IO, Protocol
 
 import platformdirs
 
@@ -16,17 +14,21 @@ from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 
 # Of a long lease's earlier uploads, the newest stay: the browser reads a file only when its form is sent.
 _KEPT_BYTES, _KEPT_FILES = transfers.MAX_BYTES // 2, transfers.MAX_FILES // 2
-# A server waits only seconds for a request to arrive, so an upload's chunks are as large as the uplink allows.
-_LEAST_CHUNK_BYTES, _CHUNK_S = 64 << 10, 2.0
 
 
 class MarkCall(Protocol):
     def __call__(self, call: calls.Call[calls.R], /) -> calls.R: ...
 
 
+class Carries(Protocol):
+    def send(self, name: str, file: IO[bytes], size_bytes: int) -> None: ...
+
+    def fetch(self, guid: str, file: IO[bytes]) -> None: ...
+
+
 class Files:
-    def __init__(self, mark: MarkCall) -> None:
-        self._mark = mark
+    def __init__(self, mark: MarkCall, carrier: Carries) -> None:
+        self._mark, self._carrier = mark, carrier
         self._sent: deque[tuple[str, int]] = deque()  # each one's name on the server, and its bytes
         self._turn = threading.Lock()
 
@@ -56,13 +58,7 @@ class Files:
         folder.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("xb") as file:
-                while file.tell() <= transfers.MAX_BYTES:
-                    chunk = self._mark(calls.Download(guid, file.tell()))
-                    file.write(base64.b64decode(chunk.data))
-                    if chunk.eof:
-                        break
-                else:
-                    raise InvalidInput(f"The download is over {transfers.MAX_BYTES >> 20} MB.")
+                self._carrier.fetch(guid, file)
             partial.replace(path := path if asked_folder else _claim_free_name(path))
         finally:
             partial.unlink(missing_ok=True)
@@ -91,15 +87,8 @@ class Files:
     def _send(self, path: Path) -> str:
         with path.open("rb") as file:
             name = self._mark(calls.Upload(path.name)).file
-            self._sent.append((name, path.stat().st_size))
-            chunk_bytes = _LEAST_CHUNK_BYTES
-            while data := file.read(chunk_bytes):
-                began_s = time.monotonic()
-                self._mark(calls.Upload(file=name, data=base64.b64encode(data).decode()))
-                if time.monotonic() - began_s < _CHUNK_S:
-                    chunk_bytes = min(chunk_bytes * 2, transfers.CHUNK_BYTES)
-                else:
-                    chunk_bytes = max(chunk_bytes // 2, _LEAST_CHUNK_BYTES)
+            self._sent.append((name, size_bytes := path.stat().st_size))
+            self._carrier.send(name, file, size_bytes)
         return name
 
 

@@ -26,8 +26,8 @@ NO_PROXY = "socks5://{}:{}".format(*NO_GATE)
 class Bridge:
     """It listens from now until `close`."""
 
-    def __init__(self, remote_cdp_url: str, patience_s: float, mark: MarkCall) -> None:
-        self._remote_cdp_url, self._patience_s, self._mark = remote_cdp_url, patience_s, mark
+    def __init__(self, lease_url: str, patience_s: float, mark: MarkCall) -> None:
+        self._lease_url, self._patience_s, self._mark = lease_url, patience_s, mark
         self._secret = os.urandom(20).hex()  # short enough for a DNS label
         self._listener = socket.create_server(("127.0.0.1", 0))
         port = self._listener.getsockname()[1]
@@ -68,9 +68,7 @@ class Bridge:
             if self._closing not in ready:  # a worker that only marks never loads the library
                 from profilelease.client.bridge.endpoint import Endpoint
 
-                endpoint = Endpoint(
-                    self._remote_cdp_url, self._patience_s, self.cdp_url, self._secret, self._mark
-                )
+                endpoint = Endpoint(self._lease_url, self._patience_s, self.cdp_url, self._secret, self._mark)
                 endpoint.serve(self._listener, self._for_shim, until=self._closing)
 
     def _write_script(self) -> str:

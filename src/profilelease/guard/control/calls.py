@@ -78,6 +78,8 @@ class Calls:
             calls.Upload.answered_by(files.upload),
             calls.Download.answered_by(files.download),
             calls.RemoveFile.answered_by(files.remove),
+            calls.MakeRoom.answered_by(files.make_room),
+            calls.FindDownload.answered_by(files.find_download),
             calls.Describe.answered_by(self._describe),
             calls.Adopt.answered_by(self._worker.adopt),
             calls.Presence.answered_by(self._worker.report),

@@ -112,6 +112,7 @@ class RemoteLease:
         self.sign_every_s = min(self.terms.beat_s / 2, MAX_SIGN_EVERY_S)
         self.connections = Presence()  # of its CDP clients
         self.began_by_connection = False
+        self.uploading = asyncio.Lock()
         self._heartbeats: Presence | None = None
         self._callers: dict[str, Presence] = {}  # the processes that have begun repeatable steps
         self._transport = transport
@@ -172,9 +173,9 @@ class RemoteLease:
         if self._marks >= MAX_MARKS_WAITING:
             raise Busy(f"{MAX_MARKS_WAITING} marks wait for the guard already. Wait for their answers.")
         call = calls.RemoteMark(method, params, caller)
-        return await self._replies.once(key or os.urandom(16).hex(), partial(self._ask_in_turn, call))
+        return await self._replies.once(key or os.urandom(16).hex(), partial(self.ask_in_turn, call))
 
-    async def _ask_in_turn(self, call: calls.RemoteMark) -> Message:
+    async def ask_in_turn(self, call: calls.Call[Any]) -> Message:
         self._marks += 1
         try:
             async with self._turns:

@@ -1,5 +1,6 @@
 """The guard's store of an outsider's files, and the client that fills and empties it."""
 
+import base64
 import os
 from types import SimpleNamespace
 
@@ -8,8 +9,9 @@ import pytest
 from profilelease.client.bridge import files as client_files
 from profilelease.guard.confinement import Confinement, Transfers
 from profilelease.protocol import transfers
-from profilelease.protocol.calls import RemoveFile, Upload
+from profilelease.protocol.calls import Download, MakeRoom, RemoveFile, Upload
 from profilelease.protocol.errors import InvalidInput
+from tests.support.product.transfers import client_of, run
 
 
 @pytest.fixture
@@ -29,15 +31,7 @@ def server(tmp_path, monkeypatch):
 
 @pytest.fixture
 def client(server):
-    methods = {"upload": server.upload, "download": server.download, "removeFile": server.remove}
-    return client_files.Files(lambda call: run(methods[call.method](call)))
-
-
-def run(coroutine):
-    """These never wait, and another test may have left a loop running on this thread."""
-    with pytest.raises(StopIteration) as done:
-        coroutine.send(None)
-    return done.value.value
+    return client_of(server)
 
 
 def downloaded(server, guid, data):
@@ -55,6 +49,18 @@ def test_a_file_arrives_whole_both_ways(server, client, tmp_path, size_bytes):
     assert client.download("guid", tmp_path / "new", "a.bin").read_bytes() == data
 
 
+@pytest.mark.parametrize("size_bytes", [0, 9, 10, 11, 50])
+def test_a_tool_carries_a_file_by_marks(server, size_bytes):
+    data, name = os.urandom(size_bytes), run(server.upload(Upload("a"))).file
+    for part in (data[:7], data[7:]):
+        run(server.upload(Upload(file=name, data=base64.b64encode(part).decode())))
+    assert server.path_of_upload(name).read_bytes() == data
+    downloaded(server, "guid", data)
+    chunks = [run(server.download(Download("guid", offset))) for offset in range(0, size_bytes + 1, 10)]
+    assert b"".join(base64.b64decode(each.data) for each in chunks) == data
+    assert [each.eof for each in chunks] == [False] * (len(chunks) - 1) + [True]
+
+
 def test_a_long_lease_keeps_only_its_newest_uploads(server, client, tmp_path):
     (path := tmp_path / "a").write_bytes(bytes(20))
     names = [client.upload([str(path)])[0] for _ in range(10)]
@@ -64,6 +70,8 @@ def test_a_long_lease_keeps_only_its_newest_uploads(server, client, tmp_path):
 def test_uploads_stop_at_the_bounds(server):
     with pytest.raises(InvalidInput, match="at most"):
         run(server.upload(Upload("a", data="AAAA" * 34)))
+    with pytest.raises(InvalidInput, match="at most"):
+        run(server.make_room(MakeRoom(run(server.upload(Upload("a"))).file, 0, 101)))
     names = [run(server.upload(Upload("a"))).file for _ in range(6)]
     with pytest.raises(InvalidInput, match="at most 6 files"):
         run(server.upload(Upload("a")))
