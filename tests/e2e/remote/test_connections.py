@@ -76,7 +76,7 @@ def test_marks_share_a_connection_that_ends_with_the_lease(name, network):
     until(lambda: not network._sockets, "the end of every connection")
 
 
-@pytest.mark.parametrize("loss", ["closed", "closed with an answer", "forgotten", "reply lost"])
+@pytest.mark.parametrize("loss", ["closed", "answered unasked", "forgotten", "reply lost"])
 def test_a_mark_on_a_connection_that_was_lost_is_made_once(name, network, loss):
     with profilelease.acquire(name) as lease:
         lease.checkpoint("before")
@@ -85,8 +85,9 @@ def test_a_mark_on_a_connection_that_was_lost_is_made_once(name, network, loss):
             network.forgotten.add(idle)
         elif loss == "reply lost":
             network.lose_reply_to(b"marks/checkpoint")
+        elif loss == "answered unasked":
+            idle.sendall(b"HTTP/1.1 400 Idle\r\nContent-Length: 0\r\n\r\n")
         else:
-            idle.sendall(b"HTTP/1.1 400 Idle\r\nContent-Length: 0\r\n\r\n" * (loss != "closed"))
             _end(idle)
         lease.checkpoint("after")
     assert checkpoints(name) == ["before", "after"]

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import re
 import socket
 from collections import Counter
 
@@ -17,10 +18,7 @@ BODIES = (
 
 
 class FailingProxy(Forwarder):
-    """It fails `share` of the requests, and the first of each kind. Half of its 5xx come after the server has acted.
-
-    The client makes a connection for each request, so a connection stands for one.
-    """
+    """It fails `share` of the requests, and the first of each kind. Half of its 5xx come after the server has acted."""
 
     def __init__(self, port, share):
         super().__init__(port)
@@ -30,17 +28,19 @@ class FailingProxy(Forwarder):
         self._answers = zip(itertools.cycle(STATUSES), itertools.cycle(BODIES))
 
     def _serve(self, client):
-        if not (line := client.recv(1024, socket.MSG_PEEK).partition(b"\r\n")[0].decode()):
-            return client.close()
-        kind = line.split()[1].partition("?")[0].rpartition("/")[2]
+        super()._serve(_Client(client, self._fail))
+
+    def _fail(self, client, target):
+        """Has it answered that request itself?"""
+        kind = target.partition("?")[0].rpartition("/")[2]
         with self._lock:
             self.seen[kind] += 1
             if fails := self.seen[kind] == 1 or self._random.random() < self._share:
                 self.failed[kind] += 1
                 (status, body), late = next(self._answers), self._random.random() < 0.5
         if not fails:
-            return super()._serve(client)
-        with client, contextlib.suppress(OSError):
+            return False
+        with contextlib.suppress(OSError):
             request = _read_request(client)
             if late and status != 429:
                 with socket.create_connection(("127.0.0.1", self._target_port), 100) as server:
@@ -48,7 +48,19 @@ class FailingProxy(Forwarder):
                     server.recv(1)
             head = f"HTTP/1.1 {status} No\r\nContent-Length: {len(body)}\r\nRetry-After: 1\r\n\r\n"
             client.sendall(head.encode() + body)
-        return None
+        return True
+
+
+class _Client(socket.socket):
+    """A connection may carry many requests. It ends with the one that fails."""
+
+    def __init__(self, client, fail):
+        super().__init__(fileno=client.detach())
+        self._fail = fail
+
+    def recv(self, size_bytes):
+        line = re.match(rb"[A-Z]+ (/\S*) HTTP/1", super().recv(1024, socket.MSG_PEEK))
+        return b"" if line and self._fail(self, line[1].decode()) else super().recv(size_bytes)
 
 
 def _read_request(client):
