@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Concatenate, ParamSpec
 
 from profilelease.core.change import Change, Situation
@@ -21,6 +22,7 @@ from profilelease.services.holder import Holder
 P = ParamSpec("P")
 
 MAX_IN_ONE_COMMIT = 256
+NEXT_COMMIT_S = 0.01
 MAX_SORTS = 100  # of writes. Further ones are counted by their reason alone
 COUNTS_DELAY_S = 0.25
 
@@ -34,11 +36,13 @@ class StoreWriter:
         self._holder, self._lifetime = holder, lifetime
         self._turn = asyncio.Lock()
         self._joinable: tuple[list[FencedRule], asyncio.Task[Change]] | None = None
+        self._next_has_come = asyncio.Event()
 
     async def commit(
         self, rule: Callable[Concatenate[Situation, int, P], Change], /, *args: P.args, **kwargs: P.kwargs
     ) -> Change:
         self._joinable = None  # nothing that comes later may overtake this
+        self._next_has_come.set()
         # Shielded, since a thread cannot be cancelled and the next commit must not overtake it.
         return await asyncio.shield(spawn(self._in_turn(lambda: self._holder.commit(rule, *args, **kwargs))))
 
@@ -46,18 +50,31 @@ class StoreWriter:
         self, rule: Callable[Concatenate[Situation, int, P], Change], /, *args: P.args, **kwargs: P.kwargs
     ) -> None:
         """For a burst: all that arrives while one commit is on its way shares the next."""
+        await self._join(lambda s, token: rule(s, token, *args, **kwargs), waits=False)
+
+    async def commit_with_next(
+        self, rule: Callable[Concatenate[Situation, int, P], Change], /, *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """For what is in no hurry, when another commit is about to come that this one would hold up."""
+        await self._join(lambda s, token: rule(s, token, *args, **kwargs), waits=True)
+
+    async def _join(self, rule: FencedRule, *, waits: bool) -> None:
+        self._next_has_come.set()
         if self._joinable is None or len(self._joinable[0]) >= MAX_IN_ONE_COMMIT:
             rules: list[FencedRule] = []
-            self._joinable = (
-                rules,
-                spawn(self._in_turn(lambda: self._holder.commit(leases.together, rules))),
-            )
+            self._next_has_come = asyncio.Event()
+            commit = partial(self._holder.commit, leases.together, rules)
+            self._joinable = (rules, spawn(self._in_turn(commit, self._next_has_come if waits else None)))
         rules, committing = self._joinable
-        rules.append(lambda s, token: rule(s, token, *args, **kwargs))
+        rules.append(rule)
         await asyncio.shield(committing)
 
-    async def _in_turn(self, commit: Callable[[], Change]) -> Change:
+    async def _in_turn(self, commit: Callable[[], Change], after: asyncio.Event | None = None) -> Change:
         async with self._turn:
+            if after:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(NEXT_COMMIT_S):
+                        await after.wait()
             if self._joinable and self._joinable[1] is asyncio.current_task():
                 self._joinable = None
             if self._lifetime.stage is Stage.ENDED:

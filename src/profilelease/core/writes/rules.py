@@ -21,7 +21,7 @@ from profilelease.core.writes.requests import (
     without_parameters,
 )
 from profilelease.core.writes.secrets import MASKED_SEGMENT, masked_path
-from profilelease.core.writes.wildcards import ANY_ID, Texts, fits
+from profilelease.core.writes.wildcards import ANY_ID, Texts, fits, longest_piece
 from profilelease.protocol.errors import InvalidInput
 from profilelease.protocol.names import printable
 
@@ -74,6 +74,10 @@ class _Spellings:
         self._as_sent = Texts(start + end for start in starts for end in ends)
         self._masked = Texts(start + masked for start in starts) if MASKED_SEGMENT.search(masked) else None
 
+    @property
+    def joined(self) -> str:
+        return self._as_sent.joined + (self._masked.joined if self._masked else "")
+
     def fit(self, pattern: str) -> bool:
         return self._as_sent.any_fits(pattern) or bool(
             self._masked and self._masked.any_fits(_with_masks(pattern))
@@ -86,6 +90,28 @@ def _with_masks(pattern: str) -> str:
     start, path = re.findall(r"^((?:[\w*]*://)?[^/]*)(.*)", pattern, re.DOTALL)[0]
     pairs = zip(path.split("/"), masked_path(path).split("/"), strict=True)
     return str(start) + "/".join(own if "*" in own or ANY_ID in own else masked for own, masked in pairs)
+
+
+class RuleIndex:
+    """Leaves out, once for each request, most of the rules that `matching` would try in vain for each class."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.rules = list(dict.fromkeys(rules))
+        self._by_piece: dict[str, dict[str, list[int]]] = {}  # of the pattern, and then of the operation
+        for place, rule in enumerate(self.rules):
+            for piece in {longest_piece(rule.pattern), longest_piece(_with_masks(rule.pattern))}:
+                of_operation = longest_piece(rule.operation or "")
+                self._by_piece.setdefault(piece, {}).setdefault(of_operation, []).append(place)
+
+    def near(self, request: Request) -> list[Rule]:
+        """All that can match it, and perhaps others, in their order."""
+        if request.unwatched or not self.rules:
+            return self.rules
+        url, content = _Spellings(request.url).joined, request.content
+        names = "".join((*content.operations, *content.hints, NO_OPERATION))
+        reaching = [each for piece, each in self._by_piece.items() if piece in url]
+        found = [places for each in reaching for piece, places in each.items() if piece in names]
+        return [self.rules[place] for place in sorted(set().union(*found))]
 
 
 def matching(risk: Risk, rules: Sequence[Rule], request: Request) -> list[Rule]:

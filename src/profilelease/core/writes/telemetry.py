@@ -87,10 +87,14 @@ ENDPOINTS = (
     ),
 )
 
+# Compiling the pattern would hold up a lease's first write, and most leases never need it.
+_HOSTS_ENDS = {host.rpartition("*")[2].lower() for row in ENDPOINTS for host in row.hosts}
+
 
 def vendor_of(url: str) -> str | None:
     """The vendor whose ingestion endpoint this is. A URL in any but the plainest spelling has none."""
-    match = _pattern().match(url)
+    lowered = url.lower()
+    match = _pattern().match(url) if any(end in lowered for end in _HOSTS_ENDS) else None
     return ENDPOINTS[match.lastindex - 1].vendor if match and match.lastindex else None
 
 

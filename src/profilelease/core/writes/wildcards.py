@@ -32,14 +32,15 @@ class Texts:
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._texts = set(texts)
-        self._joined = "".join(self._texts)
+        self.joined = "".join(self._texts)
 
     def any_fits(self, pattern: str) -> bool:
-        return _longest_piece(pattern) in self._joined and any(fits(pattern, text) for text in self._texts)
+        return longest_piece(pattern) in self.joined and any(fits(pattern, text) for text in self._texts)
 
 
 @functools.lru_cache(maxsize=2048)
-def _longest_piece(pattern: str) -> str:
+def longest_piece(pattern: str) -> str:
+    """Whatever the pattern fits has it."""
     return str(max(_WILDCARD.split(pattern)[::2], key=len))
 
 

@@ -15,6 +15,7 @@ Only then is the resend itself refused. This file decides; the tunnel does the I
 """
 
 import contextlib
+import functools
 import ipaddress
 import time
 from collections import OrderedDict, deque
@@ -145,6 +146,7 @@ class WritesInFlight:
             del self._sites[site]
 
 
+@functools.lru_cache(maxsize=256)
 def _as_socks_names_it(host: str) -> str:
     try:
         return str(ipaddress.ip_address(host.strip("[]")))

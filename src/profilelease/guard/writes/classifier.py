@@ -13,7 +13,7 @@ from profilelease.core.writes.ledger import Excuse, Likeness, Replayable, Write
 from profilelease.core.writes.refusals import Refusal
 from profilelease.core.writes.replays import Prompt
 from profilelease.core.writes.requests import READS, Request
-from profilelease.core.writes.rules import Rule
+from profilelease.core.writes.rules import Rule, RuleIndex
 from profilelease.guard.context import Guard
 from profilelease.guard.writes.activity import Activity
 from profilelease.guard.writes.paused_request import Paused
@@ -25,7 +25,12 @@ MAX_NOTED = 1000
 class Classifier:
     def __init__(self, guard: Guard, rules: Sequence[Rule], activity: Activity) -> None:
         self.link_rules = [rule for rule in rules if rule.method in READS]
-        self._guard, self._holder, self._rules, self._activity = guard, guard.holder, list(rules), activity
+        self._guard, self._holder, self._rules, self._activity = (
+            guard,
+            guard.holder,
+            RuleIndex(rules),
+            activity,
+        )
         self._approve = guard.holder.lease.terms.approve
         self._leaving = False
         self._unsaved: set[str] = (
@@ -33,7 +38,7 @@ class Classifier:
         )  # tabs, as the leaving began: a page may write after the next has come
 
     def adopt(self, rules: Sequence[Rule]) -> None:
-        self._rules += [rule for rule in rules if rule not in self._rules]
+        self._rules = RuleIndex([*self._rules.rules, *rules])
 
     @contextlib.contextmanager
     def pages_leaving(self) -> Iterator[None]:
@@ -46,7 +51,7 @@ class Classifier:
 
     def describe(self, request: Request, seen: Paused | None = None) -> Write:
         """Unwatched traffic is not `seen`."""
-        circumstances = self._circumstances(seen)
+        circumstances = self._circumstances(request, seen)
         write = classes.describe(request, circumstances)
         self._guard.counter.matched(classes.deciding_rules(request, circumstances, write.why))
         return replace(
@@ -62,7 +67,7 @@ class Classifier:
         )
 
     def describe_unexcused(self, seen: Paused) -> Write:
-        write = classes.describe(*approvals.unexcused(seen.request, self._circumstances(seen)))
+        write = classes.describe(*approvals.unexcused(seen.request, self._circumstances(seen.request, seen)))
         url = self._guard.typed.hidden_in(write.url)
         return replace(write, url=url, unprompted=self._activity.unprompted, by=self._guard.task.person)
 
@@ -77,7 +82,7 @@ class Classifier:
         if (
             sent
             and not attempt.write.by
-            and handoffs.may_repeat(attempt, seen.request, self._circumstances(seen))
+            and handoffs.may_repeat(attempt, seen.request, self._circumstances(seen.request, seen))
         ):
             return handoffs.refusal(attempt, self._likeness(seen), sent)
         return None
@@ -87,10 +92,14 @@ class Classifier:
         return handoffs.likeness_of(seen.request, shown, self._holder.fleet.key.digest)
 
     def only_reads(self, request: Request) -> bool:
-        return not classes.is_write(request, self.link_rules) or refusals.only_reads(request, self._rules)
+        return not classes.is_write(request, self.link_rules) or refusals.only_reads(
+            request, self._rules.near(request)
+        )
 
     def needs_approval(self, request: Request) -> bool:
-        return bool(self._approve) and approvals.is_needed(self._approve, request, self._circumstances(None))
+        return bool(self._approve) and approvals.is_needed(
+            self._approve, request, self._circumstances(request, None)
+        )
 
     def refusal(self, request: Request, write: Write) -> Refusal | None:
         holder = self._holder
@@ -98,7 +107,9 @@ class Classifier:
             return Refusal.READ_ONLY
         if holder.profile.between_tasks and not self.only_reads(request):
             return Refusal.NO_TASK
-        if holder.doubt and refusals.may_repeat(request, write, self._rules, holder.doubt.evidence.writes):
+        if holder.doubt and refusals.may_repeat(
+            request, write, self._rules.rules, holder.doubt.evidence.writes
+        ):
             return Refusal.UNRESOLVED
         if self._guard.limits.any and self._guard.limits.refuses(write.host, Need.ACT):
             return Refusal.SITES
@@ -113,18 +124,18 @@ class Classifier:
         if doubt and refusals.may_blind(write, refusal, doubt.evidence.writes):
             task.blinded_by = task.blinded_by or write
 
-    def _circumstances(self, seen: Paused | None) -> Circumstances:
-        task, activity = self._holder.task, self._activity
+    def _circumstances(self, request: Request, seen: Paused | None) -> Circumstances:
+        task, activity, rules = self._holder.task, self._activity, self._rules.near(request)
         may_be_extension = seen.from_extension if seen else activity.has_extensions
         circumstances = Circumstances(
-            self._rules,
+            rules,
             self._guard.task.repeatable_steps.in_force(task.ledger.running if task else ()),
             repeatable=self._holder.lease.terms.repeatable,
             idle=activity.idle and not may_be_extension and bool(self._guard.chat or (task and task.named)),
         )
         if self._guard.task.person:  # the worker has vouched only for what it sends itself
             steps = [step for step in circumstances.steps if not step.repeatable]
-            circumstances = Circumstances(self._rules, steps)
+            circumstances = Circumstances(rules, steps)
         if seen is None:
             return circumstances
         origin, referer = seen.sender

@@ -5,6 +5,7 @@ import contextlib
 import enum
 import heapq
 import itertools
+import math
 import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ from profilelease.core.writes.rules import matches
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.resends import Site, Transit
+from profilelease.guard.store_writer import NEXT_COMMIT_S
 from profilelease.guard.task_state import Redirect, TaskState
 from profilelease.guard.writes.activity import Activity
 from profilelease.guard.writes.paused_request import Answer, is_known, refuse, release, release_if_wanted
@@ -74,6 +76,7 @@ class _Open:
     place: int = 0  # in the line for a probe
     run: Run | None = None
     left_s: float = 0.0
+    in_turn: bool = False  # it came straight after an answer, so another may follow its own
     recorded_as_over: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
@@ -102,6 +105,7 @@ class OpenWrites:
         self._open: dict[str, _Open] = {}  # by Fetch's request id
         self._turns = asyncio.Semaphore(MAX_UNDER_WAY)
         self._turns_by_site: WeakValueDictionary[Site, asyncio.Semaphore] = WeakValueDictionary()
+        self._answered_s = -math.inf
         self._places = itertools.count()
         self._prober: asyncio.Task[None] | None = None
         self._pipe: Pipe | None = None
@@ -161,6 +165,7 @@ class OpenWrites:
         write = replace(attempt.write, id=attempt.write.id or new_write_id())
         attempt = attempt._replace(write=write)
         self._open[request_id] = entry = _Open(attempt, site, self._task, if_abandoned)
+        entry.in_turn = uptime_s() < self._answered_s + NEXT_COMMIT_S
         if if_abandoned is None:
             entry.run = self._polls.sent(attempt, uptime_s(), untouched=self._activity.untouched)
         if entry.recorded:
@@ -353,8 +358,8 @@ class OpenWrites:
         )
         self._screenshots.write_ended(entry.ended)
         if outcome is WriteOutcome.ACCEPTED:
-            now, now_s = self._activity.moment, uptime_s()
-            self._polls.accepted(entry.attempt, entry.run, now_s - entry.left_s, now, now_s)
+            self._answered_s = now_s = uptime_s()
+            self._polls.accepted(entry.attempt, entry.run, now_s - entry.left_s, self._activity.moment, now_s)
         return self._note_outcome(entry, entry.ended, abandoned=abandoned)
 
     def _close_later_hop(self, entry: _Open, ended: Write, answer: Answer) -> list[Awaitable[None]]:
@@ -412,6 +417,10 @@ class OpenWrites:
             return [*first, commit(progress.never_sent, write.id, write.status)]
         if write.cut and not self._is_settled(entry) and write.id not in made_up_for:
             return [*first, commit(progress.cut, write)]
+        # With or without its answer, such a write is in doubt until the worker's word.
+        is_plain = write.risk is Risk.PLAIN and not (write.weighty or write.by)
+        if is_plain and entry.in_turn and outcome is WriteOutcome.ACCEPTED:
+            commit = self._guard.store_writer.commit_with_next
         return [*first, commit(progress.answer, write.id, write.status, outcome)]
 
     def _close_preflight(self, entry: _Open, answer: Answer) -> list[Awaitable[None]]:

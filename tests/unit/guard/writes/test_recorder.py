@@ -17,6 +17,7 @@ from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.records import StoredCheckpoint
 from profilelease.core.terms import Terms
 from profilelease.core.writes.ledger import Step
+from profilelease.guard import store_writer
 from profilelease.guard.cdp_pipe import Pipe
 from profilelease.guard.context import Guard
 from profilelease.guard.gate.server import Gate
@@ -141,6 +142,36 @@ def in_a_lease(kind=LeaseKind.TASK, **terms):
 async def test_a_write_is_in_the_store_before_it_leaves(rig):
     request_id = await rig.send("/cart?item=secret")
     assert rig.stored_when_it_left[request_id] == ["https://shop.example/cart?item="]
+
+
+@in_a_lease()
+async def test_of_writes_in_turn_each_answer_shares_the_next_ones_commit(rig):
+    def answer(request_id):
+        rig.recorder.paused(
+            rig.pipe, {"requestId": request_id, "request": {"url": ""}, "responseStatusCode": 200}
+        )
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(open_writes, "NEXT_COMMIT_S", 60)
+        patch.setattr(store_writer, "NEXT_COMMIT_S", 60)
+        await rig.answer(await rig.send("/cart"))
+        before = rig.holder.profile.version
+        for number in range(10):
+            answer(request_id := await rig.send("/cart"))
+            assert len(rig.stored_when_it_left[request_id]) == number + 2
+            await asyncio.sleep(0.005)  # time enough for a commit of its own to begin
+        assert rig.holder.profile.version - before < 15  # 10, and perhaps a heartbeat or the first request's
+        await rig.answer(await rig.send("/order"))  # a sensitive write's answer waits for nothing
+        answer(await rig.send("/cart"))
+        await asyncio.sleep(0.005)
+        await rig.checkpoint()
+    assert len(rig.events("answer")) == 13
+    assert queries.events(rig.store, "p")[-1].kind == "checkpoint"
+
+    rig.recorder.activity.command("Input.dispatchMouseEvent")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(open_writes, "NEXT_COMMIT_S", 60)
+        await rig.answer(await rig.send("/cart"))  # with no next commit
 
 
 @in_a_lease()
