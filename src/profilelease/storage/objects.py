@@ -16,7 +16,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import msgspec
 
 from profilelease.protocol.errors import InvalidInput, StoreUnavailable
-from profilelease.storage.blobs import Blob, Blobs
+from profilelease.storage.blobs import Blob, Blobs, DiskBlobs
 from profilelease.storage.crypto import Key
 from profilelease.storage.manifest import PACK_BYTES, Chunk, Place
 
@@ -77,7 +77,10 @@ class Objects:
         return data
 
     def read_each(self, limits_bytes: Mapping[str, int]) -> Iterator[tuple[str, bytes]]:
-        """In order, with the next few on their way."""
+        """In order. From a bucket the next few are on their way, which on a disk costs more than it saves."""
+        if isinstance(self._blobs, DiskBlobs):
+            yield from ((name, self.read(name, limit_bytes)) for name, limit_bytes in limits_bytes.items())
+            return
         with ThreadPoolExecutor(IN_FLIGHT) as pool:
             reads: deque[tuple[str, Future[bytes]]] = deque()
             for name, limit_bytes in limits_bytes.items():

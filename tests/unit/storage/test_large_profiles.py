@@ -3,6 +3,8 @@
 import os
 import random
 import shutil
+import threading
+from types import SimpleNamespace
 
 import pytest
 from backports import zstd
@@ -143,6 +145,25 @@ def test_a_copy_stands_alone(snapshots, key, profile, first, tmp_path):
     other = Snapshots(DiskBlobs(tmp_path / "share"), key, "space")
     snapshots.copy_to(other, second.id)
     assert_restores(other, second, profile)
+
+
+def test_a_bucket_is_asked_for_several_packs_at_once(snapshots, key, blobs, profile, storage):
+    taken = snapshots.take(write(profile, many_files() | {"large": noise(11 << 20)}), parent=None)
+    parts, asked, together = pack_of(storage, key, b" Default/Cookies\n").name, [], threading.Event()
+
+    def get(path, **limit):
+        if path.endswith(".pack.age") and not path.endswith(parts):
+            asked.append(path)
+            if len(asked) > 1:
+                together.set()
+            assert together.wait(60)
+        return blobs.get(path, **limit)
+
+    bucket = Snapshots(SimpleNamespace(get=get, list=blobs.list), key, "space")
+    assert_restores(bucket, taken, profile)
+    pack_of(storage, key, b"never changes").unlink()
+    with pytest.raises(InvalidInput, match="is missing"):
+        bucket.verify(taken.id)
 
 
 def test_the_lines_of_a_huge_file_are_cut_between_lines():
