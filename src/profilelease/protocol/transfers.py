@@ -2,7 +2,7 @@
 
 from typing import Any
 
-CHUNK_BYTES = 2 << 20  # the most of a file that is in memory for one request
+CHUNK_BYTES = 2 << 20
 MAX_PART_BYTES = 90 << 20  # of an upload, in one request. Some proxies take no more than 100 MB
 MEDIA_TYPE, SIZE_HEADER = "application/octet-stream", "ProfileLease-Size"
 MAX_BYTES = 1 << 30  # that a lease keeps on the server at one time, uploads and downloads together
