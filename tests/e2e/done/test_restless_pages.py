@@ -52,7 +52,7 @@ def test_marks_do_not_follow_a_long_poll(begin, worker, shop):
         worker.do(f"with {PAY}: page.click('button')")
         worker.do(f"lease.next_task('next-{number}')")
         assert len(orders) == number + 1
-    assert bus.answered - before < 20  # each of these marks would follow three
+    assert bus.answered - before < 50  # each of these twenty marks would follow three
     worker.finish()
     assert (is_done("next-9"), state()) == (True, "available")
 

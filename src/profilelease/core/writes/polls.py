@@ -18,6 +18,7 @@ class Run(NamedTuple):
     first: Attempt
     latest: Attempt
     untouched: bool  # nothing had been done on its page before the first
+    inputs: int | None  # so many had reached its page in time for the latest, and were not its cause
     length: int = 1
     is_poll: bool = False  # the latest
 
@@ -44,7 +45,8 @@ class Polls:
         is_known = message in self._known
         is_soon = last and now_s - last.at_s <= REPEATS_WITHIN_S
         if not (last and is_soon and (is_known or last.moment == new.submission.moment)):
-            return Run(new, new, untouched, is_poll=is_known)
+            inputs = None if new.submission.after_input else new.submission.moment.inputs
+            return Run(new, new, untouched, inputs, is_poll=is_known)
 
         first, length = last.run.first, last.run.length + 1
         goes_on = length > MAX_WRITES_IN_A_ROW and set(first.write.steps).isdisjoint(new.write.steps)
@@ -52,7 +54,8 @@ class Polls:
         if (last.run.untouched or goes_on) and not (first.submission.after_input or first.write.steps):
             self._known[message] = None
             _trim(self._known)
-        return last.run._replace(latest=new, length=length, is_poll=goes_on or message in self._known)
+        is_poll = goes_on or message in self._known
+        return Run(first, new, last.run.untouched, last.moment.inputs, length, is_poll)
 
     def accepted(self, attempt: Attempt, run: Run | None, held_s: float, now: Moment, now_s: float) -> None:
         if run and (run.is_poll or held_s >= HELD_S):
@@ -66,9 +69,7 @@ class Polls:
         if not (run and run.is_poll):
             return False
         # Input that has led to no other write may have caused this one, or its page may send it after the answer.
-        sent = run.latest.submission
-        owes_nothing = now.inputs == sent.moment.inputs and (run.length > 1 or not sent.after_input)
-        return (owes_nothing or now.inputs == self._inputs_sent) and all(
+        return now.inputs in (run.inputs, self._inputs_sent) and all(
             _has_written(step.name, run.latest.write, ledger) for step in ledger.running if step.sensitive
         )
 

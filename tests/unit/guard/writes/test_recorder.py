@@ -16,6 +16,7 @@ from profilelease.core.leasing import leases
 from profilelease.core.leasing.admission import LeaseRequest
 from profilelease.core.records import StoredCheckpoint
 from profilelease.core.terms import Terms
+from profilelease.core.writes import polls
 from profilelease.core.writes.ledger import Step
 from profilelease.guard import store_writer
 from profilelease.guard.cdp_pipe import Pipe
@@ -172,6 +173,22 @@ async def test_of_writes_in_turn_each_answer_shares_the_next_ones_commit(rig):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(open_writes, "NEXT_COMMIT_S", 60)
         await rig.answer(await rig.send("/cart"))  # with no next commit
+
+
+@in_a_lease(LeaseKind.LIVE_BROWSER)
+async def test_closing_a_live_browser_waits_for_a_write_and_not_for_a_long_poll(rig):
+    writes = rig.recorder.open_writes
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(polls, "HELD_S", 0)
+        patch.setattr(polls, "REPEATS_WITHIN_S", 60)
+        await rig.answer(await rig.send("/bus"))
+        await rig.send("/bus")
+    await rig.until(lambda: not writes.awaits_any)
+    assert (writes.unanswered, await writes.wait()) == ([], False)
+    rig.recorder.activity.command("Input.dispatchMouseEvent")
+    await rig.send("/save")
+    assert writes.awaits_any
+    assert "POST https://shop.example/save" in writes.unanswered
 
 
 @in_a_lease()
