@@ -22,6 +22,7 @@ from profilelease.core.processes import Liveness, ProcessId
 from profilelease.host import process, procfs
 from profilelease.host.locks import FileLock
 from profilelease.services import holder
+from profilelease.storage import objects
 
 LEAST_SLEEP_S = 0.15  # any sleep may overrun, and polling every 10 ms would spend the steps on nothing
 
@@ -167,6 +168,7 @@ class Kernel:
             (process, "send_signal", self._send_signal),
             (holder, "threading", threads),
             (concurrent.futures, "ThreadPoolExecutor", OneAtATime),
+            (objects, "ThreadPoolExecutor", OneAtATime),  # it has the name from before
             (FileLock, "__init__", tracked_lock),
         ]
         with ExitStack() as stack:

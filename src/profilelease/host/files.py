@@ -29,8 +29,12 @@ def sync(fd: int) -> None:
     os.fsync(fd)
 
 
+def open_dir(path: Path | str) -> int:
+    return os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+
 def sync_dir(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    fd = open_dir(path)
     try:
         sync(fd)
     finally:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from profilelease.host.files import (
     copy_owner,
+    open_dir,
     open_without_waiting,
     sync_dir,
     sync_with_mode,
@@ -126,7 +127,7 @@ class Tree:
             return 0
 
     def _walk(self, prefix: str, depth: int) -> None:
-        folder = os.open(f"{self.root}/{prefix}", os.O_RDONLY | os.O_DIRECTORY)
+        folder = open_dir(f"{self.root}/{prefix}")
         try:
             self._list(folder, prefix, depth)
         finally:
