@@ -14,7 +14,15 @@ from profilelease.core.writes import operations
 from profilelease.core.writes.ledger import Risk, Write
 from profilelease.core.writes.operations import Content
 from profilelease.core.writes.requests import MAX_URL_CHARS, Request, has_sensitive_word
-from profilelease.core.writes.rules import NO_OPERATION, Rule, checked, hidden_payment, matching, replaces
+from profilelease.core.writes.rules import (
+    NO_OPERATION,
+    Rule,
+    RuleIndex,
+    checked,
+    hidden_payment,
+    matching,
+    replaces,
+)
 from profilelease.core.writes.secrets import MASKED_KEY
 from profilelease.core.writes.wildcards import ANY_ID, KEY, UUID
 from profilelease.protocol.errors import InvalidInput
@@ -180,6 +188,11 @@ def _hides_operation(write: Write) -> bool:
     return write.unnamed or (not write.operations and any(map(operations.is_field, keys)))
 
 
+def near(write: Write, index: RuleIndex, profile: str) -> list[Rule]:
+    """Those of the profile's rules that may match it."""
+    return [rule for rule in index.near(_request(write)) if rule.profile in (None, profile)]
+
+
 def beaten_by(write: Write, known: Sequence[Rule]) -> list[Rule]:
     """The sensitive rules that match it, against which no harmless one counts."""
     return matching(Risk.SENSITIVE, known, _request(write))
@@ -218,13 +231,12 @@ def offers(sightings: Iterable[Sighting], known: Sequence[Rule]) -> list[Offer]:
         sorts[each.profile, replace(each.write, id="", at=0)].append(each)
     covered: dict[Rule, list[Sighting]] = defaultdict(list)
     wanted: set[Rule] = set()
-    open_ids = varying(write for _, write in sorts)
+    open_ids, index = varying(write for _, write in sorts), RuleIndex(known)
     for (profile, write), alike in sorts.items():
         for rule in narrowest(write, open_ids):
             covered[rule] += alike
         if any(each.wanted for each in alike):
-            its_rules = [rule for rule in known if rule.profile in (None, profile)]
-            wanted.update(missing(write, its_rules, open_ids) or ())
+            wanted.update(missing(write, near(write, index, profile), open_ids) or ())
     found = (_offer(rule, seen) for rule, seen in covered.items() if rule in wanted)
     # What was only ever seen inside a sensitive step is most likely its real write, so it comes last.
     return sorted(found, key=lambda o: (not o.outside_steps, -o.reviews, -o.unprompted, -o.times, o.command))

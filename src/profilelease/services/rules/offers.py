@@ -1,6 +1,7 @@
 """Offers of rules: for an incident, for what one lease sent, and for the recent trail."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -15,10 +16,10 @@ from profilelease.core.site_limits import Need, fewest
 from profilelease.core.sites import is_public_suffix, site_of
 from profilelease.core.states import Outcome, Verdict
 from profilelease.core.writes import offers
-from profilelease.core.writes.ledger import MAX_WRITES, Excuse, Write
+from profilelease.core.writes.ledger import MAX_WRITES, Excuse, Risk, Write
 from profilelease.core.writes.offers import Offer, Sighting
 from profilelease.core.writes.refusals import Refusal
-from profilelease.core.writes.rules import NO_OPERATION, Rule
+from profilelease.core.writes.rules import NO_OPERATION, Rule, RuleIndex
 from profilelease.protocol.errors import InvalidInput, ProfileLeaseError
 from profilelease.services.context import Fleet
 from profilelease.services.rules.editing import add_rule, overlap_notices
@@ -72,8 +73,9 @@ class AddedRules(Rule, frozen=True, kw_only=True):
 def cure(fleet: Fleet, incident: Incident) -> Cure:
     known, evidence = rules.read(fleet.store, incident.profile), incident.evidence
     seen = [Sighting(w, incident.profile, wanted=offers.is_ordinary(w)) for w in evidence.writes]
+    near = partial(offers.near, index=RuleIndex(known), profile=incident.profile)
     left = tuple(
-        w for w in evidence.writes if not offers.is_ordinary(w) or offers.missing(w, known, {}) is None
+        w for w in evidence.writes if not offers.is_ordinary(w) or offers.missing(w, near(w), {}) is None
     )
     without = decision.decide(replace(evidence, writes=left, reached_network=True)).outcome
     # A full ledger has dropped writes, and nobody has seen whether those are noise.
@@ -86,19 +88,20 @@ def marks(fleet: Fleet, incident: Incident, entries: Sequence[timeline.Entry]) -
     if not (writes := {entry.markable for entry in entries if entry.markable}):
         return {}
     every, found = rules.read(fleet.store), {}
-    known = [rule for rule in every if rule.profile in (None, incident.profile)]
-    shared = [rule for rule in every if rule.profile is None]
+    index, sensitive = RuleIndex(every), [rule for rule in every if rule.risk is Risk.SENSITIVE]
     seen = [Sighting(write, incident.profile) for write in incident.evidence.writes]
-    warnings = {offer.rule: offer.warnings for offer in offers.offers(seen, known)}
+    warnings = {offer.rule: offer.warnings for offer in offers.offers(seen, every)}
     open_ids = offers.varying(incident.evidence.writes)
     for write in writes:
         if narrowest := offers.narrowest(write, open_ids):
+            known = offers.near(write, index, incident.profile)
+            shared = [rule for rule in known if rule.profile is None]
             missing = offers.missing(write, known, open_ids) or []
             found[write] = Marking(
                 rules=missing,
                 warnings=list(dict.fromkeys(text for rule in missing for text in warnings[rule])),
                 beaten_by=offers.beaten_by(write, known),
-                exceptions=[text for rule in narrowest for text in overlap_notices(rule, every)],
+                exceptions=[text for rule in narrowest for text in overlap_notices(rule, sensitive)],
                 on_every_profile=offers.missing(write, shared, open_ids) == [],
             )
     return found
