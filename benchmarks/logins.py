@@ -16,10 +16,10 @@ from tests.support.network.site import Site
 from tests.support.product import stores
 
 COOKIES, COOKIES_OF_A_SITE = sized(3000, 100), 50
-IDLE_S, TASKS = sized(10, 0.1), sized(20, 1)
+IDLE_S, TASKS = sized(20, 0.1), sized(20, 1)
 REWRITES, REWRITE_EVERY_MS = sized(25, 2), 200
 SETTLE_MS = sized(3000, 0)
-FLUSH_STORAGE_SOON = "--enable-aggressive-domstorage-flushing"  # as a guard launches its browser
+TICK_S = 0.01  # a tiny round may take less than the system counts
 REWRITE = f"""async () => {{
     const text = [...Array(50_000)].map(() => Math.random().toFixed(18)).join('')
     for (let n = 0; n < {REWRITES}; n++) {{
@@ -29,7 +29,7 @@ REWRITE = f"""async () => {{
 }}"""
 
 
-def cpu_s(roots, work):
+def cpu_by_process(roots, work):
     """Of those processes, and of all below them."""
 
     def so_far():
@@ -41,15 +41,20 @@ def cpu_s(roots, work):
 
     before = so_far()
     work()
-    return (so_far() - before).total()
+    return so_far() - before
+
+
+def cpu_s(roots, work):
+    return cpu_by_process(roots, work).total() or TICK_S
 
 
 @contextlib.contextmanager
-def opened(side, site, *flags):
+def opened(side, site):
     """The lease, a page, and the guard if there is one."""
     with lease_for(side) as lease, sync_playwright() as playwright:
-        options = {"args": [*flags]} | lease.playwright_options
-        page = playwright.chromium.launch_persistent_context(**options, base_url=site.url).new_page()
+        page = playwright.chromium.launch_persistent_context(
+            **lease.playwright_options, base_url=site.url
+        ).new_page()
         page.goto("/login?account=ann&cookie=persistent")
         guards = [psutil.Process(stores.profile("bench").lease.guard_pid)] if "profile" in side else []
         yield lease, page, guards
@@ -76,27 +81,29 @@ def cookies(sides, site):
         many_s = [cpu_s(guards, tasks) / TASKS for _ in range(rounds_or(3))]
         page.evaluate("setInterval(() => document.body.dataset.now = Date.now(), 1000)")
         page.wait_for_timeout(SETTLE_MS)
-        idle_s = [cpu_s(guards, lambda: page.wait_for_timeout(IDLE_S * 1000)) for _ in range(rounds_or(5))]
+        idle_s = [cpu_s(guards, lambda: page.wait_for_timeout(IDLE_S * 1000)) for _ in range(rounds_or(3))]
     shares = [100 * each / IDLE_S for each in idle_s]
     show(f"Guard and browser, idle with {COOKIES:,} cookies", shares, "%", at_most=1.5)
     show_ratio("A one-page task with them, against one cookie", many_s, few_s)
 
 
 def local_storage(sides, site):
-    def rewrite(side, *flags):
-        with opened(side, site, *flags) as (_, page, guards):
-            page.wait_for_timeout(SETTLE_MS / 3)
-            return cpu_s([psutil.Process(), *guards], lambda: page.evaluate(REWRITE)) or 0.01  # a tick
+    """Chromium reports changes to sessionStorage only together with those to localStorage, values and all."""
 
-    leased, floor, plain = interleave(
-        3,
-        lambda: rewrite(sides.leased),
-        lambda: rewrite(sides.plain, FLUSH_STORAGE_SOON),
-        lambda: rewrite(sides.plain),
+    def rewrite(side):
+        with opened(side, site) as (_, page, guards):
+            page.wait_for_timeout(SETTLE_MS / 3)
+            used_s = cpu_by_process([psutil.Process(), *guards], lambda: page.evaluate(REWRITE))
+        return used_s.total() or TICK_S, sum(used_s[each] for each in guards)
+
+    leased, plain = interleave(4, lambda: rewrite(sides.leased), lambda: rewrite(sides.plain))
+    plain_s = [all_s for all_s, _ in plain]
+    show_ratio(
+        "A page that rewrites 1 MB of localStorage", [all_s for all_s, _ in leased], plain_s, at_most=1.3
     )
-    show_ratio("A page that rewrites 1 MB of localStorage", leased, plain, at_most=1.3)
-    show_ratio("  the floor: plain, but on disk within a second", floor, plain)
-    show_ratio("  the lease against the floor", leased, floor)
+    show_ratio(
+        "  the floor: all but the guard's own process", [all_s - own_s for all_s, own_s in leased], plain_s
+    )
 
 
 if __name__ == "__main__":
