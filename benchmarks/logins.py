@@ -16,9 +16,9 @@ from tests.support.network.site import Site
 from tests.support.product import stores
 
 COOKIES, COOKIES_OF_A_SITE = sized(3000, 100), 50
-IDLE_S, TASKS = sized(20, 0.1), sized(20, 1)
+IDLE_S, TASKS = sized(15, 0.1), sized(20, 1)
 REWRITES, REWRITE_EVERY_MS = sized(25, 2), 200
-SETTLE_MS = sized(3000, 0)
+STARTED_S = 60  # only then does Chromium begin its housekeeping, which wakes its processes
 TICK_S = 0.01  # a tiny round may take less than the system counts
 REWRITE = f"""async () => {{
     const text = [...Array(50_000)].map(() => Math.random().toFixed(18)).join('')
@@ -69,6 +69,7 @@ def cookies(sides, site):
                 page.goto("/account")  # rotates the cookie
                 lease.next_task(os.urandom(8).hex())
 
+        began_s = time.monotonic()
         few_s = [cpu_s(guards, tasks) / TASKS for _ in range(rounds_or(3))]
         lasting = {"path": "/", "expires": time.time() + 86400}
         page.context.add_cookies(
@@ -80,7 +81,7 @@ def cookies(sides, site):
         )
         many_s = [cpu_s(guards, tasks) / TASKS for _ in range(rounds_or(3))]
         page.evaluate("setInterval(() => document.body.dataset.now = Date.now(), 1000)")
-        page.wait_for_timeout(SETTLE_MS)
+        page.wait_for_timeout(sized(max(began_s + STARTED_S - time.monotonic(), 0) * 1000, 0))
         idle_s = [cpu_s(guards, lambda: page.wait_for_timeout(IDLE_S * 1000)) for _ in range(rounds_or(3))]
     shares = [100 * each / IDLE_S for each in idle_s]
     show(f"Guard and browser, idle with {COOKIES:,} cookies", shares, "%", at_most=1.5)
@@ -92,11 +93,11 @@ def local_storage(sides, site):
 
     def rewrite(side):
         with opened(side, site) as (_, page, guards):
-            page.wait_for_timeout(SETTLE_MS / 3)
+            page.wait_for_timeout(sized(1000, 0))
             used_s = cpu_by_process([psutil.Process(), *guards], lambda: page.evaluate(REWRITE))
         return used_s.total() or TICK_S, sum(used_s[each] for each in guards)
 
-    leased, plain = interleave(4, lambda: rewrite(sides.leased), lambda: rewrite(sides.plain))
+    leased, plain = interleave(3, lambda: rewrite(sides.leased), lambda: rewrite(sides.plain))
     plain_s = [all_s for all_s, _ in plain]
     show_ratio(
         "A page that rewrites 1 MB of localStorage", [all_s for all_s, _ in leased], plain_s, at_most=1.3

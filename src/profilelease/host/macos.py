@@ -46,6 +46,10 @@ def cpu_ns(pid: int) -> int | None:
     return None
 
 
+def thread_cpu_ns(pid: int, name: str) -> int | None:
+    return None
+
+
 def pids() -> list[int]:
     return psutil.pids()
 

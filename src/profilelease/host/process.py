@@ -161,6 +161,11 @@ def cpu_ns(pid: int) -> int | None:
     return system.cpu_ns(pid) if pid > 0 else None
 
 
+def thread_cpu_ns(pid: int, name: str) -> int | None:
+    """The same for its threads of that name. None if it has none, too."""
+    return system.thread_cpu_ns(pid, name)
+
+
 def command_line(pid: int) -> str:
     """Arguments joined by spaces, as Chromium rewrites its own. Empty if unseen. Not for messages."""
     return os.fsdecode(system.command_line(pid).replace(b"\0", b" "))

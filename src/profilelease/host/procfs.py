@@ -53,6 +53,15 @@ def cpu_ns(pid: int) -> int | None:
         return None
 
 
+def thread_cpu_ns(pid: int, name: str) -> int | None:
+    try:
+        threads = [f"task/{each}" for each in os.listdir(f"/proc/{pid}/task")]
+        named = [each for each in threads if _read(pid, f"{each}/comm") == f"{name}\n".encode()]
+        return sum(int(_read(pid, f"{each}/schedstat").partition(b" ")[0]) for each in named) or None
+    except (OSError, ValueError):
+        return None
+
+
 def pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 

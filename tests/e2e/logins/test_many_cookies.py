@@ -5,7 +5,7 @@ import time
 import pytest
 
 from examples.shop import Response
-from profilelease.guard.login.cookie_list import SETTLED_FOR_S
+from profilelease.guard.login.cookie_list import SETTLED_FOR_S, service_cpu_ns
 from profilelease.guard.login.cookie_saver import IDLE_S
 from profilelease.host import process
 from tests.support.clients.tools import add
@@ -34,9 +34,9 @@ def wait_until_unread(worker):
     [service] = [p for p in worker.browser_processes() if "NetworkService " in process.command_line(p.pid)]
 
     def stands_still():
-        used_ns = process.cpu_ns(service.pid)
+        used_ns = service_cpu_ns(service.pid)
         time.sleep(3 * IDLE_S)
-        return process.cpu_ns(service.pid) == used_ns
+        return used_ns and service_cpu_ns(service.pid) == used_ns
 
     until(stands_still, "the guard to stop reading the cookies")
 

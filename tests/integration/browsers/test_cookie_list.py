@@ -11,7 +11,6 @@ from profilelease.guard.browser.process import BrowserProcess
 from profilelease.guard.cdp_pipe import Call, Pipe, attach
 from profilelease.guard.login import cookie_list
 from profilelease.guard.login.cookie_list import CookieList
-from profilelease.host import process
 from tests.support.needs import need
 
 MANY = [{"name": f"c{n}", "value": "old", "domain": f"s{n // 50}.test", "path": "/"} for n in range(500)]
@@ -103,13 +102,15 @@ def test_the_next_reading_has_it(change, tmp_path, shop):
 
 @pytest.mark.parametrize("clock", ["none", "ticks"])
 def test_without_an_exact_clock_the_list_is_always_read(clock, tmp_path, shop, monkeypatch):
-    def in_ticks(pid, exact=process.cpu_ns):
+    def in_ticks(pid, exact=cookie_list.service_cpu_ns):
         return exact(pid) // cookie_list.COARSE_NS * cookie_list.COARSE_NS
 
     async def run():
         async with browser(tmp_path, shop) as it:
             await settle(it)
-            monkeypatch.setattr(process, "cpu_ns", in_ticks if clock == "ticks" else lambda pid: None)
+            monkeypatch.setattr(
+                cookie_list, "service_cpu_ns", in_ticks if clock == "ticks" else lambda pid: None
+            )
             before = it.pipe.readings
             for _ in range(20):
                 await it.cookies.read_unless_settled()

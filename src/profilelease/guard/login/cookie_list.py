@@ -1,9 +1,9 @@
 """The browser's list of cookies. A long one is not read again while the kernel shows that it cannot have changed.
 
-CDP has no event for a cookie. But they all live in the network service, so none changes while that process uses no
-processor time. Reading the list makes it run too, which would hide a change at that very moment. So a reading is
-*settled* only if nothing could have asked for one meanwhile: no renderer ran, no site sent a byte, and no client
-gave a command.
+CDP has no event for a cookie. But they all live on one thread of the network service, so none changes while that
+thread uses no processor time. Reading the list makes it run too, which would hide a change at that very moment. So
+a reading is *settled* only if nothing could have asked for one meanwhile: no renderer ran, no site sent a byte, and
+no client gave a command.
 """
 
 import asyncio
@@ -26,13 +26,18 @@ UNUSED_HOST = "cookies.profilelease.invalid"
 _NO_CHANGE = {"cookies": [cookies.expired({"name": "none", "value": "", "domain": UNUSED_HOST, "path": "/"})]}
 
 
+def service_cpu_ns(pid: int) -> int | None:
+    """Of the thread that takes its messages and holds the cookies. Its others wake every few seconds."""
+    return process.thread_cpu_ns(pid, "Chrome_ChildIOT")
+
+
 class _Settled(NamedTuple):
     service: int  # its pid
     used_ns: int
     until_s: float
 
     def holds(self) -> bool:
-        return uptime_s() < self.until_s and process.cpu_ns(self.service) == self.used_ns
+        return uptime_s() < self.until_s and service_cpu_ns(self.service) == self.used_ns
 
 
 class CookieList:
@@ -72,13 +77,13 @@ class CookieList:
 
     async def _read_and_settle(self) -> bytes:
         service, renderers = await self._processes()
-        if service is None or (before_ns := process.cpu_ns(service)) is None:
+        if service is None or (before_ns := service_cpu_ns(service)) is None:
             return await self.read()
         await self.round_trip()  # for what a renderer sent just before it was looked at
-        is_exact = 0 < (process.cpu_ns(service) or 0) - before_ns < COARSE_NS
+        is_exact = 0 < (service_cpu_ns(service) or 0) - before_ns < COARSE_NS
         was_calm, last = self._is_calm(), self._text
         text = await self.read()
-        used_ns = process.cpu_ns(service)
+        used_ns = service_cpu_ns(service)
         if used_ns and is_exact and was_calm and text == last:  # a changed list is saved without delay
             await asyncio.sleep(TICK_S)
             if await self._processes() == (service, renderers) and self._is_calm():
