@@ -16,10 +16,11 @@ from tests.support.network.site import Site
 from tests.support.product import stores
 
 COOKIES, COOKIES_OF_A_SITE = sized(3000, 100), 50
-IDLE_S, TASKS = sized(15, 0.1), sized(20, 1)
+IDLE_S, TASKS = sized(20, 0.1), sized(10, 1)
 REWRITES, REWRITE_EVERY_MS = sized(25, 2), 200
-STARTED_S = 60  # only then does Chromium begin its housekeeping, which wakes its processes
+STARTED_S = sized(62, 0)  # only then does Chromium begin its housekeeping, which wakes its processes
 TICK_S = 0.01  # a tiny round may take less than the system counts
+LOG_IN = "/login?account=ann&cookie=persistent"
 REWRITE = f"""async () => {{
     const text = [...Array(50_000)].map(() => Math.random().toFixed(18)).join('')
     for (let n = 0; n < {REWRITES}; n++) {{
@@ -55,13 +56,23 @@ def opened(side, site):
         page = playwright.chromium.launch_persistent_context(
             **lease.playwright_options, base_url=site.url
         ).new_page()
-        page.goto("/login?account=ann&cookie=persistent")
+        page.goto(LOG_IN)
         guards = [psutil.Process(stores.profile("bench").lease.guard_pid)] if "profile" in side else []
         yield lease, page, guards
         page.context.close()
 
 
 def cookies(sides, site):
+    lasting = {"path": "/", "expires": time.time() + 86400}
+    many = [
+        {
+            "name": f"c{n}",
+            "value": os.urandom(20).hex(),
+            "domain": f"s{n // COOKIES_OF_A_SITE}.test",
+            **lasting,
+        }
+        for n in range(COOKIES)
+    ]
     with opened(sides.leased, site) as (lease, page, guards):
 
         def tasks():
@@ -69,20 +80,14 @@ def cookies(sides, site):
                 page.goto("/account")  # rotates the cookie
                 lease.next_task(os.urandom(8).hex())
 
-        began_s = time.monotonic()
-        few_s = [cpu_s(guards, tasks) / TASKS for _ in range(rounds_or(3))]
-        lasting = {"path": "/", "expires": time.time() + 86400}
-        page.context.add_cookies(
-            [
-                {"name": f"c{n}", "value": os.urandom(20).hex(), "domain": f"s{n // COOKIES_OF_A_SITE}.test"}
-                | lasting
-                for n in range(COOKIES)
-            ]
-        )
-        many_s = [cpu_s(guards, tasks) / TASKS for _ in range(rounds_or(3))]
+        page.context.add_cookies(many)
         page.evaluate("setInterval(() => document.body.dataset.now = Date.now(), 1000)")
-        page.wait_for_timeout(sized(max(began_s + STARTED_S - time.monotonic(), 0) * 1000, 0))
-        idle_s = [cpu_s(guards, lambda: page.wait_for_timeout(IDLE_S * 1000)) for _ in range(rounds_or(3))]
+        page.wait_for_timeout(STARTED_S * 1000)
+        idle_s = [cpu_s(guards, lambda: page.wait_for_timeout(IDLE_S * 1000)) for _ in range(rounds_or(2))]
+        many_s = [cpu_s(guards, tasks) / TASKS for _ in range(rounds_or(3))]
+        page.context.clear_cookies()
+        page.goto(LOG_IN)
+        few_s = [cpu_s(guards, tasks) / TASKS for _ in range(rounds_or(3))]
     shares = [100 * each / IDLE_S for each in idle_s]
     show(f"Guard and browser, idle with {COOKIES:,} cookies", shares, "%", at_most=1.5)
     show_ratio("A one-page task with them, against one cookie", many_s, few_s)
