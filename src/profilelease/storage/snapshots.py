@@ -264,12 +264,15 @@ class Snapshots:
         by_pack = defaultdict(list)
         for chunk in chunks:
             by_pack[manifest.places[chunk].pack].append(chunk)
-        for pack, opened in self._objects.read_each({pack: manifest.packs[pack] for pack in by_pack}):
-            for chunk in by_pack[pack]:
-                data = memoryview(opened)[manifest.places[chunk].offset :][: chunk.size_bytes]
-                if chunk_of(data) != chunk:
-                    raise InvalidInput(f"The object {pack} is corrupt: it does not match the manifest.")
-                yield chunk, data
+        try:
+            for pack, opened in self._objects.read_each({pack: manifest.packs[pack] for pack in by_pack}):
+                for chunk in by_pack[pack]:
+                    data = memoryview(opened)[manifest.places[chunk].offset :][: chunk.size_bytes]
+                    if chunk_of(data) != chunk:
+                        raise InvalidInput(f"The object {pack} is corrupt: it does not match the manifest.")
+                    yield chunk, data
+        except WrongKey:  # the key opened the manifest, so this is damage, which must not stop new snapshots
+            raise InvalidInput("A pack is corrupt: the key of its manifest does not open it.") from None
 
     def _verify(self, manifest: Manifest, progress: Progress | None = None) -> None:
         meter = Meter(progress, sum(chunk.size_bytes for chunk in manifest.places))

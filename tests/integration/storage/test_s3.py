@@ -10,7 +10,7 @@ from profilelease.services.context import open_blobs
 from profilelease.settings import Settings
 from profilelease.storage.s3 import S3Blobs
 from profilelease.storage.snapshots import Snapshots
-from tests.support.files.small_profiles import noise, read, state, write
+from tests.support.files.small_profiles import many_files, noise, read, state, write
 from tests.support.services.s3 import shared_s3
 
 
@@ -59,9 +59,10 @@ def test_both_storages_behave_alike(place, s3, home):
     assert blobs.list("alike") == []
 
 
-def test_a_profile_migrates_and_roams(s3, snapshots, key, profile, tmp_path):
-    fleet = Snapshots(S3Blobs(s3.url), key, "roaming")
-    first = snapshots.take(profile, parent=None)
+@pytest.mark.parametrize("more", [{}, many_files()], ids=["format 1", "format 2"])
+def test_a_profile_migrates_and_roams(s3, snapshots, key, profile, tmp_path, more):
+    fleet = Snapshots(S3Blobs(s3.url), key, f"roaming-{len(more)}")
+    first = snapshots.take(write(profile, more), parent=None)
     snapshots.copy_to(fleet, first.id)
     host_b = tmp_path / "b"
     fleet.restore(first.id, host_b)

@@ -109,10 +109,22 @@ def pack_of(storage, key, wanted):
     return pack
 
 
+def spoil_the_recipient(path):
+    """To age, it is then sealed with another key."""
+    data = path.read_bytes()
+    at = data.index(b"X25519 ") + 10
+    path.write_bytes(data[:at] + (b"B" if data[at : at + 1] == b"A" else b"A") + data[at + 1 :])
+
+
 @pytest.mark.parametrize(
     ("holding", "harm"),
-    [(b"never changes", os.unlink), (b"dir 7", os.unlink), (b"dir 7", lambda path: os.truncate(path, 500))],
-    ids=["files lost", "parts lost", "parts cut"],
+    [
+        (b"never changes", os.unlink),
+        (b"dir 7", os.unlink),
+        (b"dir 7", lambda path: os.truncate(path, 500)),
+        (b"dir 7", spoil_the_recipient),
+    ],
+    ids=["files lost", "parts lost", "parts cut", "parts spoiled"],
 )
 def test_a_damaged_parent_is_refused_and_stored_again(snapshots, key, profile, first, storage, holding, harm):
     harm(pack_of(storage, key, holding))
