@@ -48,6 +48,35 @@ def test_an_upload_passes_a_proxy_that_takes_only_what_a_mark_needs(refusal, mon
     sent(monkeypatch, answer)
 
 
+@pytest.fixture
+def breaking(monkeypatch):
+    """Breaks a request off after twice the carrier's patience."""
+    clock_s = [0]
+    monkeypatch.setattr(http, "time", SimpleNamespace(monotonic=lambda: clock_s[0]))
+
+    def breaking():
+        clock_s[0] += 60
+        raise http.Unreachable("broken off")
+
+    return breaking
+
+
+def test_an_upload_goes_on_after_a_late_break_in_a_part_that_was_slow(breaking, monkeypatch):
+    sent(monkeypatch, lambda part: len(part) > transfers.CHUNK_BYTES and breaking())
+
+
+def test_an_upload_gives_up_on_a_server_that_stays_out_of_reach(breaking, monkeypatch):
+    tries = []
+
+    def answer(part):
+        tries.append(part)
+        return len(tries) > 1 and breaking()
+
+    with pytest.raises(http.Unreachable):
+        sent(monkeypatch, answer)
+    assert len(tries) == 3
+
+
 def test_a_file_that_shrinks_is_refused(monkeypatch):
     with pytest.raises(InvalidInput, match="has shrunk"):
         sent(monkeypatch, lambda part: None, size_bytes=len(DATA) + 1)

@@ -31,12 +31,11 @@ class Carrier:
             try:
                 reply = requester.request("PUT", self._url(name, offset), _read(file, offset, count), headers)
             except (Unreachable, InvalidInput) as error:
-                if count <= transfers.CHUNK_BYTES and not isinstance(error, Unreachable):
+                if count <= (_LEAST_PART_BYTES if isinstance(error, Unreachable) else transfers.CHUNK_BYTES):
                     raise
-                # A proxy may refuse so large a request, or just break it off.
+                # A proxy may refuse so large a request, or just break it off. And the time that it took was no
+                # silence, so patience begins anew with the smallest part.
                 part_bytes, most_bytes = _LEAST_PART_BYTES, transfers.CHUNK_BYTES
-                if isinstance(error, Unreachable):
-                    raise
                 return
             offset = max(_size_in(reply), offset + count)
             fitting_bytes = int(count * _PART_S / max(time.monotonic() - began_s, 0.01))
