@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from profilelease.core.writes.polls import HELD_S
+from profilelease.core.writes.polls import HELD_S, MAX_WRITES_IN_A_ROW
 from profilelease.guard.browser.pages import CATCH_UP_S
 from tests.e2e.done.sites import PAY, answers, button, is_done, state
 from tests.support.network.site import Late
@@ -40,7 +40,7 @@ def open_polling_page(begin, shop, on_click):
     html = shop.routes["GET", "/app"](None).body
     shop.serve("/app", f"{html}<script>{POLL}</script>")
     begin("/app")
-    until(lambda: bus.asked > 1, "the page to repeat its poll")
+    until(lambda: bus.asked > MAX_WRITES_IN_A_ROW, "the page to repeat its poll")
     return bus
 
 
@@ -72,6 +72,38 @@ def test_slow_writes_that_a_click_sends_in_turn_are_no_poll(begin, worker, shop,
     for number in (1, 2):
         worker.do(f"page.click('button'); lease.next_task('next-{number}')")
         assert saves.answered == 3 * number
+
+
+@pytest.mark.parametrize("click", ["page.click('button')", "page.dispatch_event('button', 'click')"])
+def test_a_batch_that_outlasts_one_mark_is_followed_by_the_next(begin, worker, shop, click):
+    Slow(shop, "/part")
+    saved = answers(shop, "/save", 200)
+    button(shop, "for (let n = 0; n < 4; n++) await post('/part'); await post('/save')")
+    begin("/app")
+    worker.do(f"{click}; lease.checkpoint('sent'); lease.next_task(None)")
+    assert saved == ["a"]
+
+
+def test_a_page_that_asks_twice_as_it_loads_gets_to_save(begin, worker, shop):
+    status, saved = Slow(shop, "/status"), answers(shop, "/save", 200)
+    sends = "for (const url of ['/status', '/status', '/save']) await fetch(url, {method: 'POST', body: 'a'})"
+    shop.serve("/app", f"<script>(async () => {{ {sends} }})()</script>")
+    begin("/app")
+    until(lambda: status.asked)
+    worker.do("lease.next_task(None)")
+    assert saved == ["a"]
+
+
+@pytest.mark.parametrize("last", ["pass", "context.close()"])
+def test_the_pages_stay_for_what_the_polls_answer_makes_them_send(begin, worker, shop, last):
+    answers(shop, "/order", 200)
+    saved = answers(shop, "/save", 200)
+    then = "window.queued = () => { window.queued = null; return post('/save') }"
+    open_polling_page(begin, shop, f"await post('/order'); {then}")
+    worker.do(f"with {PAY}: page.click('button')")
+    worker.do(last)
+    worker.finish()
+    assert (saved, is_done()) == (["a"], True)
 
 
 def test_a_mark_waits_for_a_crashed_tab_again_once_it_is_reloaded(begin, worker, shop):

@@ -9,6 +9,7 @@ from profilelease.core.writes.ledger import Ledger, Write, WriteOutcome
 HELD_S = 1.0  # a site that answers sooner has not waited for news
 REPEATS_WITHIN_S = 1.0
 MAX_WRITES_IN_A_ROW = 3  # that a mark follows, where each answer causes the next
+MAX_WRITES_OF_WORK = 4 * MAX_WRITES_IN_A_ROW  # as many as the marks of a usual task follow
 MAX_REMEMBERED = 100
 
 
@@ -32,7 +33,8 @@ class _Answer(NamedTuple):
 class Polls:
     """One for the whole lease, since a page outlives a task, and polls again when it is loaded anew."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_task: bool) -> None:
+        self._for_task = for_task
         self._known: dict[tuple[bytes, bytes], None] = {}  # the messages that pages repeat by themselves
         self._answers: dict[object, _Answer] = {}  # by frame and message
         self._inputs_sent = 0  # the inputs so far, when the last accepted write of the task's own was sent
@@ -46,12 +48,12 @@ class Polls:
         is_soon = last and now_s - last.at_s <= REPEATS_WITHIN_S
         if not (last and is_soon and (is_known or last.moment == new.submission.moment)):
             inputs = None if new.submission.after_input else new.submission.moment.inputs
-            return Run(new, new, untouched, inputs, is_poll=is_known)
+            return Run(new, new, untouched, inputs, is_poll=is_known and untouched)
 
         first, length = last.run.first, last.run.length + 1
-        goes_on = length > MAX_WRITES_IN_A_ROW and set(first.write.steps).isdisjoint(new.write.steps)
+        goes_on = length > self._may_be_work(last.run) and set(first.write.steps).isdisjoint(new.write.steps)
         # What input or a sensitive step has begun may be work the next time too.
-        if (last.run.untouched or goes_on) and not (first.submission.after_input or first.write.steps):
+        if goes_on and not (first.submission.after_input or first.write.steps):
             self._known[message] = None
             _trim(self._known)
         is_poll = goes_on or message in self._known
@@ -72,6 +74,13 @@ class Polls:
         return now.inputs in (run.inputs, self._inputs_sent) and all(
             _has_written(step.name, run.latest.write, ledger) for step in ledger.running if step.sensitive
         )
+
+    def _may_be_work(self, run: Run) -> int:
+        """Up to this length. A page that a click has led to may ask how the order stands, and then complete it."""
+        if not self._for_task:
+            return 1 if run.untouched else MAX_WRITES_IN_A_ROW
+        is_pages_own = run.untouched and not run.first.submission.moment.inputs
+        return MAX_WRITES_IN_A_ROW if is_pages_own else MAX_WRITES_OF_WORK
 
 
 def _has_written(step: str, poll: Write, ledger: Ledger) -> bool:

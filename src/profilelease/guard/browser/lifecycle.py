@@ -1,6 +1,7 @@
 """The lease's browser: started for the first client, watched while it runs, and closed with its evidence."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -126,7 +127,8 @@ class Browser:
         if self.running and self.running.cut_off.is_set():
             return
         async with self._turn:
-            await self._let_pages_finish()
+            with self.recorder.open_writes.last_chance() if last else contextlib.nullcontext():
+                await self._let_pages_finish()
             if last and self._current:
                 await self._leave_pages(self._current, "its step or task ended first", screenshot=False)
 
@@ -190,7 +192,8 @@ class Browser:
                 return
             running = launched.process
             if self._guard.lifetime.is_working:
-                await self._let_pages_finish()
+                with self.recorder.open_writes.last_chance():
+                    await self._let_pages_finish()
                 await self._leave_pages(launched, "its browser was closed", screenshot=screenshot)
             self._guard.gate.drop_watched()  # so that no cookie arrives after the last look
             await launched.cookies.try_to_save()

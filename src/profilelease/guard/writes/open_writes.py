@@ -7,7 +7,7 @@ import heapq
 import itertools
 import math
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 from weakref import WeakValueDictionary
@@ -95,12 +95,13 @@ class _Open:
 
 class OpenWrites:
     def __init__(self, guard: Guard, activity: Activity, screenshots: TakesScreenshots) -> None:
-        self._activity, self._screenshots, self._polls = activity, screenshots, Polls()
+        self._activity, self._screenshots = activity, screenshots
         self.answers = 0  # to prompted writes that a mark would wait for
         self.sent_forms = SentForms()
         self._guard, self._gate, self._commit = guard, guard.gate, guard.store_writer.commit_with_others
         # Without a task nothing is ever called done, and a person may try again after an error.
         self._for_task = guard.holder.lease.policy.has_task
+        self._polls, self._follows_polls = Polls(for_task=self._for_task), False
         self._login_url = guard.holder.profile.options.login_url
         self._open: dict[str, _Open] = {}  # by Fetch's request id
         self._turns = asyncio.Semaphore(MAX_UNDER_WAY)
@@ -242,6 +243,15 @@ class OpenWrites:
 
         self._guard.lifetime.spawn(record())
 
+    @contextlib.contextmanager
+    def last_chance(self) -> Iterator[None]:
+        """The pages are about to go, and with them what a poll's answer would have made them send for the task."""
+        self._follows_polls = self._guard.holder.task is not None
+        try:
+            yield
+        finally:
+            self._follows_polls = False
+
     async def wait(self) -> bool:
         """Wait briefly for the answers, once for each write. True if some came, and none is late."""
         awaited, loop = self._awaited, asyncio.get_running_loop()
@@ -316,6 +326,8 @@ class OpenWrites:
         return None
 
     def _may_stay_open(self, entry: _Open) -> bool:
+        if self._follows_polls:
+            return False
         task = self._guard.holder.task
         book = task.ledger if task else _NO_LEDGER
         return entry.under_way and self._polls.may_stay_open(entry.run, self._activity.moment, book)

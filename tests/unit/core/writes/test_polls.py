@@ -11,8 +11,9 @@ NO_LEDGER = Ledger()
 
 
 class Page:
-    def __init__(self, *, untouched=True, inputs=0):
-        self.polls, self.now_s, self.untouched, self.moment = Polls(), 0.0, untouched, Moment(inputs, inputs)
+    def __init__(self, *, untouched=True, inputs=0, for_task=False):
+        self.polls, self.now_s = Polls(for_task=for_task), 0.0
+        self.untouched, self.moment = untouched, Moment(inputs, inputs)
 
     def send(self, body=b"news", *, whole=True, risk=Risk.PLAIN, steps=()):
         write = Write(method="POST", url=URL, risk=risk, why="", steps=steps)
@@ -51,7 +52,7 @@ def pause(page):
     ("page", "steps", "first_time", "next_time"),
     [
         ({}, (), "01111", "11111"),
-        ({"untouched": False}, (), "00011", "11111"),
+        ({"untouched": False}, (), "00011", "01111"),
         ({"untouched": False, "inputs": 1}, (), "00011", "00011"),
         ({}, ("pay",), "00000", "00000"),
     ],
@@ -61,6 +62,11 @@ def test_what_the_worker_may_have_begun_takes_longer_to_pass_for_a_poll(page, st
     assert page.stay_open(steps=steps) == first_time
     pause(page)
     assert page.stay_open(steps=steps) == next_time
+
+
+@pytest.mark.parametrize(("page", "followed"), [({}, 3), ({"untouched": False}, 12), ({"inputs": 1}, 12)])
+def test_a_task_needs_more_repeats(page, followed):
+    assert Page(for_task=True, **page).stay_open([b"news"] * (followed + 1)) == "0" * followed + "1"
 
 
 @pytest.mark.parametrize(
