@@ -222,11 +222,11 @@ class Browser:
     async def _catch_up(self, launched: _Launched, used: set[str]) -> None:
         pages, cookies = launched.process.pages, launched.cookies
         # A changed jar is written while the pages take their time.
-        await asyncio.gather(pages.catch_up(used), cookies.round_trip())
+        await asyncio.gather(pages.catch_up(used), cookies.try_to_save())
         if used and self.recorder.activity.has_service_worker:
             await pages.catch_up_service_workers()
         # A request is shown to the recorder after the same trip to the cookie store.
-        await cookies.round_trip()
+        await cookies.try_to_save()
 
     async def _let_pages_finish(self) -> None:
         await self._wait_for_writes()
@@ -251,7 +251,7 @@ class Browser:
         with recorder.classifier.pages_leaving():
             await asyncio.gather(*map(running.pages.leave, tabs))
             for _ in range(MAX_WRITES_IN_A_ROW):  # a redirect may send one on
-                await launched.cookies.round_trip()  # the same trip as their requests make
+                await launched.cookies.try_to_save()  # the same trip as their requests make
                 if not await recorder.open_writes.wait():
                     break
 

@@ -197,11 +197,6 @@ class BrowserCookies:
         with contextlib.suppress(CdpError, StoreUnavailable):
             await self.save()
 
-    async def round_trip(self) -> None:
-        """To the browser's cookie store and back. The jar is saved on the way, unless that would be slow."""
-        with contextlib.suppress(CdpError):
-            await (self._list.round_trip() if self._list.is_long else self.try_to_save())
-
     async def _save(self, read: Callable[[], Awaitable[bytes]]) -> None:
         async with self._saver.turn:
             at, began_s = time.time(), time.monotonic()
