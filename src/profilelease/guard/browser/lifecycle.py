@@ -218,6 +218,8 @@ class Browser:
             came_meanwhile = open_writes.answers != answers and not open_writes.awaits_any
             if not (came_meanwhile or await open_writes.wait()) or rounds == MAX_WRITES_IN_A_ROW:
                 return
+            if self._current:  # the answer may still be on its way to its page, and our call can overtake it
+                await self._catch_up(self._current, used)
 
     async def _catch_up(self, launched: _Launched, used: set[str]) -> None:
         pages, cookies = launched.process.pages, launched.cookies
