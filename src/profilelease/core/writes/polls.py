@@ -37,18 +37,30 @@ class Polls:
         self._for_task = for_task
         self._known: dict[tuple[bytes, bytes], None] = {}  # the messages that pages repeat by themselves
         self._answers: dict[object, _Answer] = {}  # by frame and message
+        self._unfollowed: dict[object, None] = {}  # likewise: known ones that may still be open
         self._inputs_sent = 0  # the inputs so far, when the last accepted write of the task's own was sent
+
+    @property
+    def knows_any(self) -> bool:
+        return bool(self._known)
+
+    def left_unfollowed(self, attempt: Attempt) -> None:
+        """It was excused, so its answer will not be heard, and the next seems to come unannounced."""
+        if attempt.fingerprint.message in self._known:
+            self._unfollowed[_place(attempt)] = None
+            _trim(self._unfollowed)
 
     def sent(self, new: Attempt, now_s: float, *, untouched: bool) -> Run | None:
         """None if it can be no poll. One with a cursor is none, since it cannot be told from a batch of saves."""
         if new.write.weighty or new.preflight or new.sent_on or not new.fingerprint.exact:
             return None
         message, last = new.fingerprint.message, self._answers.pop(_place(new), None)
-        is_known = message in self._known
+        is_known, is_due = message in self._known, _place(new) in self._unfollowed
+        self._unfollowed.pop(_place(new), None)
         is_soon = last and now_s - last.at_s <= REPEATS_WITHIN_S
         if not (last and is_soon and (is_known or last.moment == new.submission.moment)):
             inputs = None if new.submission.after_input else new.submission.moment.inputs
-            return Run(new, new, untouched, inputs, is_poll=is_known and untouched)
+            return Run(new, new, untouched, inputs, is_poll=is_known and (untouched or is_due))
 
         first, length = last.run.first, last.run.length + 1
         goes_on = length > self._may_be_work(last.run) and set(first.write.steps).isdisjoint(new.write.steps)

@@ -101,7 +101,7 @@ class OpenWrites:
         self._guard, self._gate, self._commit = guard, guard.gate, guard.store_writer.commit_with_others
         # Without a task nothing is ever called done, and a person may try again after an error.
         self._for_task = guard.holder.lease.policy.has_task
-        self._polls, self._follows_polls = Polls(for_task=self._for_task), False
+        self.polls, self._follows_polls = Polls(for_task=self._for_task), False
         self._login_url = guard.holder.profile.options.login_url
         self._open: dict[str, _Open] = {}  # by Fetch's request id
         self._turns = asyncio.Semaphore(MAX_UNDER_WAY)
@@ -168,7 +168,7 @@ class OpenWrites:
         self._open[request_id] = entry = _Open(attempt, site, self._task, if_abandoned)
         entry.in_turn = uptime_s() < self._answered_s + NEXT_COMMIT_S
         if if_abandoned is None:
-            entry.run = self._polls.sent(attempt, uptime_s(), untouched=self._activity.untouched)
+            entry.run = self.polls.sent(attempt, uptime_s(), untouched=self._activity.untouched)
         if entry.recorded:
             self._task.unanswered.add(attempt)
             self._screenshots.write_leaves(write, attempt.submission.frame)
@@ -330,7 +330,7 @@ class OpenWrites:
             return False
         task = self._guard.holder.task
         book = task.ledger if task else _NO_LEDGER
-        return entry.under_way and self._polls.may_stay_open(entry.run, self._activity.moment, book)
+        return entry.under_way and self.polls.may_stay_open(entry.run, self._activity.moment, book)
 
     def _is_settled(self, entry: _Open) -> bool:
         """Then no outcome changes anything. What is open when its task ends was excused by that end."""
@@ -371,7 +371,7 @@ class OpenWrites:
         self._screenshots.write_ended(entry.ended)
         if outcome is WriteOutcome.ACCEPTED:
             self._answered_s = now_s = uptime_s()
-            self._polls.accepted(entry.attempt, entry.run, now_s - entry.left_s, self._activity.moment, now_s)
+            self.polls.accepted(entry.attempt, entry.run, now_s - entry.left_s, self._activity.moment, now_s)
         return self._note_outcome(entry, entry.ended, abandoned=abandoned)
 
     def _close_later_hop(self, entry: _Open, ended: Write, answer: Answer) -> list[Awaitable[None]]:

@@ -354,8 +354,11 @@ class Recorder:
 
     def _excuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write) -> None:
         self._guard.counter.add(write)
-        if self._approve or self._guard.chat:
-            self.held_writes.note_sent(Attempt(write, seen.fingerprint(), self._submission(seen)))
+        is_watched, polls = self._approve or self._guard.chat, self.open_writes.polls
+        if is_watched or polls.knows_any:
+            polls.left_unfollowed(attempt := Attempt(write, seen.fingerprint(), self._submission(seen)))
+            if is_watched:
+                self.held_writes.note_sent(attempt)
         self._first_request.let_go(pipe, request_id, seen.request.url)
 
     def _refuse(self, pipe: Pipe, request_id: str, seen: Paused, write: Write, refusal: Refusal) -> None:

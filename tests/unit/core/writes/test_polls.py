@@ -85,6 +85,19 @@ def test_these_are_no_polls(facts):
     assert Page().stay_open(**facts) == "00000"
 
 
+@pytest.mark.parametrize(("between", "may_stay_open"), [(act, "1"), (click, "0")])
+def test_a_known_poll_goes_on_after_one_that_nobody_followed(between, may_stay_open):
+    page = Page(for_task=True)
+    page.stay_open()
+    page.untouched = False
+    pause(page)
+    page.polls.left_unfollowed(page.attempt)
+    between(page)
+    assert page.stay_open([b"news"]) == may_stay_open
+    pause(page)
+    assert page.stay_open([b"news"]) == "0"
+
+
 def test_input_that_has_sent_nothing_else_is_waited_for():
     page = Page()
     page.stay_open()
