@@ -64,7 +64,7 @@ LIMITS = (
     ),
     Limit("An ordinary write to another site", (Harm.LOST, Harm.TWICE), _looks_like_a_tag),
     Limit(
-        "A write that a timer sends after the worker has gone on",
+        "A write that a timer or long poll causes after the worker has gone on",
         (Harm.LOST,),
         lambda c: (c.after_click, c.send) == ("goes_on", "timer"),
     ),
