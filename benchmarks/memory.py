@@ -12,7 +12,7 @@ from benchmarks.measuring import bench, rounds_or, show, sized
 from tests.support.needs import need
 from tests.support.network.site import Site
 from tests.support.product import stores
-from tests.support.services.postgres import Postgres, new_key
+from tests.support.services.postgres import on_postgres
 
 ROUND = sized(1000, 2)
 SAMPLES = sized(50, 2)  # at the end of the first round and of the last
@@ -65,11 +65,5 @@ if __name__ == "__main__":
         if "memory-postgres" not in sys.argv:
             measure("SQLite", site)
         if "memory-sqlite" not in sys.argv:
-            with Postgres() as server:
-                os.environ.update(
-                    PROFILELEASE_HOME=str(folder / "host"),
-                    PROFILELEASE_DATABASE=server.url,
-                    PROFILELEASE_KEY=new_key(),
-                    PROFILELEASE_SNAPSHOTS=str(folder / "snapshots"),
-                )
+            with on_postgres(folder):
                 measure("PostgreSQL", site)

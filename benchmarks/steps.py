@@ -13,7 +13,7 @@ from profilelease.core.leasing.progress import MAX_STEPS
 from profilelease.services.context import Fleet
 from tests.support.product import stores
 from tests.support.product.commands import cli
-from tests.support.services.postgres import Postgres, new_key
+from tests.support.services.postgres import on_postgres
 
 ROUNDS = 7
 STEPS = sized(100, 2)  # in a round, so that what the store does only now and then counts too
@@ -87,11 +87,5 @@ if __name__ == "__main__":
     with bench() as folder:
         late_against_early("SQLite")
         pruned()
-        with Postgres() as server:
-            os.environ.update(
-                PROFILELEASE_HOME=str(folder / "host"),
-                PROFILELEASE_DATABASE=server.url,
-                PROFILELEASE_KEY=new_key(),
-                PROFILELEASE_SNAPSHOTS=str(folder / "snapshots"),
-            )
+        with on_postgres(folder):
             late_against_early("PostgreSQL")

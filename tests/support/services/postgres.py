@@ -238,3 +238,16 @@ def database(request, monkeypatch, home):
     monkeypatch.setenv("PROFILELEASE_DATABASE", url := f"sqlite:///{home / 'store.db'}")
     monkeypatch.setenv("PROFILELEASE_KEY", new_key())
     return url
+
+
+@contextlib.contextmanager
+def on_postgres(folder):
+    """From here on, leases use a new fleet on a PostgreSQL server, which lasts as long as the block."""
+    with Postgres() as server:
+        os.environ.update(
+            PROFILELEASE_HOME=str(folder / "host"),
+            PROFILELEASE_DATABASE=server.url,
+            PROFILELEASE_KEY=new_key(),
+            PROFILELEASE_SNAPSHOTS=str(folder / "snapshots"),
+        )
+        yield

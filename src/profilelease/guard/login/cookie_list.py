@@ -50,7 +50,7 @@ class CookieList:
         self._settled: _Settled | None = None
 
     @property
-    def is_long(self) -> bool:
+    def _is_long(self) -> bool:
         return len(self._text) > LONG_BYTES
 
     async def read(self) -> bytes:
@@ -63,11 +63,11 @@ class CookieList:
     async def read_unless_settled(self) -> bytes:
         if self._settled and self._settled.holds() and not self._traffic.is_set():
             return self._text
-        if self.is_long and self._is_calm():
+        if self._is_long and self._is_calm():
             return await self._read_and_settle()
         return await self.read()
 
-    async def round_trip(self) -> None:
+    async def _round_trip(self) -> None:
         """On return the network service has dealt with what it was asked before. It costs no reading."""
         await self._pipe.call("Storage.setCookies", _NO_CHANGE, timeout_s=READ_TIMEOUT_S)
 
@@ -79,7 +79,7 @@ class CookieList:
         service, renderers = await self._processes()
         if service is None or (before_ns := service_cpu_ns(service)) is None:
             return await self.read()
-        await self.round_trip()  # for what a renderer sent just before it was looked at
+        await self._round_trip()  # for what a renderer sent just before it was looked at
         is_exact = 0 < (service_cpu_ns(service) or 0) - before_ns < COARSE_NS
         was_calm, last = self._is_calm(), self._text
         text = await self.read()
