@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,6 +23,8 @@ def reading(path: Path) -> Iterator[apsw.Connection]:
     open_regular(path).close()
     with contextlib.ExitStack() as stack:
         if journals := [suffix for suffix in _JOURNALS if _size_bytes(f"{path}{suffix}")]:
+            import tempfile  # seldom needed, and a grant waits for this module
+
             copy = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="profilelease-"))) / "db"
             for suffix in (*journals, ""):
                 with open_regular(Path(f"{path}{suffix}")) as source, open(f"{copy}{suffix}", "wb") as target:

@@ -28,8 +28,11 @@ _SQLITE_MAGIC = b"SQLite format 3\0"
 _RESTORE = "Do not start a browser on it, which would wipe it. Restore a snapshot or a backup."
 
 
-def inspect(directory: Path, *, deep: bool, own_lock_held: bool = False) -> Diagnosis:
-    """`deep=False` is the check before a launch. `own_lock_held`: the caller has the directory's lock."""
+def inspect(directory: Path, *, deep: bool, own_lock_held: bool = False, checked_ns: int = 0) -> Diagnosis:
+    """`deep=False` is the check before a launch. `own_lock_held`: the caller has the directory's lock.
+
+    `checked_ns` is when it last passed, by its file system's clock. Tables that are older are not read again.
+    """
     try:
         if not directory.is_dir():
             text = f"{str(directory)!r} {'is not a directory' if directory.exists() else 'does not exist'}."
@@ -37,7 +40,7 @@ def inspect(directory: Path, *, deep: bool, own_lock_held: bool = False) -> Diag
             return _diagnosis([Finding("missing", Condition.MISSING, text, advice)])
         if finding := wrong_level(directory):
             return _diagnosis([finding])
-        return _inspect(directory, deep, own_lock_held)
+        return _inspect(directory, deep, own_lock_held, checked_ns)
     except OSError as error:
         return _diagnosis([unreadable(directory, Path(error.filename or directory), error)])
 
@@ -55,7 +58,7 @@ def _links(directory: Path, family: str | None) -> dict[str, str]:
     return native_locks.links(directory, ("lock",) if family == "firefox" else native_locks.SINGLETONS)
 
 
-def _inspect(directory: Path, deep: bool, own_lock_held: bool) -> Diagnosis:
+def _inspect(directory: Path, deep: bool, own_lock_held: bool, checked_ns: int) -> Diagnosis:
     family = layout.family_of(directory)
     links = _links(directory, family)
     findings = _holders(directory, own_lock_held)
@@ -63,7 +66,7 @@ def _inspect(directory: Path, deep: bool, own_lock_held: bool) -> Diagnosis:
         findings = _leftovers(directory, family, links)
         # Files that a browser may be writing look torn, so they are judged only when none can be.
         if family and verdict(findings) is not Condition.UNKNOWN:
-            examination = Examination(directory, deep=deep)
+            examination = Examination(directory, deep=deep, checked_ns=checked_ns)
             findings += examination.of_firefox() if family == "firefox" else examination.of_chromium()
             findings = _holders(directory, own_lock_held) or findings  # one may have started meanwhile
     if (free_bytes := filesystems.free_bytes(directory)) < MIN_FREE_BYTES:
@@ -193,9 +196,9 @@ def unreadable(directory: Path, path: Path, error: Exception) -> Finding:
 class Examination:
     """One pass over a directory that no browser is using. A browser silently wipes the files that are not sound."""
 
-    def __init__(self, directory: Path, *, deep: bool) -> None:
+    def __init__(self, directory: Path, *, deep: bool, checked_ns: int) -> None:
         self._directory = directory
-        self._deep = deep
+        self._deep, self._checked_ns = deep, checked_ns
         self._budget_bytes = math.inf if deep else _QUICK_BUDGET_BYTES
         self._findings: list[Finding] = []
 
@@ -249,7 +252,7 @@ class Examination:
 
         with self._checking(path):
             try:
-                return leveldb.check(path, table_budget_bytes=budget_bytes)
+                return leveldb.check(path, table_budget_bytes=budget_bytes, checked_ns=self._checked_ns)
             except leveldb.Damaged as how:
                 self._damaged("storage_damaged", path, str(how))
         return 0

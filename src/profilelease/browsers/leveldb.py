@@ -39,8 +39,11 @@ class Manifest(NamedTuple):
     table_sizes: dict[int, int]
 
 
-def check(folder: Path, *, table_budget_bytes: float) -> int:
-    """Raise `Damaged`, or return how many bytes of tables were read. Past the budget, only footers are."""
+def check(folder: Path, *, table_budget_bytes: float, checked_ns: int = 0) -> int:
+    """Raise `Damaged`, or return how many bytes of tables were read. Past the budget, only footers are.
+
+    LevelDB never alters a table, so one that has not changed since `checked_ns` only has to be there.
+    """
     names = set(os.listdir(folder))
     if "CURRENT" not in names:
         # A browser killed while creating the database leaves no CURRENT either, but no data.
@@ -62,6 +65,8 @@ def check(folder: Path, *, table_budget_bytes: float) -> int:
         found = names & {f"{number:06}.ldb", f"{number:06}.sst"}
         if not found:
             raise Damaged(f"table {number} is missing")
+        if checked_ns and os.stat(f"{folder}/{min(found)}").st_ctime_ns < checked_ns:
+            continue
         every_block = read_bytes + size_bytes <= table_budget_bytes
         with open_regular(folder / min(found)) as file:
             check_table(file, size_bytes, every_block=every_block)

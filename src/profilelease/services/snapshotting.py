@@ -1,5 +1,7 @@
 """Taking a profile's snapshots under a token, and keeping their number bounded."""
 
+import contextlib
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,21 +12,28 @@ from profilelease.core.profiles import copies, retention
 from profilelease.core.records import Condition, Profile, Snapshot
 from profilelease.protocol.errors import BrowserUnavailable, InvalidInput, StoreUnavailable
 from profilelease.protocol.names import clip
-from profilelease.services import trail_retention
+from profilelease.services import directory_marker, trail_retention
 from profilelease.services.context import Fleet
 from profilelease.services.holder import Holder, Progress
 from profilelease.store import queries
 
 if TYPE_CHECKING:
-    from profilelease.storage.snapshots import Taken
+    from profilelease.storage.snapshots import Start, Taken
 
 SLACK = 8  # snapshots past their time before a lease pays for removing them
 _SKIPPED_NAMED = 10
+
+Started = Callable[[], "Start"]  # gives what an earlier call of `start` returned, or raises what it raised
 
 
 class Kept(NamedTuple):
     snapshot: Snapshot
     warning: str | None  # if the files turned out not to be fit for publishing
+
+
+def start(holder: Holder) -> "Start":
+    current = holder.profile.snapshot
+    return holder.snapshots.start(holder.directory, parent=current.id if current else None)
 
 
 def take(
@@ -35,13 +44,20 @@ def take(
     publish: bool = True,
     side: bool = False,
     progress: Progress | None = None,
+    after_lease: Started | None = None,
 ) -> Kept:
-    """The caller holds the directory lock, and no browser runs. `publish=False`: the files may not be sound."""
+    """The caller holds the directory lock, and no browser runs. `publish=False`: the files may not be sound.
+
+    A guard that ends its lease cleanly gives `after_lease`. What has not changed since its launch is not checked again.
+    """
     current = holder.profile.snapshot
     flaw = _reconcile(holder) if publish else None
-    taken = _store(holder, holder.reporting(progress), only_copy=side or reason == retention.BEFORE_RESTORE)
+    progress = holder.reporting(progress)
+    taken = holder.snapshots.take_from(after_lease() if after_lease else start(holder), progress)
+    if side or reason == retention.BEFORE_RESTORE:
+        taken = _verified(holder, taken, progress)
     if publish and (flaw or not current or taken.id != current.id):  # the current one has passed already
-        flaw = _damage(holder) or flaw
+        flaw = _damage(holder, only_changes=bool(after_lease)) or flaw
     publish = publish and not flaw
     snapshot = Snapshot(
         id=taken.id,
@@ -71,21 +87,22 @@ def _reconcile(holder: Holder) -> str | None:
     return None
 
 
-def _store(holder: Holder, progress: Progress | None, *, only_copy: bool) -> "Taken":
-    """`only_copy`: the files are about to be replaced, so packs shared with the parent are not taken on trust."""
-    storage, current = holder.snapshots, holder.profile.snapshot
-    taken = storage.take(holder.directory, parent=current.id if current else None, progress=progress)
-    if only_copy:
-        try:
-            storage.verify(taken.id, progress)
-        except InvalidInput:
-            taken = storage.take(holder.directory, parent=None, progress=progress)
-            storage.verify(taken.id, progress)
+def _verified(holder: Holder, taken: "Taken", progress: Progress | None) -> "Taken":
+    """The files are about to be replaced, so packs that are shared with the parent are not taken on trust."""
+    storage = holder.snapshots
+    try:
+        storage.verify(taken.id, progress)
+    except InvalidInput:
+        taken = storage.take(holder.directory, parent=None, progress=progress)
+        storage.verify(taken.id, progress)
     return taken
 
 
-def _damage(holder: Holder) -> str | None:
-    findings = inspect(holder.directory, deep=False, own_lock_held=True).findings
+def _damage(holder: Holder, *, only_changes: bool) -> str | None:
+    checked_ns = 0
+    with contextlib.suppress(OSError):
+        checked_ns = directory_marker.written_ns(holder.directory) if only_changes else 0
+    findings = inspect(holder.directory, deep=False, own_lock_held=True, checked_ns=checked_ns).findings
     return next((finding.text for finding in findings if finding.condition is Condition.DAMAGED), None)
 
 
@@ -104,11 +121,13 @@ def left_out(skipped: tuple[str, ...]) -> str:
     )
 
 
-def take_if_possible(holder: Holder, reason: str, *, clean: bool, publish: bool = True) -> str | None:
+def take_if_possible(
+    holder: Holder, reason: str, *, clean: bool, publish: bool = True, after_lease: Started | None = None
+) -> str | None:
     """Returns a warning if it failed, or is not sound. The files then stay the newest, and no host gets older ones."""
     failure = None
     try:
-        warning = take(holder, reason, clean=clean, publish=publish).warning
+        warning = take(holder, reason, clean=clean, publish=publish, after_lease=after_lease).warning
     except (StoreUnavailable, InvalidInput) as error:
         failure, warning = str(error), f"No snapshot was taken. {error}"
         holder.commit(leases.record_event, "snapshot_failed", {"why": failure})

@@ -37,6 +37,7 @@ from profilelease.storage.manifest import (
 )
 from profilelease.storage.new_snapshot import Base, NewSnapshot
 from profilelease.storage.objects import Objects, Packer, Stored, new_name
+from profilelease.storage.stat_cache import CacheFile
 from profilelease.storage.tree import Meter, Progress, Tree, build_draft, survey
 
 T = TypeVar("T")
@@ -50,22 +51,43 @@ class Taken(msgspec.Struct, frozen=True):
     skipped: tuple[str, ...] = ()  # links and special files, which no snapshot holds
 
 
+class Start(msgspec.Struct, frozen=True):
+    """What a new snapshot begins from. It holds nothing of the browser's, so it can be read while that exits."""
+
+    directory: Path
+    parent: str | None
+    generation: int
+    cache_file: CacheFile
+    base: Base
+    parent_is_whole: bool  # so it can stand for a state that has not changed
+
+
 class Snapshots:
     def __init__(self, blobs: Blobs, key: Key, space: str) -> None:
         self._key = key
         self._objects = Objects(blobs, key, space)
 
     def take(self, directory: Path, *, parent: str | None, progress: Progress | None = None) -> Taken:
+        return self.take_from(self.start(directory, parent=parent), progress)
+
+    def start(self, directory: Path, *, parent: str | None) -> Start:
         """The caller holds the directory lock. `parent` is a snapshot that every collector is told to keep."""
-        finish_restore(directory)
         listing = self._objects.listing()
         generation = 1 + max((item.generation for item in listing.values() if item.snapshot), default=0)
+        cache_file = CacheFile(directory)
+        return Start(
+            directory, parent, generation, cache_file, *self._base(parent, listing, cache_file.parts)
+        )
+
+    def take_from(self, start: Start, progress: Progress | None = None) -> Taken:
+        """The caller has held the directory lock since `start`, and has taken no other snapshot."""
+        directory, generation = start.directory, start.generation
+        finish_restore(directory)
         try:
-            tree = Tree(directory)
-            base, parent_is_whole = self._base(parent, listing, tree.cache.parts)
+            tree = Tree(directory, start.cache_file)
             with Packer(self._objects, generation) as packer:
-                new = NewSnapshot(tree, base, packer, progress)
-                unchanged = parent_is_whole and self._id(new.content()) == parent
+                new = NewSnapshot(tree, start.base, packer, progress)
+                unchanged = start.parent_is_whole and self._id(new.content()) == start.parent
                 if unchanged:
                     packer.discard()
                     new.keep_base()

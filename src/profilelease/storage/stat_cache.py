@@ -13,7 +13,7 @@ import google_crc32c
 import msgspec
 
 from profilelease.host.files import write_atomically
-from profilelease.storage.manifest import Chunk, Entry, Part
+from profilelease.storage.manifest import OURS, Chunk, Entry, Part
 
 LEAST_PATHS = 16  # of a section. Then one path in eight ends it, so a new file seldom moves another's limits.
 
@@ -41,22 +41,40 @@ class Section(msgspec.Struct, eq=False):
         return self.saved.parts if self.saved else ()
 
 
+class CacheFile:
+    """It is never synced, and manifests are made from it, so only a whole one is used."""
+
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / OURS / "stat-cache"
+        self.sections: list[_Saved] = []
+        with contextlib.suppress(OSError, msgspec.DecodeError), open(self._path, "rb", buffering=0) as file:
+            checksum, data = file.read(4), file.readall()
+            if checksum == _checksum(data):
+                self.sections = msgspec.msgpack.decode(data, type=list[_Saved])
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for saved in self.sections for part in saved.parts]
+
+    def replace(self, sections: list[_Saved]) -> None:
+        if sections != self.sections:
+            data = msgspec.msgpack.encode(sections)
+            with contextlib.suppress(OSError):  # a full disk only makes the next snapshot slower
+                self._path.unlink(missing_ok=True)  # ext4 would flush a file that replaces another
+                write_atomically(self._path, _checksum(data) + data, durable=False)
+
+
 class StatCache:
-    def __init__(self, path: Path, found: Mapping[str, os.stat_result], listed_at_ns: int) -> None:
-        self._path, self._found, self._listed_at_ns = path, found, listed_at_ns
+    def __init__(self, file: CacheFile, found: Mapping[str, os.stat_result], listed_at_ns: int) -> None:
+        self._file, self._found, self._listed_at_ns = file, found, listed_at_ns
         self.sections = list(_divide(found))
-        self._loaded = _load(path)
         self._of_changed_sections: _Files = {}
         by_stamps = {section.stamps: section for section in self.sections}
-        for saved in self._loaded:
+        for saved in file.sections:
             if section := by_stamps.get(saved.stamps):
                 section.saved = saved
             else:
                 self._of_changed_sections |= _FILES.decode(saved.files)
-
-    @property
-    def parts(self) -> list[Part]:
-        return [part for saved in self._loaded for part in saved.parts]
 
     def chunks_in(self, section: Section) -> dict[str, tuple[Chunk, ...]]:
         """Those of each file for which they are known without reading it."""
@@ -79,11 +97,7 @@ class StatCache:
         section.saved = _Saved(stamps, msgspec.Raw(msgspec.msgpack.encode(files)), parts)
 
     def save(self) -> None:
-        if (saved := [section.saved for section in self.sections if section.saved]) != self._loaded:
-            data = msgspec.msgpack.encode(saved)
-            with contextlib.suppress(OSError):  # a full disk only makes the next snapshot slower
-                self._path.unlink(missing_ok=True)  # ext4 would flush a file that replaces another
-                write_atomically(self._path, _checksum(data) + data, durable=False)
+        self._file.replace([section.saved for section in self.sections if section.saved])
 
 
 def _divide(found: Mapping[str, os.stat_result]) -> Iterator[Section]:
@@ -96,15 +110,6 @@ def _divide(found: Mapping[str, os.stat_result]) -> Iterator[Section]:
         # Version 2 gives equal values the same bytes, and takes any file name.
         yield Section(paths[start:end], hashlib.sha256(marshal.dumps(stamps, 2)).digest())
         start = end
-
-
-def _load(path: Path) -> list[_Saved]:
-    """It is never synced, and manifests are made from it, so only a whole one is used."""
-    with contextlib.suppress(OSError, msgspec.DecodeError), open(path, "rb", buffering=0) as file:
-        checksum, data = file.read(4), file.readall()
-        if checksum == _checksum(data):
-            return msgspec.msgpack.decode(data, type=list[_Saved])
-    return []
 
 
 def _checksum(data: bytes) -> bytes:

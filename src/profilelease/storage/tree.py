@@ -31,7 +31,7 @@ from profilelease.storage.manifest import (
     Manifest,
     chunk_of,
 )
-from profilelease.storage.stat_cache import StatCache
+from profilelease.storage.stat_cache import CacheFile, StatCache
 
 # Left out at the top and in each profile folder. Deeper down, such a name belongs to a site or an extension.
 CACHES = frozenset(
@@ -70,7 +70,7 @@ class Meter:
 class Tree:
     """Lists the directory once, when made. Links are never followed."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, cache_file: CacheFile | None = None) -> None:
         self.root = root
         self.found: dict[str, os.stat_result] = {}  # folders and files, in a manifest's order
         self.skipped: list[str] = []  # links, sockets and the like
@@ -79,7 +79,7 @@ class Tree:
             if stat.S_ISREG((jar := os.lstat(root / JAR)).st_mode):
                 self.found[JAR] = jar
         self._walk("", 1)
-        self.cache = StatCache(root / OURS / "stat-cache", self.found, listed_at_ns)
+        self.cache = StatCache(cache_file or CacheFile(root), self.found, listed_at_ns)
 
     @cached_property
     def size_bytes(self) -> int:

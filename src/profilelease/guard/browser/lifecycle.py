@@ -203,8 +203,6 @@ class Browser:
                 await asyncio.wait([self._last_screenshot])
             if not running.exited.done():
                 self._forget()
-                # The snapshot's libraries load while the browser takes its time to exit.
-                spawn(asyncio.to_thread(self._guard.holder.fleet.snapshots, self._guard.holder.name))
                 await running.end(CLOSE_S)
 
     async def _wait_for_writes(self) -> None:

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from profilelease.core.processes import Liveness, ProcessId
 from profilelease.host import process
 from profilelease.host.clock import uptime_s
-from profilelease.protocol import calls
+
+if TYPE_CHECKING:  # the grant does not wait for them to load
+    from profilelease.protocol import calls
 
 
 class Worker:
@@ -24,13 +27,13 @@ class Worker:
             None  # once its server is stopping: the uptime by which one must begin
         )
 
-    async def adopt(self, call: calls.Adopt) -> None:
+    async def adopt(self, call: "calls.Adopt") -> None:
         self._program = process.identify(call.pid)
 
-    async def report(self, call: calls.Presence) -> None:
+    async def report(self, call: "calls.Presence") -> None:
         self._heard_s, self._absent = call.heard_s, set(call.absent)
 
-    async def drain(self, call: calls.Drain) -> None:
+    async def drain(self, call: "calls.Drain") -> None:
         self.last_step_s = uptime_s() + call.steps_s
 
     def is_awake(self, renewed_s: float) -> bool:

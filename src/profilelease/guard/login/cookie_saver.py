@@ -159,10 +159,13 @@ class BrowserCookies:
             keep_session_cookies(folder)
 
     async def put_back(self) -> None:
-        self._context = await _default_context(self._pipe, CALL_TIMEOUT_S)
         if self._is_first:
+            self._context = await _default_context(self._pipe, CALL_TIMEOUT_S)
             return
-        present = (await self._pipe.call("Storage.getCookies"))["cookies"]
+        listed, self._context = await asyncio.gather(
+            self._pipe.call("Storage.getCookies"), _default_context(self._pipe, CALL_TIMEOUT_S)
+        )
+        present = listed["cookies"]
         if refused := await _arrange(self._pipe, present, cookies.wanted(self._jar, present)):
             named = [f"{c['name']} of {c['domain']}" for c in refused[:MAX_NAMED]]
             await self._warnings.give("cookies_refused", _REFUSED, cookies=named)
