@@ -1,11 +1,14 @@
 """What avoids the gate is a doubt, and never "not touched"."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.e2e.done.sites import is_done, state
 from tests.support.needs import need
 from tests.support.product import stores
-from tests.support.product.workers import decided, kill, session
+from tests.support.product.commands import cli
+from tests.support.product.workers import between_writes, decided, kill, session, stored
 from tests.support.waiting import until
 
 ATTACH = """
@@ -61,3 +64,17 @@ def test_a_browser_that_the_worker_launched_itself_goes_to_review(worker, shop, 
 
     assert "a browser that the guard did not launch" in decided("shop-1").reason
     assert state() == "manual_review"
+
+
+def test_the_guards_own_browser_is_no_doubt_although_the_store_never_heard_of_it(worker, quick_browser):
+    stores.add("shop-1")
+    worker.acquire("shop-1", task="order-1").start_playwright()
+    log = Path(worker.do("lease.user_data_dir"), "Default/Local Storage/leveldb/LOG")
+    with between_writes():
+        worker.send("do", "playwright.chromium.launch_persistent_context(**lease.playwright_options)")
+        until(log.exists, "the browser's start")
+        kill(*session(worker.guard), *session(worker.id))
+        assert stored("shop-1").lease.browser is None
+
+    cli("recover", "shop-1")
+    assert decided("shop-1").outcome == "available"

@@ -273,9 +273,9 @@ class Browser:
             on_fault=self._guard.lifetime.fail,
         )
         cookies = self._cookies.for_browser(pipe, build, command)
-        running = BrowserProcess(
-            pipe, command, environment, holder.lock.fd, settings.home, self.transfers if outsider else None
-        )
+        confine_to = self.transfers if outsider else None
+        with self._launch.spawning(build):
+            running = BrowserProcess(pipe, command, environment, holder.lock.fd, settings.home, confine_to)
         self.used = True
         self.screenshots.browser_starts()
         running.exited.add_done_callback(lambda _: self._launch.finish())

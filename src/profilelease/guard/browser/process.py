@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from profilelease.guard.login.scratch_page import ScratchPage
 from profilelease.host import process, sockets, spawning
 from profilelease.protocol.errors import BrowserUnavailable
 from profilelease.protocol.names import printable
+from profilelease.services import directory_marker
 from profilelease.settings import PREFIX
 
 _KEPT_STDERR_BYTES = 16 << 10  # the cause may be followed by a stack trace
@@ -67,9 +68,19 @@ class Launch:
                 f"{process.describe(pid)} already has this profile open. Try again once that has closed."
             )
         startup_pages.set_aside(self.directory)
-        if self.build.headless_shell:
-            last_use.record_version(self.directory, self.build.version)
         return self.build, command
+
+    @contextlib.contextmanager
+    def spawning(self, build: Build) -> Iterator[None]:
+        """If the lease ends before the store knows of this browser, it is not taken for the worker's own."""
+        directory_marker.note_launch(self.directory)
+        if build.headless_shell:
+            last_use.record_version(self.directory, build.version)
+        try:
+            yield
+        except BaseException:
+            directory_marker.forget_launch(self.directory)
+            raise
 
     def check_started(self, command: list[str], pid: int) -> None:
         """The program is often a script, which may add flags. Some outrank ours, and ours override others."""
