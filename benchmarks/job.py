@@ -127,7 +127,8 @@ class NoLease:
                 file.write(b"mark\n")
                 os.fdatasync(file.fileno())
 
-    next_task = checkpoint
+    def next_task(self, name):
+        self.checkpoint(name)
 
     @contextlib.contextmanager
     def step(self, name, **_):
@@ -139,7 +140,26 @@ class NoLease:
         return False
 
 
+class BareLease(NoLease):
+    def __init__(self, guard, **playwright_options):
+        super().__init__(**playwright_options)
+        self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self._hear()
+
+    def checkpoint(self, name):
+        self._guard.stdin.write(b"\n")
+        self._hear()
+
+    def close(self):
+        assert self._guard.wait() == 0
+
+    def _hear(self):
+        assert self._guard.stdout.read(1)
+
+
 def lease_for(side):
+    if "guard" in side:
+        return contextlib.closing(BareLease(**side))
     if "profile" not in side:
         return contextlib.nullcontext(NoLease(**side))
     os.environ.update(side.get("settings", {}))

@@ -1,4 +1,4 @@
-"""The least that a guard could do: python minimal_guard.py BROWSER JOURNAL ARGUMENT...
+"""A guard that only notes writes: python minimal_guard.py BROWSER JOURNAL ARGUMENT...
 
 It stands in for the browser, copies the CDP pipes both ways, and has the browser pause what may be a write. A write
 is noted in a synced file before it is let go, and its answer is looked at. There is no gate, store or cookie jar.
@@ -22,13 +22,18 @@ def start(command):
     """Returns its pid, and the descriptors for writing to it and reading from it."""
     (its_input, to_browser), (from_browser, its_output) = os.pipe(), os.pipe()
     given = [(os.POSIX_SPAWN_DUP2, its_input, 3), (os.POSIX_SPAWN_DUP2, its_output, 4)]
-    pid = os.posix_spawn(command[0], command, os.environ, file_actions=given)
+    quiet = (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)
+    pid = os.posix_spawn(command[0], command, os.environ, file_actions=[*given, quiet])
     os.close(its_input)
     os.close(its_output)
     return pid, to_browser, from_browser
 
 
-def let_go(events, journal):
+def enable_fetch():
+    return call(b"enable", b'"patterns":[%b]' % b",".join(b'{"resourceType":"%b"}' % kind for kind in KINDS))
+
+
+def let_go(events, record):
     calls, wrote = [], False
     for event in events:
         request_id = b'"requestId":"%b"' % event.split(b'"requestId":"', 1)[1].split(b'"', 1)[0]
@@ -36,14 +41,16 @@ def let_go(events, journal):
         calls.append(call(b"continueRequest", request_id + b',"interceptResponse":true' * is_write))
         wrote |= is_write
     if wrote:
-        os.write(journal, b"write\n")
-        os.fdatasync(journal)
+        record()
     return b"".join(calls)
 
 
 def relay(to_browser, from_browser, journal):
-    patterns = b",".join(b'{"resourceType":"%b"}' % kind for kind in KINDS)
-    os.write(to_browser, call(b"enable", b'"patterns":[%b]' % patterns))
+    def record():
+        os.write(journal, b"write\n")
+        os.fdatasync(journal)
+
+    os.write(to_browser, enable_fetch())
     rest = {LAUNCHER_WRITES: b"", from_browser: b""}
     while True:
         for fd in select.select(list(rest), [], [])[0]:
@@ -54,7 +61,7 @@ def relay(to_browser, from_browser, journal):
                 os.write(to_browser, b"".join(each + b"\0" for each in messages))
                 continue
             if paused := [each for each in messages if each.startswith(PAUSED)]:
-                os.write(to_browser, let_go(paused, journal))
+                os.write(to_browser, let_go(paused, record))
             if theirs := [each + b"\0" for each in messages if not each.startswith((PAUSED, OWN_ID))]:
                 os.write(LAUNCHER_READS, b"".join(theirs))
 

@@ -1,4 +1,4 @@
-"""The workers that are compared: leased, minimal and plain. Each run is a new process."""
+"""The workers that are compared: leased, bare, minimal and plain. Each run is a new process."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from benchmarks.measuring import interleave, show_ratio
 from profilelease.browsers.builds import find_browser
 from profilelease.browsers.chromium import ADDRESS_BAR_FEATURES
+from profilelease.guard.control import shim
 from tests.support.product import stores
 
 PHASES = ("imports", "acquire", "Playwright starts", "launch", "the work", "close", "release", "exit")
@@ -33,7 +34,8 @@ class Sides(NamedTuple):
     """What `job.py` is told for each, or what each has measured."""
 
     leased: object
-    minimal: object  # with the least that a guard could do
+    bare: object  # with the least that a guard could do and keep the promises
+    minimal: object  # with a guard that only pauses and notes writes
     plain: object  # with no guard, but tuned: without the popups that a guard switches off
 
 
@@ -43,8 +45,12 @@ def set_up(folder):
     journal, relay = str(folder / "journal"), str(Path(__file__).with_name("minimal_guard.py"))
     tuned = _tuned_script(folder / "tuned-browser", browser)
     relayed = _tuned_script(folder / "relayed-browser", sys.executable, "-I", "-S", relay, browser, journal)
+    bare = str(folder / "bare")
+    guard = [sys.executable, str(Path(__file__).with_name("bare_guard.py")), browser, bare]
+    to_guard = ("env", f"PROFILELEASE_SHIM=@{bare} -", sys.executable, "-I", "-S", shim.__file__)
     return Sides(
         {"profile": "bench"},
+        {"user_data_dir": bare, "executable_path": _tuned_script(folder / "shim", *to_guard), "guard": guard},
         {"user_data_dir": str(folder / "minimal"), "executable_path": relayed, "journal": journal},
         {"user_data_dir": str(folder / "plain"), "executable_path": tuned},
     )
@@ -85,11 +91,12 @@ def run_in_turn(rounds, sides, measure):
 
 def compare(title, runs, seconds_of, at_most=None, *, by_floor=False):
     """`by_floor` is for work that even the minimal guard slows down. The lease is then judged against that."""
-    leased, minimal, plain = ([*map(seconds_of, side)] for side in runs)
+    leased, bare, minimal, plain = ([*map(seconds_of, side)] for side in runs)
     show_ratio(title, leased, plain, at_most=at_most)
-    show_ratio("  the floor: the minimal guard against plain", minimal, plain)
+    show_ratio("  the bare guard against plain", bare, plain)
+    show_ratio("  the minimal guard against plain", minimal, plain)
     if by_floor:
-        show_ratio("  the lease against the floor", leased, minimal, at_most=OVER_THE_FLOOR)
+        show_ratio("  the lease against the minimal guard", leased, minimal, at_most=OVER_THE_FLOOR)
 
 
 def show_phases(**runs):

@@ -9,9 +9,10 @@ import os
 import shutil
 import sys
 import zlib
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measuring import bench, interleave, show, show_ratio, sized, timed
+from benchmarks.measuring import bench, interleave, show, show_ratio, sized
 from benchmarks.sides import run, set_up, show_phases
 from profilelease.services.context import Fleet
 from tests.support.network.site import Site
@@ -70,13 +71,6 @@ class Changes:
         return changed_bytes
 
 
-def walk(directory):
-    """The least that tells which files have changed."""
-    for _, _, names, folder in os.fwalk(directory):
-        for name in names:
-            os.lstat(name, dir_fd=folder)
-
-
 def stored_sizes(fleet):
     return {path: path.stat().st_size for path in fleet.home.glob("snapshots/*/*.age")}
 
@@ -89,7 +83,7 @@ def measure(folder, site, size_bytes, files, roams):
     with Fleet() as fleet:
         directory = fleet.directory(fleet.store.read("bench").profile)
     run(sides.leased, site.url, "one_page")  # so that this host has the newest files
-    for copy in (directory, sides.minimal["user_data_dir"]):
+    for copy in (directory, sides.bare["user_data_dir"]):
         shutil.copytree(sides.plain["user_data_dir"], copy, symlinks=True, dirs_exist_ok=True)
     run(sides.leased, site.url, work)
     changes, added, changed = Changes(directory), [], []
@@ -102,16 +96,14 @@ def measure(folder, site, size_bytes, files, roams):
         changed.append(changes.since_last_bytes())
         return result
 
-    def floor_s():
-        return run(sides.minimal, site.url, work).whole_s + timed(walk, sides.minimal["user_data_dir"])
-
-    ours, least_s, plain = interleave(ROUNDS, leased, floor_s, lambda: run(sides.plain, site.url, work))
+    others = (partial(run, side, site.url, work) for side in (sides.bare, sides.plain))
+    ours, bare, plain = interleave(ROUNDS, leased, *others)
     assert not [event for event in stores.trail("bench") if event.kind.startswith("snapshot_")]
     title = f"A run on {size_bytes // MB} MB and {files:,} files{', roaming' * roams}"
-    ours_s, plain_s = ([each.whole_s for each in side] for side in (ours, plain))
+    ours_s, bare_s, plain_s = ([each.whole_s for each in side] for side in (ours, bare, plain))
     show_ratio(title, ours_s, plain_s, at_most=None if roams else 1.25)  # which also loads psycopg
-    show_ratio("  the floor: the minimal guard and a walk", least_s, plain_s)
-    show_phases(leased=ours, plain=plain)
+    show_ratio("  the bare guard against plain", bare_s, plain_s)
+    show_phases(leased=ours, bare=bare, plain=plain)
     note = f"[{sum(added) / MB:.1f} / {sum(changed) / MB:.1f} MB in all]"
     growth = [a / b for a, b in zip(added, changed, strict=True)]
     show("  added to the snapshots / changed on disk", growth, "x", at_most=1.5, note=note)
