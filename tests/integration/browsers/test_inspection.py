@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import profilelease
 from profilelease.browsers import leveldb, native_locks
 from profilelease.browsers.inspection import inspect
 from profilelease.browsers.layout import lock_path
@@ -17,6 +18,7 @@ from profilelease.core.records import Condition
 from profilelease.host.locks import FileLock
 from tests.support.files.profiles import SECRET, Pages, chromium, fingerprint, firefox
 from tests.support.needs import need, need_root
+from tests.support.product import stores
 from tests.support.tiers import SERVERS
 from tests.support.waiting import until
 
@@ -146,8 +148,8 @@ def test_a_torn_tail_broken_preferences_and_cookies_under_network_are_no_damage(
     )
 
 
-@SERVERS
-def test_a_damaged_table_is_found(used):
+@pytest.fixture
+def tables(used):
     with Pages() as pages, chromium(used, program=need("chromium-headless-shell")) as browser:
         browser.visit(pages, "/busy")
         # A table counts once the manifest names it, and only then is the first log removed.
@@ -158,8 +160,29 @@ def test_a_damaged_table_is_found(used):
         )
         browser.close()
     assert condition(used) is Condition.FREE
-    for table in used.glob("Default/IndexedDB/*/*.ldb"):
+    return list(used.glob("Default/IndexedDB/*/*.ldb"))
+
+
+def damage(tables):
+    for table in tables:
         flip(table, table.stat().st_size // 3)
+
+
+@SERVERS
+def test_a_leases_end_checks_the_tables_that_changed_in_it_and_no_others(used, tables, caplog):
+    stores.add("p", directory=str(used))
+    with profilelease.acquire("p"):
+        damage(tables)
+    assert "a table block fails its checksum" in caplog.text
+
+    latest_ns = max(table.stat().st_ctime_ns for table in tables)
+    assert inspect(used, deep=False, checked_ns=latest_ns).condition is Condition.DAMAGED
+    assert inspect(used, deep=False, checked_ns=latest_ns + 1).condition is Condition.FREE
+
+
+@SERVERS
+def test_a_damaged_table_is_found(used, tables):
+    damage(tables)
     assert inspect(used, deep=True).findings[0].text.endswith("a table block fails its checksum.")
     shutil.rmtree(used / "Default/IndexedDB")
     assert condition(used) is Condition.FREE

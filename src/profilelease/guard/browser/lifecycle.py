@@ -221,8 +221,7 @@ class Browser:
 
     async def _catch_up(self, launched: _Launched, used: set[str]) -> None:
         pages, cookies = launched.process.pages, launched.cookies
-        # A changed jar is written while the pages take their time.
-        await asyncio.gather(pages.catch_up(used), cookies.try_to_save())
+        await asyncio.gather(pages.catch_up(used), cookies.save_early())
         if used and self.recorder.activity.has_service_worker:
             await pages.catch_up_service_workers()
         # A request is shown to the recorder after the same trip to the cookie store.

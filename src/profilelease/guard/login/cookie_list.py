@@ -50,7 +50,7 @@ class CookieList:
         self._settled: _Settled | None = None
 
     @property
-    def _is_long(self) -> bool:
+    def is_long(self) -> bool:
         return len(self._text) > LONG_BYTES
 
     async def read(self) -> bytes:
@@ -63,7 +63,7 @@ class CookieList:
     async def read_unless_settled(self) -> bytes:
         if self._settled and self._settled.holds() and not self._traffic.is_set():
             return self._text
-        if self._is_long and self._is_calm():
+        if self.is_long and self._is_calm():
             return await self._read_and_settle()
         return await self.read()
 

@@ -159,13 +159,10 @@ class BrowserCookies:
             keep_session_cookies(folder)
 
     async def put_back(self) -> None:
+        self._context = await _default_context(self._pipe, CALL_TIMEOUT_S)
         if self._is_first:
-            self._context = await _default_context(self._pipe, CALL_TIMEOUT_S)
             return
-        listed, self._context = await asyncio.gather(
-            self._pipe.call("Storage.getCookies"), _default_context(self._pipe, CALL_TIMEOUT_S)
-        )
-        present = listed["cookies"]
+        present = (await self._pipe.call("Storage.getCookies"))["cookies"]
         if refused := await _arrange(self._pipe, present, cookies.wanted(self._jar, present)):
             named = [f"{c['name']} of {c['domain']}" for c in refused[:MAX_NAMED]]
             await self._warnings.give("cookies_refused", _REFUSED, cookies=named)
@@ -194,6 +191,11 @@ class BrowserCookies:
     async def save(self) -> None:
         """On return the jar is on this host's disk."""
         await asyncio.shield(spawn(self._save(self._list.read)))
+
+    async def save_early(self) -> None:
+        """Ahead of a save that is about to come, which then finds the jar written. Not if reading twice costs more."""
+        if not self._list.is_long:
+            await self.try_to_save()
 
     async def try_to_save(self) -> None:
         """If that fails, the next mark or the end of the lease reports it."""
