@@ -4,7 +4,7 @@ It is a process of its own, with a gate. It commits the grant, each write and ea
 it has queued, and changed cookies are sealed. The end takes a screenshot, and stores the chunks that are new. It has
 no rules, checks, heartbeat or error handling, so what it costs is not the cost of profilelease's code.
 
-Each line from the worker is a mark, and gets a line back. It exits when the browser has closed.
+Each line from the worker is a mark, and gets a line back. The end of its input ends the lease.
 """
 
 import contextlib
@@ -57,14 +57,17 @@ class BareGuard:
         *whole, self.unread[fd] = (self.unread.get(fd, b"") + data).split(b"\0")
         return whole
 
-    def ask(self, method, params=None, session=None):
+    def ask(self, *call):
+        self.send(*call)
+        self.serve_until(lambda: self.reply)
+        return json.loads(self.reply).get("result")  # a page that is navigating refuses
+
+    def send(self, method, params=None, session=None):
         call = {"id": 2000000001, "method": method, "params": params or {}}
         os.write(
             self.to_browser, json.dumps(call | ({"sessionId": session} if session else {})).encode() + b"\0"
         )
         self.reply = None
-        self.serve_until(lambda: self.reply)
-        return json.loads(self.reply)["result"]
 
     def launch(self, shims):
         self.shim = shims.accept()[0]
@@ -96,7 +99,7 @@ class BareGuard:
         if b'"Browser.close"' not in calls:
             os.write(self.to_browser, calls)
             return
-        del self.readers[fd], self.readers[0]
+        del self.readers[fd]
         self.save_login()
         self.shim.sendall(b"\0" + b"0")  # its exit code, so that Playwright stops while the browser does
         self.shim.close()
@@ -104,7 +107,8 @@ class BareGuard:
         os.close(self.to_launcher)
         self.to_launcher = None
         options = {"format": "jpeg", "quality": 70, "optimizeForSpeed": True}
-        self.ask("Page.captureScreenshot", options, self.session)
+        self.send("Page.captureScreenshot", options, self.session)
+        self.serve_until(lambda: self.reply or self.is_over)  # a worker that ends well needs none
         os.write(self.to_browser, b'%b,"method":"Browser.close"}\0' % OWN_ID)
         self.is_over = True
 
@@ -115,7 +119,8 @@ class BareGuard:
             browser.recv(3)
             browser.send(b"\5\0")
             request = browser.recv(300)
-            site = socket.create_connection((request[5:-2].decode(), int.from_bytes(request[-2:])))
+            host, port = request[5:-2].decode(), int.from_bytes(request[-2:])
+            site = socket.create_connection(("127.0.0.1" if host.endswith(".localhost") else host, port))
             browser.send(b"\5\0\0\1" + bytes(6))
         except OSError:
             browser.close()
@@ -139,7 +144,9 @@ class BareGuard:
             self.seal("jar", json.dumps(cookies).encode())
 
     def mark(self, fd):
-        os.read(fd, 1)
+        if not os.read(fd, 1):
+            self.is_over = True
+            return
         self.save_login()
         self.commit()
         os.write(1, b"\n")

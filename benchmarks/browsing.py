@@ -21,5 +21,5 @@ if __name__ == "__main__":
         for column, work in enumerate(works):
             title, target = ROWS[work]
             compare(
-                title, runs, lambda each, column=column: each.results[column], target, by_floor=not target
+                title, runs, lambda each, column=column: each.results[column], target, by_minimal=not target
             )

@@ -151,6 +151,7 @@ class BareLease(NoLease):
         self._hear()
 
     def close(self):
+        self._guard.stdin.close()
         assert self._guard.wait() == 0
 
     def _hear(self):

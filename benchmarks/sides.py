@@ -18,7 +18,7 @@ from profilelease.guard.control import shim
 from tests.support.product import stores
 
 PHASES = ("imports", "acquire", "Playwright starts", "launch", "the work", "close", "release", "exit")
-OVER_THE_FLOOR = 1.1  # what the lease may take, against the minimal guard, where that has no other target
+OVER_MINIMAL = 1.1  # what the lease may take, against the minimal guard, where it has no other target
 
 
 class Run(NamedTuple):
@@ -89,14 +89,14 @@ def run_in_turn(rounds, sides, measure):
     return Sides(*interleave(rounds, *(lambda side=side: measure(side) for side in sides)))
 
 
-def compare(title, runs, seconds_of, at_most=None, *, by_floor=False):
-    """`by_floor` is for work that even the minimal guard slows down. The lease is then judged against that."""
+def compare(title, runs, seconds_of, at_most=None, *, by_minimal=False):
+    """`by_minimal` is for work that even the minimal guard slows down. The lease is then judged against that."""
     leased, bare, minimal, plain = ([*map(seconds_of, side)] for side in runs)
     show_ratio(title, leased, plain, at_most=at_most)
     show_ratio("  the bare guard against plain", bare, plain)
     show_ratio("  the minimal guard against plain", minimal, plain)
-    if by_floor:
-        show_ratio("  the lease against the minimal guard", leased, minimal, at_most=OVER_THE_FLOOR)
+    if by_minimal:
+        show_ratio("  the lease against the minimal guard", leased, minimal, at_most=OVER_MINIMAL)
 
 
 def show_phases(**runs):

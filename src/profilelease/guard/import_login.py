@@ -205,6 +205,7 @@ async def _run_browser(
             lambda method, params: _answer_with_a_blank_page(pipe, method, params), lambda: None
         )
         running = BrowserProcess(pipe, command, os.environ, lock.fd, settings.home)
+        running.begin()
         await running.connect()
         try:
             result = await work(running.pipe)

@@ -1,12 +1,10 @@
-"""What a profile directory says of itself: whose it is, who has launched on it, and whether it is a copy."""
+"""What a profile directory says of itself: whose it is, and by the id of its lock, whether it is a copy."""
 
-import contextlib
 import os
 from pathlib import Path
 
 import msgspec
 
-from profilelease.browsers import native_locks
 from profilelease.browsers.layout import OWN_FOLDER, lock_path, read_start
 from profilelease.core.profiles.copies import Marker
 from profilelease.host.files import write_atomically
@@ -18,10 +16,6 @@ _NONCE_BYTES = 16
 
 def _marker_path(directory: Path) -> Path:
     return directory / OWN_FOLDER / "owner.json"
-
-
-def _launch_path(directory: Path) -> Path:
-    return directory / OWN_FOLDER / "launched"
 
 
 def read_marker(directory: Path) -> Marker | None:
@@ -36,30 +30,12 @@ def read_marker(directory: Path) -> Marker | None:
 
 def write_marker(directory: Path, marker: Marker, *, durable: bool = True) -> None:
     _marker_path(directory).parent.mkdir(mode=0o700, exist_ok=True)
-    forget_launch(directory)
     write_atomically(_marker_path(directory), msgspec.json.encode(marker), durable=durable)
 
 
 def written_ns(directory: Path) -> int:
     """When the latest lease had prepared the directory, by its file system's clock."""
     return _marker_path(directory).stat().st_mtime_ns
-
-
-def note_launch(directory: Path) -> None:
-    """The guard is about to start a browser. The store can be told only once that has a pid."""
-    with contextlib.suppress(OSError):  # a recoverer would then doubt whose it was, which is safe
-        if not native_locks.started_since(directory, written_ns(directory)):
-            _launch_path(directory).touch(0o600)
-
-
-def forget_launch(directory: Path) -> None:
-    _launch_path(directory).unlink(missing_ok=True)
-
-
-def launched_by_another(directory: Path) -> bool:
-    """Was the first browser since the latest lease's preparation not its guard's?"""
-    is_guards = _launch_path(directory).exists()
-    return not is_guards and native_locks.started_since(directory, written_ns(directory))
 
 
 def check_store(directory: Path, marker: Marker | None, store_id: str) -> None:

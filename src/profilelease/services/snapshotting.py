@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 SLACK = 8  # snapshots past their time before a lease pays for removing them
 _SKIPPED_NAMED = 10
 
-Started = Callable[[], "Start"]  # gives what an earlier call of `start` returned, or raises what it raised
+Started = Callable[[], "Start"]  # waits for a call of `start` in another thread, and raises what that did
 
 
 class Kept(NamedTuple):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from profilelease.host.process import command_line
 from tests.e2e.done.sites import is_done, state
 from tests.support.needs import need
 from tests.support.product import stores
@@ -66,15 +67,39 @@ def test_a_browser_that_the_worker_launched_itself_goes_to_review(worker, shop, 
     assert state() == "manual_review"
 
 
-def test_the_guards_own_browser_is_no_doubt_although_the_store_never_heard_of_it(worker, quick_browser):
+def kill_guard_before_its_browser_is_recorded(worker, then="pass", **values):
+    """`then` is what the worker does when its launch has failed."""
     stores.add("shop-1")
     worker.acquire("shop-1", task="order-1").start_playwright()
     log = Path(worker.do("lease.user_data_dir"), "Default/Local Storage/leveldb/LOG")
-    with between_writes():
-        worker.send("do", "playwright.chromium.launch_persistent_context(**lease.playwright_options)")
-        until(log.exists, "the browser's start")
-        kill(*session(worker.guard), *session(worker.id))
-        assert stored("shop-1").lease.browser is None
+    launch = "playwright.chromium.launch_persistent_context(**lease.playwright_options)"
 
+    def is_waiting():
+        return any("read -r word" in command_line(each.pid) for each in worker.browser_processes())
+
+    with between_writes():
+        worker.send("do", f"try: {launch}\nexcept Exception: {then}", **values)
+        until(lambda: log.exists() or is_waiting(), "the browser to go as far as it can")
+        kill(worker.guard)
+        worker.reply()
+        assert stored("shop-1").lease.browser is None
+    kill(*session(worker.id))
     cli("recover", "shop-1")
+
+
+def test_the_guards_own_browser_is_no_doubt_although_the_store_never_heard_of_it(worker, quick_browser):
+    kill_guard_before_its_browser_is_recorded(worker)
+
     assert decided("shop-1").outcome == "available"
+
+
+def test_a_browser_that_the_worker_launches_in_its_place_goes_to_review(worker, shop, quick_browser):
+    kill_guard_before_its_browser_is_recorded(
+        worker,
+        "playwright.chromium.launch_persistent_context(lease.user_data_dir, executable_path=program)"
+        ".pages[0].goto(url)",
+        program=need("chromium-headless-shell"),
+        url=shop.url,
+    )
+
+    assert "a browser that the guard did not launch" in decided("shop-1").reason

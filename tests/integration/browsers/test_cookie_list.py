@@ -38,6 +38,7 @@ async def browser(tmp_path, shop):
         running = BrowserProcess(
             pipe, [need("chromium-headless-shell"), *flags], os.environ, lock.fileno(), tmp_path
         )
+    running.begin()
     await running.connect()
     try:
         tab = await attach(

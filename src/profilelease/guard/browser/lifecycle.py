@@ -272,9 +272,9 @@ class Browser:
             on_fault=self._guard.lifetime.fail,
         )
         cookies = self._cookies.for_browser(pipe, build, command)
-        confine_to = self.transfers if outsider else None
-        with self._launch.spawning(build):
-            running = BrowserProcess(pipe, command, environment, holder.lock.fd, settings.home, confine_to)
+        running = BrowserProcess(
+            pipe, command, environment, holder.lock.fd, settings.home, self.transfers if outsider else None
+        )
         self.used = True
         self.screenshots.browser_starts()
         running.exited.add_done_callback(lambda _: self._launch.finish())
@@ -283,6 +283,9 @@ class Browser:
         await running.connect()
         try:
             await self._guard.store_writer.commit(leases.record_browser, running.id, build.brand)
+            # Only now, since a recoverer takes the traces of an unrecorded browser for those of the worker's own.
+            self._launch.record_version(build)
+            running.begin()
             pipe.notify("Target.setDiscoverTargets", {"discover": True, "filter": _TARGETS_AND_TABS})
             # Side by side, since a browser that is starting is slow to answer each call.
             preparing = [spawn(cookies.put_back()), spawn(identity.start(pipe)), spawn(storage.start())]

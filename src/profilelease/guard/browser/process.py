@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,12 +22,12 @@ from profilelease.guard.login.scratch_page import ScratchPage
 from profilelease.host import process, sockets, spawning
 from profilelease.protocol.errors import BrowserUnavailable
 from profilelease.protocol.names import printable
-from profilelease.services import directory_marker
 from profilelease.settings import PREFIX
 
 _KEPT_STDERR_BYTES = 16 << 10  # the cause may be followed by a stack trace
 _QUOTED_STDERR_BYTES = 600
 _SECRET_PREFIXES = (PREFIX, "AWS_", "PGPASS")
+_AFTER_OUR_WORD = ("/bin/sh", "-c", 'read -r word <&6 && exec "$@" 6<&-', "sh")
 
 LOOK_EVERY_S = 1.0
 EMPTY_LOOKS = 3  # in a row: a browser that is quitting by itself is left to do so
@@ -70,17 +70,9 @@ class Launch:
         startup_pages.set_aside(self.directory)
         return self.build, command
 
-    @contextlib.contextmanager
-    def spawning(self, build: Build) -> Iterator[None]:
-        """If the lease ends before the store knows of this browser, it is not taken for the worker's own."""
-        directory_marker.note_launch(self.directory)
+    def record_version(self, build: Build) -> None:
         if build.headless_shell:
             last_use.record_version(self.directory, build.version)
-        try:
-            yield
-        except BaseException:
-            directory_marker.forget_launch(self.directory)
-            raise
 
     def check_started(self, command: list[str], pid: int) -> None:
         """The program is often a script, which may add flags. Some outrank ours, and ours override others."""
@@ -114,7 +106,7 @@ class BrowserProcess:
         home: Path,
         confine_to: Transfers | None = None,
     ) -> None:
-        """`confine_to` has the files of an outsider's lease."""
+        """It has its pid at once, but runs only after `begin`. `confine_to` has the files of an outsider's lease."""
         self.pipe = pipe
         self.confinement = Confinement(self.pipe, confine_to) if confine_to else None
         self.scratch, self.pages = ScratchPage(self.pipe), Pages(self.pipe)
@@ -124,20 +116,23 @@ class BrowserProcess:
         self._stderr_tail = b""
         self._socket, theirs = socket.socketpair()
         self._stderr, their_stderr = os.pipe()
-        given = {2: their_stderr, 3: theirs.fileno(), 4: theirs.fileno(), 5: lock_fd}
+        self._word, their_word = socket.socketpair()
+        given = {2: their_stderr, 3: theirs.fileno(), 4: theirs.fileno(), 5: lock_fd, 6: their_word.fileno()}
         public = {name: value for name, value in environment.items() if not name.startswith(_SECRET_PREFIXES)}
         try:
             pid = spawning.start_with_fds(
-                command, chromium.workable_environment(public, home / "cache"), given
+                [*_AFTER_OUR_WORD, *command], chromium.workable_environment(public, home / "cache"), given
             )
         except OSError as error:
             self._socket.close()
+            self._word.close()
             os.close(self._stderr)
             raise BrowserUnavailable(
                 f"Cannot start {command[0]}: {error.strerror}. Check the browser."
             ) from error
         finally:
             theirs.close()
+            their_word.close()
             os.close(their_stderr)
         identity = process.identify(pid)
         assert identity, "an unreaped child is always there"
@@ -151,8 +146,13 @@ class BrowserProcess:
     async def connect(self) -> None:
         await self._loop.create_unix_connection(lambda: self.pipe, sock=self._socket)
 
+    def begin(self) -> None:
+        with self._word, contextlib.suppress(OSError):  # it has been killed, as its pipe is about to tell
+            self._word.send(b"\n")
+
     async def end(self, patience_s: float) -> None:
         """By the gentlest means that works."""
+        self._word.close()
         self.pipe.notify("Browser.close")
         process.wake(self.id)
         if not await self.ended_within(patience_s):

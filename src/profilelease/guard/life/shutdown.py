@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from concurrent.futures import ThreadPoolExecutor
 
 from profilelease.browsers import firefox, native_locks
 from profilelease.core.leasing import leases, progress
@@ -27,9 +27,6 @@ from profilelease.services.holder import Holder
 from profilelease.services.recovery import gather_evidence, lapsed_leases
 from profilelease.store import queries
 
-if TYPE_CHECKING:
-    from profilelease.storage.snapshots import Start
-
 COUNTS_S = 0.5  # the last counts of excused writes must not hold up a recovery
 FIRST_TRY_S = 5.0  # how long the worker is kept waiting for a store that does not answer
 KEEP_TRYING_S = 540.0  # how long the guard then goes on by itself
@@ -42,7 +39,7 @@ class Shutdown:
         self._guard, self._holder, self._browser, self._tell = guard, guard.holder, browser, tell
         self._unresolved: ProfileLeaseError | None = None  # the task came to verify, and did not
         self._incomplete = False  # the worker ended normally, although its work cannot be whole
-        self._starting_snapshot: asyncio.Task[Start]
+        self._started_snapshot: snapshotting.Started | None = None
 
     async def close(self) -> Ending | None:
         try:
@@ -54,7 +51,6 @@ class Shutdown:
         self._guard.lifetime.stop_commits()
         try:
             await asyncio.to_thread(self._holder.replay_files.remove)
-            await asyncio.wait([self._starting_snapshot])
             warning = await asyncio.to_thread(self._take_snapshot)
             await asyncio.to_thread(self._holder.release)
         except (LeaseLost, StoreUnavailable) as error:
@@ -126,8 +122,7 @@ class Shutdown:
         return None
 
     async def _close_browser(self) -> Ending | None:
-        # The browser takes its time to exit.
-        self._starting_snapshot = spawn(asyncio.to_thread(snapshotting.start, self._holder))
+        self._start_snapshot()
         await self._browser.close(screenshot=False)
         if not await asyncio.to_thread(self._stop_browser):
             return Ending(Cause.BROWSER_CRASHED, "the browser would not end", True)
@@ -142,6 +137,10 @@ class Shutdown:
             lease.owner.guard, lease.browser, self._holder.directory, lambda: True
         )
 
+    def _start_snapshot(self) -> None:
+        """While the browser takes its time to exit."""
+        self._started_snapshot = ThreadPoolExecutor(1).submit(snapshotting.start, self._holder).result
+
     def _take_snapshot(self) -> str | None:
         directory = self._holder.directory
         if self._holder.profile.options.proxy_id is None:  # a pinned proxy holds between leases too
@@ -150,7 +149,7 @@ class Shutdown:
         if filesystems.is_shared(directory):  # Firefox's link would look like another machine's there
             with contextlib.suppress(OSError):
                 native_locks.move_aside(directory, ("lock",))
-        started = self._starting_snapshot.result
+        started = self._started_snapshot
         return snapshotting.take_if_possible(self._holder, "after a lease", clean=True, after_lease=started)
 
     def _tell_released(self, warning: str | None) -> None:

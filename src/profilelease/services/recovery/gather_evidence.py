@@ -120,7 +120,7 @@ def _had_own_browser(lease: Lease, directory: Path) -> bool:
         return False  # the guard launches none, and this one's traffic is in the ledger
     if lease.own_browser or lease.browser or not lease.directory_lock:
         return lease.own_browser
-    return directory_marker.launched_by_another(directory)
+    return native_locks.started_since(directory, directory_marker.written_ns(directory))
 
 
 def _keep_files(fleet: Fleet, holder: Holder, *, publish: bool) -> None:

@@ -85,9 +85,6 @@ class MemoryFleet(Fleet):
     def directory(self, profile):
         return NOWHERE
 
-    def snapshots(self, name):
-        return None
-
     def sealed_files(self, profile):
         return None
 
@@ -128,6 +125,7 @@ _STAND_INS = [
     (queries, "asked", MemoryStore.asked),
     (process, "wake", _nothing),
     (gather_evidence, "stop_processes", lambda *_: True),
+    (shutdown.Shutdown, "_start_snapshot", _nothing),
     (shutdown.Shutdown, "_take_snapshot", _nothing),
     (gather_evidence, "gather", lambda *_: Evidence(stop=Stop.PROVEN)),
     (trail_retention, "trim_if_due", _nothing),
@@ -141,8 +139,12 @@ def stand_ins(start_browser, *more):
     class PlayedProcess(BrowserProcess):
         def __init__(self, pipe, *_):
             self.id, self.pipe, self.confinement = new_process_id(), pipe, None
+            self._word = SimpleNamespace(close=_nothing)
             self.scratch, self.pages = ScratchPage(self.pipe), Pages(self.pipe)
             self.cut_off, self.exited = asyncio.Event(), asyncio.get_running_loop().create_future()
+
+        def begin(self):
+            pass
 
         async def connect(self):
             self.pipe.connection_made(start_browser(self.pipe, self.exited))
