@@ -127,7 +127,7 @@ class ShimServer:
             if fds:
                 await launcher.connect(self._relay, running, *fds)
             if not fds or chromium.asks_for_port(arguments):  # Playwright waits for this line even on a pipe
-                writer.write(f"\nDevTools listening on {url}\n".encode())
+                _write(writer, f"\nDevTools listening on {url}\n".encode())
             while fds:
                 os.close(fds.pop())
             waits: list[asyncio.Future[Any]] = [spawn(launcher.gone.wait()), spawn(reader.read(1))]
@@ -205,12 +205,13 @@ class ControlServer:
                 )
                 line = kind + await reader.readline()
             if kind == b"S":
-                writer.write(await self._shim.serve(bytes.fromhex(line[1:].decode()), fds, reader, writer))
-                if fds:  # a launcher that sees its pipes close kills the shim, which has yet to say why
+                _write(writer, await self._shim.serve(bytes.fromhex(line[1:].decode()), fds, reader, writer))
+                # A launcher that sees its pipes close kills the shim, which has yet to say why.
+                if fds and not writer.is_closing():
                     writer.write_eof()
                     await asyncio.wait_for(reader.read(1), GREETING_S)
             elif self._addresses.admits((request := json.loads(line))["secret"]):
-                writer.write(wire.encode(await self._reply(request, partial(is_alive, peer))))
+                _write(writer, wire.encode(await self._reply(request, partial(is_alive, peer))))
             elif self._addresses.admits_viewer(request["secret"]) and request["method"] in ("view", "take"):
                 await self._serve_viewer(request, reader, writer)
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
@@ -234,8 +235,8 @@ class ControlServer:
             # At once: a viewer that does not read is dropped, and never holds up the browser's pipe.
             if writer.transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
                 writer.transport.abort()
-            elif not writer.is_closing():
-                writer.write(message + b"\n")
+            else:
+                _write(writer, message + b"\n")
 
         browser, client = self._relay.browser, None
         try:
@@ -248,9 +249,9 @@ class ControlServer:
                 )
         except ProfileLeaseError as error:
             gone = isinstance(error, BrowserUnavailable)
-            writer.write(wire.encode({"browser": False} if gone else wire.failure(error)))
+            _write(writer, wire.encode({"browser": False} if gone else wire.failure(error)))
             return
-        writer.write(wire.encode({"browser": bool(client)}))
+        _write(writer, wire.encode({"browser": bool(client)}))
         if client:
             try:
                 async for line in reader:
@@ -263,3 +264,8 @@ class ControlServer:
             return await self._answer(request["method"], request["params"], caller)
         except ProfileLeaseError as error:
             return wire.failure(error)
+
+
+def _write(writer: asyncio.StreamWriter, data: bytes) -> None:
+    if not writer.is_closing():  # once the other side has reset the connection, uvloop would raise
+        writer.write(data)

@@ -184,6 +184,8 @@ async def reach_guard(
     reader, writer = await asyncio.open_unix_connection(sock=connection, limit=MAX_READ_BYTES)
 
     async def send(message: bytes) -> None:
+        if writer.is_closing():  # uvloop would raise a RuntimeError
+            raise ConnectionResetError
         writer.write(message + b"\n")
         await writer.drain()
 
