@@ -177,11 +177,11 @@ def tag_spellings(store: Store, tag: str) -> list[str]:
 
 
 def _tagged(tags: Sequence[str]) -> _Filter:
-    """A profile that has several of them counts at the first."""
+    """A profile that has several of them counts at the first, as in `_past_term`."""
     if len(tags) == 1:
         return _Filter("tags", "tags.profile", "tags.tag = ?", (*tags,))
     marks = ", ".join("?" * len(tags))
-    condition = f"""tags.tag IN ({marks}) AND tags.tag = (
+    condition = f"""tags.tag IN ({marks}) AND tags.tag <= (
         SELECT min(own.tag) FROM tags AS own WHERE own.profile = tags.profile AND own.tag IN ({marks}))"""
     return _Filter("tags", "tags.profile", condition, (*tags, *tags))
 
@@ -247,7 +247,8 @@ def _past_term(store: Store, start: str, after: str) -> tuple[str, str, tuple[st
     """The order of a search, and where it goes on. A profile that matches twice counts at its first term."""
     sql = "SELECT coalesce(min(term), ?) FROM search_terms WHERE profile = ? AND term >= ?"
     term = store.database.query(sql, (start, after, start))[0][0]
-    past = """(term, search_terms.profile) > (?, ?) AND term = (
+    # With `=`, PostgreSQL expects so few matches, and so long a search, that it first compiles the query.
+    past = """(term, search_terms.profile) > (?, ?) AND term <= (
         SELECT min(own.term) FROM search_terms AS own
         WHERE own.profile = search_terms.profile AND own.term >= ?)"""
     return "term, search_terms.profile", past, (term, after, start)

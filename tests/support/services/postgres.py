@@ -31,7 +31,7 @@ def new_key():
 class _Server:
     """A server in a folder of its own, which dies with this process. Neither program agrees to run as root."""
 
-    stop_signal = signal.SIGINT
+    stop_signal, last_signal = signal.SIGINT, signal.SIGQUIT
 
     def __init__(self):
         self.port = free_port()
@@ -51,7 +51,7 @@ class _Server:
         return self
 
     def __exit__(self, *_):
-        self.stop(signal.SIGQUIT)
+        self.stop(self.last_signal)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def url_of(self, name):
@@ -164,7 +164,7 @@ class Postgres(_Server):
 class PgBouncer(_Server):
     """`with PgBouncer(server) as pool:` in transaction mode. `pool.url`, or `pool.to(url)` for another database."""
 
-    stop_signal = signal.SIGTERM
+    stop_signal = last_signal = signal.SIGTERM  # in a background job, it would ignore SIGQUIT
 
     def __init__(self, server, **settings):
         super().__init__()
